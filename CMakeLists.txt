@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.22)
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Machine code for 8.x and 9.0, and PTX that the driver compiles for later generations.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU generations to compile for")
+endif()
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
+
+project(gpussl VERSION 0.1.0 LANGUAGES CXX CUDA)
+
+option(GPUSSL_TESTS "Build the tests and benchmarks" ON)
+option(GPUSSL_WERROR "Treat warnings in the product's source as errors" OFF)
+set(GPUSSL_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+# CMake before 3.25.2 does not know nvcc's flag for C++20.
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(OpenSSL 3.0 REQUIRED COMPONENTS Crypto)
+find_package(Threads REQUIRED)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(GPUSSL_VERSION="${PROJECT_VERSION}" OPENSSL_SUPPRESS_DEPRECATED)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+                    "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fstack-protector-strong>")
+if(GPUSSL_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUSSL_SANITIZE};-fno-sanitize-recover=all;-O1;-g1>")
+  add_link_options(-fsanitize=${GPUSSL_SANITIZE})
+endif()
+
+foreach(layer IN ITEMS cuda batching provider examples)
+  set(CMAKE_COMPILE_WARNING_AS_ERROR ${GPUSSL_WERROR})
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+  add_subdirectory(${layer})
+  endif()
+endforeach()
+
+if(GPUSSL_TESTS)
+  set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(benchmarks)
+endif()

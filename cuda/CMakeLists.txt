@@ -1,0 +1,17 @@
+add_library(gpussl_cuda STATIC
+  calibrate.cc
+  device.cc
+  emulator/emulator_device.cc
+  emulator/fibers.cc
+  emulator/rsa_blocks.cc
+  gpu/gpu_device.cc
+  gpu/rsa_kernels.cu
+  rsa/basis.cc
+  rsa/key_setup.cc)
+target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
+target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)
+
+# The kernels store half-words where they load words, and the emulator needs its loops vectorised.
+set_source_files_properties(emulator/rsa_blocks.cc PROPERTIES
+  COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")

@@ -1,0 +1,117 @@
+#include "cuda/emulator/emulator_device.h"
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "cuda/calibrate.h"
+#include "cuda/emulator/rsa_blocks.h"
+#include "cuda/rsa/basis.h"
+#include "cuda/secret_pages.h"
+
+namespace gpussl {
+namespace {
+
+constexpr int kMaxStreams = 8;
+constexpr int kMaxBatch = 4;
+
+// A stream is a thread that runs one launch after another.
+class Stream {
+ public:
+  explicit Stream(const rsa::KeyImage* keys)
+      : keys_(keys), thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+
+  std::span<rsa::Job> jobs() { return *jobs_; }
+  [[nodiscard]] bool failed() const { return failed_; }
+
+  void Start(const rsa::Launch& launch) {
+    const rsa::Tables* const tables = rsa::BasisFor(launch.size).tables.get();
+    const std::lock_guard lock(mutex_);
+    next_ = Work{launch, {tables, keys_, jobs_->data(), launch.count, launch.fault}};
+    ready_.notify_one();
+  }
+
+ private:
+  struct Work {
+    rsa::Launch launch;
+    rsa::Arguments arguments;
+  };
+
+  std::optional<Work> Await(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    ready_.wait(lock, stop, [this] { return next_.has_value(); });
+    return std::exchange(next_, std::nullopt);
+  }
+
+  void Serve(const std::stop_token& stop) try {
+    Fibers fibers(rsa::Largest::kThreads);
+    while (const auto work = Await(stop)) {
+      if (!EmulateRsaLaunch(fibers, work->launch, work->arguments)) failed_ = true;
+    }
+  } catch (const std::exception&) {
+    failed_ = true;
+  }
+
+  const rsa::KeyImage* const keys_;
+  SecretPages<std::array<rsa::Job, kMaxBatch>> jobs_;
+  std::atomic<bool> failed_ = false;
+  std::mutex mutex_;
+  std::condition_variable_any ready_;
+  std::optional<Work> next_;
+  std::jthread thread_;  // Last, so that it ends before the rest.
+};
+
+class EmulatorDevice final : public Device {
+ public:
+  EmulatorDevice() {
+    const int streams =
+        std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, kMaxStreams);
+    info_ = {.name = "emulator (the kernels on the CPU, not a GPU)",
+             .streams = streams,
+             .max_batch = kMaxBatch,
+             .width = streams};
+    for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
+    EstimateLatencies();
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  void StoreKey(uint32_t index, const rsa::KeyImage& image) override { keys_->at(index) = image; }
+  void WipeKey(uint32_t index) override { Wipe(&keys_->at(index), sizeof(rsa::KeyImage)); }
+  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return streams_.at(stream).jobs(); }
+  void Start(int stream, const rsa::Launch& launch) override { streams_.at(stream).Start(launch); }
+
+  void CheckHealth(int stream) override {
+    if (streams_.at(stream).failed()) throw DeviceError("the emulator failed in a kernel");
+  }
+
+ private:
+  // Timing every kernel would take a second, so one short run is scaled by the work in each.
+  void EstimateLatencies() {
+    constexpr int kSampleLimbs = 4;
+    const auto work = [](int size, int limbs) {
+      constexpr int kOtherMultiplications = 50;
+      const int residues = rsa::kTunings[size].residues;
+      return int64_t{32 * limbs + kOtherMultiplications} * residues * (residues + 16);
+    };
+    const auto sample = TimeOneBlock(*this, 0, rsa::Plan::kLatency, kSampleLimbs, /*runs=*/2);
+    for (int size = 0; size < rsa::kSizes; ++size) {
+      std::ranges::fill(info_.latency[size],
+                        sample * work(size, rsa::PrimeLimbs(size)) / work(0, kSampleLimbs));
+    }
+  }
+
+  DeviceInfo info_;
+  SecretPages<std::array<rsa::KeyImage, kMaxDeviceKeys>> keys_;
+  std::deque<Stream> streams_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenEmulator() { return std::make_unique<EmulatorDevice>(); }
+
+}  // namespace gpussl

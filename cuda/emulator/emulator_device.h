@@ -1,0 +1,12 @@
+// A device that runs the GPU's kernel source on CPU threads, for tests.
+#pragma once
+
+#include <memory>
+
+#include "cuda/device.h"
+
+namespace gpussl {
+
+std::unique_ptr<Device> OpenEmulator();
+
+}  // namespace gpussl

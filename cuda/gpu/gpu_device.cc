@@ -1,0 +1,189 @@
+#include "cuda/gpu/gpu_device.h"
+
+#include <cuda_runtime_api.h>
+#include <sys/mman.h>
+
+#include <string>
+#include <vector>
+
+#include "cuda/calibrate.h"
+#include "cuda/gpu/rsa_kernels.h"
+#include "cuda/rsa/basis.h"
+#include "cuda/wiped.h"
+
+namespace gpussl {
+namespace {
+
+constexpr int kStreams = 64;
+constexpr int kMaxBatch = 128;
+constexpr int kMinMajor = 8;  // The first generation with mma.m16n8k32.
+
+void Check(cudaError_t status, const char* doing) {
+  if (status != cudaSuccess) {
+    throw DeviceError(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(status));
+  }
+}
+
+std::string Version(int cuda_version) {
+  return std::to_string(cuda_version / 1000) + "." + std::to_string(cuda_version % 1000 / 10);
+}
+
+int CountGpus() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    throw DeviceError("no NVIDIA driver was found (libcuda.so.1); install one to use a GPU");
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    throw DeviceError("the NVIDIA driver supports CUDA " + Version(driver) + " and gpussl needs " +
+                      Version(CUDART_VERSION) + "; upgrade the driver or build with an older nvcc");
+  }
+  if (status == cudaErrorNoDevice) {
+    throw DeviceError("the NVIDIA driver shows no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  Check(status, "to list GPUs");
+  return count;
+}
+
+int Attribute(cudaDeviceAttr attribute, int index) {
+  int value = 0;
+  Check(cudaDeviceGetAttribute(&value, attribute, index), "to describe the GPU");
+  return value;
+}
+
+int ChooseGpu(int number) {
+  const int count = CountGpus();
+  if (number >= count) {
+    throw DeviceError("there is no GPU " + std::to_string(number) + ": the driver shows " +
+                      std::to_string(count) + ", numbered from 0; correct the device setting");
+  }
+  const bool any = number == kFirstUsableGpu;
+  for (int index = any ? 0 : number; index < (any ? count : number + 1); ++index) {
+    if (Attribute(cudaDevAttrComputeCapabilityMajor, index) >= kMinMajor) return index;
+  }
+  throw DeviceError("the GPU is too old: gpussl needs compute capability 8.0 or later");
+}
+
+// What a device owns. It is a class of its own so that a failed start also releases it.
+struct Resources {
+  // Host memory that the GPU reads and writes in place. Jobs are small, and that is quicker than
+  // a copy each way.
+  struct Pinned {
+    rsa::Job jobs[kStreams][kMaxBatch];
+    rsa::KeyImage key;
+  };
+
+  Resources() = default;
+  Resources(const Resources&) = delete;
+  Resources& operator=(const Resources&) = delete;
+
+  // After a device error these calls fail, and the memory goes with the context.
+  ~Resources() {
+    cudaDeviceSynchronize();
+    if (keys != nullptr) cudaMemset(keys, 0, sizeof(rsa::KeyImage) * kMaxDeviceKeys);
+    cudaDeviceSynchronize();
+    if (pinned != nullptr) Wipe(pinned, sizeof(Pinned));
+    for (cudaStream_t stream : streams) cudaStreamDestroy(stream);
+    cudaFree(keys);
+    cudaFree(tables);
+    cudaFreeHost(pinned);
+  }
+
+  Pinned* pinned = nullptr;
+  rsa::KeyImage* keys = nullptr;
+  rsa::Tables* tables = nullptr;
+  std::vector<cudaStream_t> streams;  // The last one carries keys.
+};
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(int index) {
+    cudaDeviceProp properties = {};
+    Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
+    info_ = {.name = properties.name,
+             .streams = kStreams,
+             .max_batch = kMaxBatch,
+             .width = properties.multiProcessorCount};
+    Allocate();
+    for (int size = 0; size < rsa::kSizes; ++size) {
+      Upload(own_.tables + size, rsa::BasisFor(size).tables.get());
+      // Loading a kernel can wait for the whole GPU, so each is run once before there is work.
+      for (const rsa::Plan plan : {rsa::Plan::kLatency, rsa::Plan::kThroughput}) {
+        info_.latency[size][static_cast<int>(plan)] =
+            TimeOneBlock(*this, size, plan, rsa::PrimeLimbs(size), /*runs=*/3);
+      }
+    }
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
+    own_.pinned->key = image;
+    Upload(own_.keys + index, &own_.pinned->key);
+    Wipe(&own_.pinned->key, sizeof(rsa::KeyImage));
+  }
+
+  // The staging copy is zeros between calls. A copy engine moves it, where cudaMemset would queue
+  // behind the kernels.
+  void WipeKey(uint32_t index) override { Upload(own_.keys + index, &own_.pinned->key); }
+
+  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return own_.pinned->jobs[stream]; }
+
+  void Start(int stream, const rsa::Launch& launch) override {
+    rsa::Arguments arguments = {.tables = own_.tables + launch.size,
+                                .keys = own_.keys,
+                                .jobs = own_.pinned->jobs[stream],
+                                .count = launch.count,
+                                .fault = launch.fault};
+    void* parameters[] = {&arguments};
+    Check(cudaLaunchKernel(RsaKernel(launch.size, launch.plan), dim3(rsa::Blocks(launch)),
+                           dim3(rsa::kNumbers * rsa::kTunings[launch.size].residues), parameters, 0,
+                           own_.streams[stream]),
+          "to launch a kernel");
+  }
+
+  void CheckHealth(int stream) override {
+    const cudaError_t status = cudaStreamQuery(own_.streams[stream]);
+    if (status != cudaErrorNotReady) Check(status, "in a kernel");
+  }
+
+ private:
+  void Allocate() {
+    Check(cudaHostAlloc(reinterpret_cast<void**>(&own_.pinned), sizeof(Resources::Pinned),
+                        cudaHostAllocMapped),
+          "to pin host memory");
+    Wipe(own_.pinned, sizeof(Resources::Pinned));
+    madvise(own_.pinned, sizeof(Resources::Pinned), MADV_DONTDUMP);
+    Check(cudaMalloc(reinterpret_cast<void**>(&own_.keys), sizeof(rsa::KeyImage) * kMaxDeviceKeys),
+          "to allocate the key table");
+    Check(cudaMalloc(reinterpret_cast<void**>(&own_.tables), sizeof(rsa::Tables) * rsa::kSizes),
+          "to allocate constants");
+    own_.streams.reserve(kStreams + 1);
+    for (int i = 0; i <= kStreams; ++i) {
+      cudaStream_t stream = nullptr;
+      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream");
+      own_.streams.push_back(stream);
+    }
+  }
+
+  template <typename T>
+  void Upload(T* to, const T* from) {
+    Check(cudaMemcpyAsync(to, from, sizeof(T), cudaMemcpyHostToDevice, own_.streams.back()),
+          "to copy to the GPU");
+    Check(cudaStreamSynchronize(own_.streams.back()), "to copy to the GPU");
+  }
+
+  DeviceInfo info_;
+  Resources own_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenGpu(int number) {
+  const int index = ChooseGpu(number);
+  Check(cudaSetDevice(index), "to start on the GPU");
+  return std::make_unique<GpuDevice>(index);
+}
+
+}  // namespace gpussl

@@ -1,0 +1,34 @@
+// The primes of one kernel size, and every constant that follows from them. Nothing here is secret.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "cuda/rsa/layout.h"
+#include "cuda/rsa/residue.h"
+
+namespace gpussl::rsa {
+
+// What key set-up needs for one prime of either base. Set-up holds x as x * 2^32, and a Montgomery
+// product with one of the `to_` factors gives the word that the kernels expect.
+struct SetupFactors {
+  Prime prime;
+  uint32_t from_prime_limbs;    // Turns PrimeLimbs(size) absorbed limbs into x * 2^32.
+  uint32_t from_modulus_limbs;  // The same for twice as many.
+  uint32_t one;                 // 2^32.
+  uint32_t to_residue;
+  uint32_t to_montgomery;  // Base A: from 1 / own. Base B: from own.
+  uint32_t to_crt_weight;
+};
+
+struct Basis {
+  std::vector<SetupFactors> factors;  // Base A, then base B.
+  std::vector<uint32_t> a_squared;    // Limbs.
+  std::unique_ptr<Tables> tables;
+};
+
+// BasisFor computes a size's basis on first use, and keeps it for the life of the process.
+const Basis& BasisFor(int size);
+
+}  // namespace gpussl::rsa

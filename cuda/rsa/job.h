@@ -1,0 +1,82 @@
+// What the layers above hand to the RSA kernels: keys, jobs and launch plans.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace gpussl::rsa {
+
+inline constexpr int kMinModulusBits = 512;
+inline constexpr int kMaxModulusBits = 4096;
+inline constexpr int kMaxPrimeBits = kMaxModulusBits / 2;
+inline constexpr int kMaxModulusBytes = kMaxModulusBits / 8;
+inline constexpr int kMaxPrimeLimbs = kMaxPrimeBits / 32;
+
+// Kernels come in four sizes. Size s takes primes of up to 512 * (s + 1) bits.
+inline constexpr int kSizes = 4;
+constexpr int PrimeLimbs(int size) { return 16 * (size + 1); }
+constexpr int ModulusBytes(int size) { return 8 * PrimeLimbs(size); }
+
+// A two-prime private key. Limbs are least significant first, and index 0 is p, 1 is q.
+// Public: the modulus, the public exponent and the primes' lengths. The rest is secret.
+struct PrivateKey {
+  uint32_t public_exponent;
+  uint32_t prime_bits[2];
+  uint32_t modulus[2 * kMaxPrimeLimbs];
+  uint32_t prime[2][kMaxPrimeLimbs];
+  uint32_t exponent[2][kMaxPrimeLimbs];
+  uint32_t q_inverse[kMaxPrimeLimbs];
+};
+
+// SizeFor returns the smallest kernel size for primes of these lengths, each 1 to kMaxPrimeBits.
+constexpr int SizeFor(uint32_t p_bits, uint32_t q_bits) {
+  return static_cast<int>(std::max(p_bits, q_bits) - 1) / 512;
+}
+
+// How a block spends its four numbers.
+enum class Plan : uint8_t {
+  kLatency,     // One operation: each half squares in one number and multiplies in another.
+  kThroughput,  // Two operations: each half takes fixed windows in one number.
+};
+inline constexpr int kPlans = 2;
+constexpr int JobsPerBlock(Plan plan) { return plan == Plan::kLatency ? 1 : 2; }
+
+enum Verdict : uint32_t { kPending, kPassed, kFailedCheck };
+
+// One private operation, in host memory that the device reads and writes directly. `input` and
+// `output` are big-endian, and fill the first ModulusBytes(size) bytes.
+struct alignas(64) Job {
+  uint32_t verdict;  // The device stores this last. Only with kPassed is there an output.
+  uint32_t key;      // The index under which the device holds the key.
+  alignas(64) uint32_t input[2 * kMaxPrimeLimbs];
+  uint32_t output[2 * kMaxPrimeLimbs];
+  uint32_t blinding[kMaxPrimeLimbs];  // PrimeLimbs(size) fresh, secret, random words.
+};
+
+// Tests name a stage at which the kernel damages the first job of each block. No setting and no
+// request can ask for one.
+enum class Fault : uint8_t {
+  kNone,
+  kInput,
+  kReduction,
+  kBlinding,
+  kPower,
+  kRecombination,
+  kFinalReduction,
+  kOutput,
+  kTrap,  // Not a wrong value: the launch ends with a device error.
+};
+
+// A launch runs the first `count` jobs of a stream, whose keys are all of one size.
+struct Launch {
+  int size = 0;
+  Plan plan = Plan::kLatency;
+  int count = 0;
+  Fault fault = Fault::kNone;
+};
+
+constexpr int Blocks(const Launch& launch) {
+  return (launch.count + JobsPerBlock(launch.plan) - 1) / JobsPerBlock(launch.plan);
+}
+
+}  // namespace gpussl::rsa

@@ -1,0 +1,90 @@
+// The shape of each kernel size, and the constants that the host lays out in device memory.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/rsa/job.h"
+#include "cuda/rsa/residue.h"
+#include "cuda/simt/intrinsics.h"
+
+namespace gpussl::rsa {
+
+struct Tuning {
+  int residues;         // Primes in each base: an odd multiple of 8.
+  int bits;             // Every prime is just below 2^bits.
+  int resident_blocks;  // Throughput blocks that should fit one multiprocessor; caps registers.
+};
+
+inline constexpr Tuning kTunings[kSizes] = {{24, 23, 5}, {40, 26, 3}, {56, 28, 2}, {72, 29, 1}};
+
+// A block works on four numbers at once. Thread 4 * i + n owns residue i of number n; number n
+// belongs to half n % 2 (p or q) of the block's operation n / 2.
+inline constexpr int kNumbers = 4;
+
+template <int kSize>
+struct Shape {
+  static constexpr int kResidues = kTunings[kSize].residues;
+  static constexpr int kBits = kTunings[kSize].bits;
+  static constexpr int kThreads = kNumbers * kResidues;
+  static constexpr int kSteps = (kResidues + 15) / 16;  // An mma takes 16 residues, the last 8.
+  static constexpr int kPrimeLimbs = PrimeLimbs(kSize);
+  static constexpr int kModulusLimbs = 2 * kPrimeLimbs;
+  static constexpr int kLaneLimbs = kModulusLimbs / simt::kWarp + 1;  // Leaves room above n.
+
+  // Products stay below 128 p, so each base must exceed 128^2 p.
+  static_assert(kResidues * kBits >= 32 * kPrimeLimbs + 15);
+  static_assert(kResidues % 16 == 8 && kThreads >= 2 * simt::kWarp);
+};
+
+using Largest = Shape<kSizes - 1>;
+inline constexpr int kMaxWideLimbs = Largest::kLaneLimbs * simt::kWarp;
+
+// Constants of one residue. No key enters them.
+struct Channel {
+  Prime a, b;
+  uint32_t product_scale;  // Base B: divides a product by A.
+  uint32_t minus_b;        // Base A: removes one excess multiple of B.
+  Residue unit;            // The integer 1.
+  Residue prime_scale;     // Turns kPrimeLimbs absorbed limbs into a Residue.
+  Residue modulus_scale;   // The same for kModulusLimbs.
+};
+
+// Constants of one kernel size.
+struct Tables {
+  // The base extensions, by tile, step and thread. An entry's four bytes are split over the two
+  // tiles so that a thread ends with all the sums of its own residue.
+  using Extension = simt::LeftFragment[2][Largest::kSteps][Largest::kThreads];
+  Extension to_b, to_a;
+  Channel channels[Largest::kResidues];
+  // Limbs of A * B / prime for each prime of A and then of B, and last of -A * B.
+  uint32_t weights[2 * Largest::kResidues + 1][kMaxWideLimbs];
+};
+
+// Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.
+struct KeyChannel {
+  Residue montgomery;  // a: yields the Montgomery quotient; b: own / A.
+  Residue a_squared;   // A^2 modulo own.
+  Residue crt_factor;  // The other prime's inverse modulo own.
+  Residue crt_weight;  // Multiplies by the other prime and scales for Tables::weights.
+  Residue check;       // a: 1 / own; b: own.
+};
+
+// A key as the kernels read it.
+struct KeyImage {
+  uint32_t public_exponent;
+  uint32_t exponent_limbs;  // Public: follows from the longer prime's length.
+  uint32_t modulus[kMaxWideLimbs];
+  uint32_t exponent[2][kMaxPrimeLimbs];  // Each CRT exponent less one, as blinding needs.
+  KeyChannel channels[Largest::kResidues][2];
+};
+
+// A kernel's arguments.
+struct Arguments {
+  const Tables* tables;
+  const KeyImage* keys;
+  Job* jobs;
+  int count;
+  Fault fault;
+};
+
+}  // namespace gpussl::rsa

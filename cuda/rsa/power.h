@@ -1,0 +1,99 @@
+// Exponentiation of numbers in Montgomery form, where `one` is the form of 1.
+//
+// Lanes:  every thread of the block must make each call, with the same `limbs`.
+// Secret: the numbers, and the exponent of the two Private functions.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/rsa/layout.h"
+#include "cuda/rsa/residue.h"
+#include "cuda/simt/intrinsics.h"
+
+namespace gpussl::rsa {
+
+// PublicPower returns base^exponent. `block_bits`, the OR of all the block's exponents, decides
+// which multiplications happen.
+template <typename Multiply>
+GPUSSL_DEVICE Residue PublicPower(const Multiply& multiply, Residue one, Residue base,
+                                  uint32_t exponent, uint32_t block_bits) {
+  int bit = simt::BitWidth(block_bits | 1) - 1;
+  Residue x = SelectIfEqual(exponent >> bit & 1, 1, base, one);
+  GPUSSL_NO_UNROLL
+  while (--bit >= 0) {
+    x = multiply(x, x);
+    if ((block_bits >> bit & 1) != 0) {
+      x = multiply(x, SelectIfEqual(exponent >> bit & 1, 1, base, one));
+    }
+  }
+  return x;
+}
+
+// PrivatePowerByBits returns factor * base^exponent in numbers 0 and 1, in the time of one
+// multiplication a bit. Numbers 2 and 3 must come with the same arguments: they do the squarings,
+// and end with nothing of use.
+template <typename Group, typename Multiply>
+GPUSSL_DEVICE Residue PrivatePowerByBits(Group& group, const Multiply& multiply, Residue one,
+                                         Residue factor, Residue base, const uint32_t* exponent,
+                                         int limbs) {
+  const auto squares = static_cast<uint32_t>(group.thread() & 2);
+  const int squaring_lane = group.thread() % simt::kWarp | 2;
+  Residue x = SelectIfEqual(squares, 0, factor, base);
+  // The product lags one step behind the squares, which keeps the shuffle off the critical path.
+  Residue due = one;
+  GPUSSL_NO_UNROLL
+  for (int limb = 0; limb < limbs; ++limb) {
+    const uint32_t bits = exponent[limb];
+    GPUSSL_UNROLL_BY_8
+    for (int bit = 0; bit < 32; ++bit) {
+      const Residue square = {group.Shuffle(x.a, squaring_lane), group.Shuffle(x.b, squaring_lane)};
+      x = multiply(x, SelectIfEqual(squares, 0, due, x));
+      due = SelectIfEqual(bits >> bit & 1, 1, square, one);
+    }
+  }
+  return multiply(x, due);
+}
+
+inline constexpr int kWindowBits = 4;
+inline constexpr int kWindowEntries = 1 << kWindowBits;
+
+// Shared memory for each thread's powers of its base.
+template <typename S>
+struct WindowTable {
+  Residue powers[kWindowEntries][S::kThreads];
+};
+
+// PrivatePowerByWindows returns factor * base^exponent in all four numbers.
+template <typename S, typename Group, typename Multiply>
+GPUSSL_DEVICE Residue PrivatePowerByWindows(Group& group, const Multiply& multiply, Residue one,
+                                            Residue factor, Residue base, const uint32_t* exponent,
+                                            int limbs, WindowTable<S>& table) {
+  const int thread = group.thread();
+  table.powers[0][thread] = one;
+  Residue x = table.powers[1][thread] = base;
+  GPUSSL_NO_UNROLL
+  for (int entry = 2; entry < kWindowEntries; ++entry) {
+    table.powers[entry][thread] = x = multiply(x, base);
+  }
+
+  x = one;
+  GPUSSL_NO_UNROLL
+  for (int limb = limbs - 1; limb >= 0; --limb) {
+    const uint32_t bits = exponent[limb];
+    GPUSSL_NO_UNROLL
+    for (int shift = 32 - kWindowBits; shift >= 0; shift -= kWindowBits) {
+      const uint32_t digit = bits >> shift & (kWindowEntries - 1);
+      Residue power = {};
+      // The whole table is read, a share of it beside each squaring.
+      GPUSSL_UNROLL
+      for (uint32_t entry = 0; entry < kWindowEntries; ++entry) {
+        power = SelectIfEqual(digit, entry, table.powers[entry][thread], power);
+        if ((entry + 1) % (kWindowEntries / kWindowBits) == 0) x = multiply(x, x);
+      }
+      x = multiply(x, power);
+    }
+  }
+  return multiply(x, factor);
+}
+
+}  // namespace gpussl::rsa

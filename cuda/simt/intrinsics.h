@@ -1,0 +1,147 @@
+// The thin layer that kernels are written against. All of the project's PTX is here.
+//
+// A function that one thread runs alone has its portable twin beside it. The functions that
+// threads run together are members of a group: GpuGroup here, EmulatedGroup on the CPU.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define GPUSSL_DEVICE __device__ __forceinline__
+#define GPUSSL_PORTABLE __host__ __device__ __forceinline__
+#define GPUSSL_UNROLL _Pragma("unroll")
+#define GPUSSL_UNROLL_BY_8 _Pragma("unroll 8")
+#define GPUSSL_NO_UNROLL _Pragma("unroll 1")
+#else
+#define GPUSSL_DEVICE inline
+#define GPUSSL_PORTABLE inline
+#define GPUSSL_UNROLL
+#define GPUSSL_UNROLL_BY_8
+#define GPUSSL_NO_UNROLL
+#endif
+
+namespace gpussl::simt {
+
+inline constexpr int kWarp = 32;
+
+// One thread's share of the operands of a 16 x 32 by 32 x 8 product of bytes, as PTX lays out
+// mma.m16n8k32. The half-depth product, m16n8k16, reads word[0] and word[1] of the left operand
+// and word[0] of the right one.
+struct alignas(16) LeftFragment {
+  uint32_t word[4];
+};
+struct alignas(8) RightFragment {
+  uint32_t word[2];
+};
+struct SumFragment {
+  uint32_t word[4];
+};
+
+// Mad returns x * y + z. Written as a carry pair, it compiles to one GPU instruction.
+GPUSSL_PORTABLE uint64_t Mad(uint32_t x, uint32_t y, uint64_t z = 0) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .u32 lo, hi; mov.b64 {lo, hi}, %0; mad.lo.cc.u32 lo, %1, %2, lo; "
+      "madc.hi.u32 hi, %1, %2, hi; mov.b64 %0, {lo, hi}; }"
+      : "+l"(z)
+      : "r"(x), "r"(y));
+  return z;
+#else
+  return uint64_t{x} * y + z;
+#endif
+}
+
+// SelectIfEqual returns `yes` if x == y, else `no`. No compiler can turn it into a branch, so all
+// four may be secret.
+GPUSSL_PORTABLE uint32_t SelectIfEqual(uint32_t x, uint32_t y, uint32_t yes, uint32_t no) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred p; setp.eq.u32 p, %1, %2; selp.b32 %0, %3, %0, p; }"
+      : "+r"(no)
+      : "r"(x), "r"(y), "r"(yes));
+  return no;
+#else
+  auto mask = static_cast<uint32_t>((uint64_t{x ^ y} - 1) >> 32);
+  asm("" : "+r"(mask));
+  return (yes & mask) | (no & ~mask);
+#endif
+}
+
+// PackBytes returns bytes `first` and `first + 2` of `word`; `first` is 0 or 1.
+GPUSSL_PORTABLE uint16_t PackBytes(uint32_t word, int first) {
+#ifdef __CUDA_ARCH__
+  return static_cast<uint16_t>(__byte_perm(word, 0, first != 0 ? 0x31 : 0x20));
+#else
+  word >>= 8 * first;
+  return static_cast<uint16_t>((word & 0xff) | (word >> 8 & 0xff00));
+#endif
+}
+
+GPUSSL_PORTABLE uint32_t SwapBytes(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(word, 0, 0x0123);
+#else
+  return __builtin_bswap32(word);
+#endif
+}
+
+// BitWidth returns the position of the highest set bit, plus one. `word` is public.
+GPUSSL_PORTABLE int BitWidth(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return 32 - __clz(static_cast<int>(word));
+#else
+  return word == 0 ? 0 : 32 - __builtin_clz(word);
+#endif
+}
+
+// LoadAfresh reads memory, whatever the compiler believes that it holds.
+GPUSSL_PORTABLE uint32_t LoadAfresh(const uint32_t& word) {
+  return *static_cast<const volatile uint32_t*>(&word);
+}
+
+// PublishToHost stores `value` so that a host thread that reads it also sees every write that
+// this thread made, or was ordered after by a barrier.
+GPUSSL_PORTABLE void PublishToHost(uint32_t& word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("st.release.sys.u32 [%0], %1;" : : "l"(&word), "r"(value) : "memory");
+#else
+  __atomic_store_n(&word, value, __ATOMIC_RELEASE);
+#endif
+}
+
+#ifdef __CUDACC__
+
+// GpuGroup is one CUDA thread's view of its block.
+struct GpuGroup {
+  GPUSSL_DEVICE int thread() const { return static_cast<int>(threadIdx.x); }
+  GPUSSL_DEVICE int block() const { return static_cast<int>(blockIdx.x); }
+
+  // Every thread of the block must make these calls.
+  GPUSSL_DEVICE void Barrier() const { __syncthreads(); }
+  GPUSSL_DEVICE bool AnyInBlock(bool vote) const { return __syncthreads_or(vote) != 0; }
+
+  // Every lane of the warp must make these calls.
+  GPUSSL_DEVICE void WarpBarrier() const { __syncwarp(); }
+  GPUSSL_DEVICE uint32_t Ballot(bool vote) const { return __ballot_sync(~0U, vote); }
+  GPUSSL_DEVICE uint32_t Shuffle(uint32_t word, int from_lane) const {
+    return __shfl_sync(~0U, word, from_lane);
+  }
+  GPUSSL_DEVICE void Mma(SumFragment& c, LeftFragment a, RightFragment b) const {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])
+        : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b.word[0]),
+          "r"(b.word[1]));
+  }
+  GPUSSL_DEVICE void HalfMma(SumFragment& c, LeftFragment a, RightFragment b) const {
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 "
+        "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])
+        : "r"(a.word[0]), "r"(a.word[1]), "r"(b.word[0]));
+  }
+
+  // Trap ends the launch with an error.
+  GPUSSL_DEVICE void Trap() const { __trap(); }
+};
+
+#endif  // __CUDACC__
+
+}  // namespace gpussl::simt

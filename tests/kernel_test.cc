@@ -1,0 +1,213 @@
+// The RSA kernels, driven directly, against plain exponentiation.
+#include <gtest/gtest.h>
+#include <openssl/core_names.h>
+
+#include <cstring>
+
+#include "cuda/rsa/key_setup.h"
+#include "tests/support/direct_device.h"
+#include "tests/support/each_device.h"
+
+namespace gpussl::test {
+namespace {
+
+using rsa::Fault;
+using rsa::Plan;
+
+constexpr Plan kBothPlans[] = {Plan::kLatency, Plan::kThroughput};
+
+struct Case {
+  const RawKey* key;
+  Bytes input;
+};
+
+class KernelTest : public EachDevice {
+ protected:
+  Device& device() {
+    if (!device_) device_ = OpenDevice(device_number());
+    return *device_;
+  }
+
+  // Run launches cases whose keys share a kernel size, and returns that size.
+  int Run(std::span<const Case> cases, Plan plan, Fault fault = Fault::kNone) {
+    int size = 0;
+    for (uint32_t i = 0; i < cases.size(); ++i) {
+      rsa::KeyImage image;
+      size = ImageOf(*cases[i].key, image);
+      if (i == 0) damage_first_key_(image);
+      device().StoreKey(i, image);
+      FillJob(job(i), i, size, cases[i].input);
+    }
+    const int count = static_cast<int>(cases.size());
+    device().Start(0, {.size = size, .plan = plan, .count = count, .fault = fault});
+    AwaitVerdicts(device(), 0, count);
+    return size;
+  }
+
+  void ExpectRight(size_t i, int size, const Case& test) {
+    EXPECT_EQ(job(i).verdict, rsa::kPassed) << "job " << i;
+    EXPECT_EQ(OutputOf(job(i), size, test.key->bytes()), test.key->RaiseToD(test.input));
+  }
+
+  void ExpectWithheld(size_t i, int size) {
+    EXPECT_EQ(job(i).verdict, rsa::kFailedCheck);
+    EXPECT_EQ(OutputOf(job(i), size, rsa::ModulusBytes(size)), Bytes(rsa::ModulusBytes(size)));
+  }
+
+  // Batches of three leave the throughput plan's last block half empty.
+  void ExpectAllRight(const std::vector<Case>& cases) {
+    for (const Plan plan : kBothPlans) {
+      for (size_t first = 0; first < cases.size(); first += 3) {
+        const auto batch = std::span(cases).subspan(first, std::min<size_t>(3, cases.size() - first));
+        const int size = Run(batch, plan);
+        for (size_t i = 0; i < batch.size(); ++i) ExpectRight(i, size, batch[i]);
+      }
+    }
+  }
+
+  rsa::Job& job(size_t i) { return device().jobs(0)[i]; }
+
+  std::function<void(rsa::KeyImage&)> damage_first_key_ = [](rsa::KeyImage&) {};
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
+TEST_P(KernelTest, EdgeInputsAtEachSize) {
+  for (const int bits : {1024, 2048, 3072, 4096}) {
+    SCOPED_TRACE(bits);
+    const RawKey& key = RawKey::OfSize(bits);
+    std::vector<Case> cases = {{&key, key.RandomInput()}};
+    for (Bytes& input : key.EdgeInputs()) cases.push_back({&key, std::move(input)});
+    ExpectAllRight(cases);
+  }
+}
+
+TEST_P(KernelTest, OddKeysShareABlock) {
+  const RawKey keys[] = {
+      RawKey::Generate(256, 256),    RawKey::Generate(512, 512, 3),
+      RawKey::Generate(300, 501),    RawKey::Generate(512, 40, 0xffffffff),
+      RawKey::Generate(33, 512, 17), RawKey::Generate(449, 448, 0x80000001),
+      RawKey::Generate(511, 511, 1),
+  };
+  std::vector<Case> cases;
+  for (const RawKey& key : keys) cases.push_back({&key, key.RandomInput()});
+  for (const RawKey& key : keys) cases.push_back({&key, key.EdgeInputs()[2]});
+  ExpectAllRight(cases);
+}
+
+TEST_P(KernelTest, PrimesJustPastEachKernelSize) {
+  for (const int bits : {513, 1025, 1537}) {
+    const RawKey key = RawKey::Generate(200, bits);
+    ExpectAllRight({{&key, key.RandomInput()}});
+  }
+}
+
+// The largest primes and blinding values come closest to the bounds on every sum.
+TEST_P(KernelTest, LargestValuesAtEachSize) {
+  // 2^bits less each of these is prime.
+  constexpr std::array<int, 3> kPrimes[] = {
+      {512, 569, 629}, {1024, 105, 179}, {1536, 3453, 4977}, {2048, 1557, 2543}};
+  for (const auto& [bits, p_gap, q_gap] : kPrimes) {
+    const auto below = [bits = bits](int gap) {
+      BignumPtr prime(BN_new());
+      BN_set_bit(prime.get(), bits);
+      BN_sub_word(prime.get(), gap);
+      return prime;
+    };
+    const RawKey key = RawKey::FromPrimes(below(p_gap).get(), below(q_gap).get());
+    const Case test = {&key, key.RaiseToE(key.EdgeInputs()[4])};
+    rsa::KeyImage image;
+    const int size = ImageOf(key, image);
+    device().StoreKey(0, image);
+    FillJob(job(0), 0, size, test.input);
+    std::memset(job(0).blinding, 0xff, sizeof(job(0).blinding));
+    device().Start(0, {.size = size, .count = 1});
+    AwaitVerdicts(device(), 0, 1);
+    ExpectRight(0, size, test);
+  }
+}
+
+TEST_P(KernelTest, UsesTheBlindingValue) {
+  const RawKey& key = RawKey::OfSize(512);
+  rsa::KeyImage image;
+  const int size = ImageOf(key, image);
+  device().StoreKey(0, image);
+  FillJob(job(0), 0, size, key.RandomInput());
+  std::memset(job(0).blinding, 0, sizeof(job(0).blinding));  // Blinds every input to zero.
+  device().Start(0, {.size = size, .count = 1});
+  AwaitVerdicts(device(), 0, 1);
+  ExpectWithheld(0, size);
+}
+
+TEST_P(KernelTest, FaultAtAnyStageIsWithheldAndSparesItsNeighbour) {
+  // A key that is short for its kernel keeps an unreduced result congruent, so that only the
+  // comparison with n can catch it.
+  for (const int bits : on_emulator() ? std::vector{768, 1024} : std::vector{768, 2048, 4096}) {
+    const RawKey& key = RawKey::OfSize(bits);
+    const Case cases[] = {{&key, key.RandomInput()}, {&key, key.RandomInput()}};
+    for (const Fault fault : {Fault::kInput, Fault::kReduction, Fault::kBlinding, Fault::kPower,
+                              Fault::kRecombination, Fault::kFinalReduction, Fault::kOutput}) {
+      SCOPED_TRACE(testing::Message() << bits << " bits, stage " << static_cast<int>(fault));
+      ExpectWithheld(0, Run(std::span(cases).first(1), Plan::kLatency, fault));
+      const int size = Run(cases, Plan::kThroughput, fault);
+      ExpectWithheld(0, size);
+      ExpectRight(1, size, cases[1]);
+    }
+  }
+}
+
+TEST_P(KernelTest, DamagedKeyReleasesNothing) {
+  const auto each_p_channel = [](auto damage) {
+    return [damage](rsa::KeyImage& image) {
+      for (auto& halves : image.channels) damage(halves[0]);
+    };
+  };
+  const std::function<void(rsa::KeyImage&)> damages[] = {
+      [](rsa::KeyImage& image) { image.exponent[1][3] ^= 4; },
+      [](rsa::KeyImage& image) { image.modulus[2] ^= 1; },
+      [](rsa::KeyImage& image) { image.channels[5][0].montgomery.b ^= 1; },
+      [](rsa::KeyImage& image) { image.channels[7][1].crt_factor.a ^= 1; },
+      // Zeros would make both sides of a careless check vanish.
+      each_p_channel([](rsa::KeyChannel& channel) { channel.a_squared = {}; }),
+      each_p_channel([](rsa::KeyChannel& channel) { channel = {}; }),
+  };
+  const RawKey& key = RawKey::OfSize(1024);
+  const Case test = {&key, key.RandomInput()};
+  for (const auto& damage : damages) {
+    damage_first_key_ = damage;
+    for (const Plan plan : kBothPlans) ExpectWithheld(0, Run({&test, 1}, plan));
+  }
+}
+
+TEST_P(KernelTest, WipedKeyIsGone) {
+  const RawKey& key = RawKey::OfSize(512);
+  const Case test = {&key, key.RandomInput()};
+  const int size = Run({&test, 1}, Plan::kLatency);
+  ExpectRight(0, size, test);
+  device().WipeKey(0);
+  FillJob(job(0), 0, size, test.input);
+  device().Start(0, {.size = size, .count = 1});
+  AwaitVerdicts(device(), 0, 1);
+  ExpectWithheld(0, size);
+}
+
+GPUSSL_ON_EACH_DEVICE(KernelTest);
+
+TEST(KeySetupTest, RefusesImpossibleKeys) {
+  rsa::PrivateKey good = {};
+  CopyKey(RawKey::OfSize(1024).numbers(), good);
+  rsa::KeyImage image;
+  EXPECT_EQ(rsa::PrepareKey(good, image), 0);
+
+  for (const uint32_t bits : {0U, 1U, 2049U, ~0U}) {
+    rsa::PrivateKey key = good;
+    key.prime_bits[1] = bits;
+    EXPECT_EQ(rsa::PrepareKey(key, image), std::nullopt) << bits;
+  }
+  good.modulus[7] ^= 2;
+  EXPECT_EQ(rsa::PrepareKey(good, image), std::nullopt);
+}
+
+}  // namespace
+}  // namespace gpussl::test

@@ -1,0 +1,24 @@
+// Drives a Device without a scheduler.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/device.h"
+#include "tests/support/keys.h"
+
+namespace gpussl::test {
+
+// ImageOf returns the kernel size of `key`, and fills `image`.
+int ImageOf(const RawKey& key, rsa::KeyImage& image);
+
+// FillJob sets up a pending job with a fresh blinding value.
+void FillJob(rsa::Job& job, uint32_t key_index, int size, const Bytes& input);
+
+// AwaitVerdicts returns once the first `count` jobs of `stream` have one, or throws DeviceError.
+void AwaitVerdicts(Device& device, int stream, int count);
+
+// OutputOf returns the last `bytes` bytes of a job's output.
+Bytes OutputOf(const rsa::Job& job, int size, size_t bytes);
+
+}  // namespace gpussl::test
