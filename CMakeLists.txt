@@ -41,9 +41,7 @@ endif()
 
 foreach(layer IN ITEMS cuda batching provider examples)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ${GPUSSL_WERROR})
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
   add_subdirectory(${layer})
-  endif()
 endforeach()
 
 if(GPUSSL_TESTS)

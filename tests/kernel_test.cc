@@ -58,7 +58,8 @@ class KernelTest : public EachDevice {
   void ExpectAllRight(const std::vector<Case>& cases) {
     for (const Plan plan : kBothPlans) {
       for (size_t first = 0; first < cases.size(); first += 3) {
-        const auto batch = std::span(cases).subspan(first, std::min<size_t>(3, cases.size() - first));
+        const auto batch =
+            std::span(cases).subspan(first, std::min<size_t>(3, cases.size() - first));
         const int size = Run(batch, plan);
         for (size_t i = 0; i < batch.size(); ++i) ExpectRight(i, size, batch[i]);
       }

@@ -7,8 +7,7 @@ namespace {
 using rsa::Plan;
 
 template <int kSize, Plan kPlan>
-constexpr int kResidentBlocks =
-    kPlan == Plan::kLatency ? 1 : rsa::kTunings[kSize].resident_blocks;
+constexpr int kResidentBlocks = kPlan == Plan::kLatency ? 1 : rsa::kTunings[kSize].resident_blocks;
 
 template <int kSize, Plan kPlan>
 __global__ void __launch_bounds__(rsa::Shape<kSize>::kThreads, kResidentBlocks<kSize, kPlan>)

@@ -140,9 +140,9 @@ class Operation {
     const Residue base = Damaged(Fault::kBlinding, multiply(t, r));
 
     const uint32_t* const exponent = memory_.exponent[number()];
-    const int limbs = static_cast<int>(key(0).exponent_limbs > key(1).exponent_limbs
-                                           ? key(0).exponent_limbs
-                                           : key(1).exponent_limbs);
+    const int limbs =
+        static_cast<int>(key(0).exponent_limbs > key(1).exponent_limbs ? key(0).exponent_limbs
+                                                                       : key(1).exponent_limbs);
     Residue power;
     if constexpr (kPlan == Plan::kLatency) {
       power = PrivatePowerByBits(group_, multiply, one, t, base, exponent, limbs);

@@ -38,8 +38,8 @@ class EachDevice : public testing::TestWithParam<std::string> {
 
 }  // namespace gpussl::test
 
-#define GPUSSL_ON_EACH_DEVICE(Suite)                                       \
-  INSTANTIATE_TEST_SUITE_P(Emulator, Suite, testing::Values("emulator"),   \
-                           [](const auto&) { return "OnTheEmulator"; });   \
-  INSTANTIATE_TEST_SUITE_P(Gpu, Suite, testing::Values("auto"),            \
+#define GPUSSL_ON_EACH_DEVICE(Suite)                                     \
+  INSTANTIATE_TEST_SUITE_P(Emulator, Suite, testing::Values("emulator"), \
+                           [](const auto&) { return "OnTheEmulator"; }); \
+  INSTANTIATE_TEST_SUITE_P(Gpu, Suite, testing::Values("auto"),          \
                            [](const auto&) { return "OnTheGpu"; })

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <iostream>
+
+#include "batching/cli/commands.h"
+#include "batching/system/say.h"
+
+namespace gpussl::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  std::string_view summary;
+  std::string_view help;
+};
+
+constexpr Command kCommands[] = {
+    {"check", Check, "is the provider loaded, routed to, and right? If not, why",
+     R"([--config FILE] [--require-device]
+       gpussl check --pid N [--socket PATH]
+
+Loads OpenSSL's configuration as any program would, and compares the device's results with the
+default provider's. Exits with 1 if something is wrong. A host with no GPU passes, unless the
+settings ask for a device.
+
+  --config FILE     the file to load, instead of $OPENSSL_CONF or the system's
+  --require-device  fail if the CPU would do all the work
+  --pid N           say whether that running process and its children have loaded the provider
+  --socket PATH     with --pid, the daemon to ask for their counters
+
+Example: OPENSSL_CONF=build/openssl.cnf gpussl check
+)"},
+    {"serve", Serve, "own the GPUs, and serve every process on this host",
+     R"([--socket PATH]... [--device LIST] [--group GROUP]
+
+Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
+works.
+
+  --socket PATH  where to listen; give it again for a chroot (default /run/gpussl/gpussl.sock)
+  --device LIST  auto (default), GPU indices such as 0,1, or emulator
+  --group GROUP  the sockets' group, whose members may connect (default: this user's)
+
+Example: gpussl serve --socket /run/gpussl/gpussl.sock --group www-data
+)"},
+    {"status", ShowStatus, "is the daemon being used, and if not, why?",
+     R"([--socket PATH] [--json | --prometheus] [--watch]
+
+Shows where each client's operations ran. Exits with 1 if the daemon does not answer.
+
+  --socket PATH  the daemon's socket (default $GPUSSL_SOCKET, else /run/gpussl/gpussl.sock)
+  --json         one line of JSON
+  --prometheus   Prometheus's text format
+  --watch        again every second, until interrupted
+
+Example: gpussl status --watch
+)"},
+};
+
+void PrintOverview(std::ostream& out) {
+  out << "usage: gpussl COMMAND [OPTION]...\n\n";
+  for (const Command& command : kCommands) {
+    out << "  " << command.name << std::string(8 - command.name.size(), ' ') << command.summary
+        << '\n';
+  }
+  out << "\ngpussl COMMAND --help describes a command; gpussl --version gives the version.\n";
+}
+
+int Run(Arguments arguments) {
+  const auto has = [&](std::string_view flag) {
+    return std::ranges::any_of(arguments, [&](const char* each) { return flag == each; });
+  };
+  if (has("--version")) {
+    std::cout << "gpussl " GPUSSL_VERSION "\n";
+    return 0;
+  }
+  const bool help = has("--help") || has("-h");
+  const std::string_view name = arguments.empty() ? "" : arguments[0];
+  const auto* const command = std::ranges::find(kCommands, name, &Command::name);
+  if (command == std::end(kCommands)) {
+    if (!help && !name.empty()) Say("there is no command \"" + std::string(name) + "\"");
+    PrintOverview(help ? std::cout : std::cerr);
+    return help ? 0 : kExitUsage;
+  }
+  if (help) {
+    std::cout << "usage: gpussl " << name << ' ' << command->help;
+    return 0;
+  }
+  try {
+    return command->run(arguments);
+  } catch (const UsageError& error) {
+    Say(std::string(error.what()) + "; see gpussl " + std::string(name) + " --help");
+    return kExitUsage;
+  }
+}
+
+}  // namespace
+}  // namespace gpussl::cli
+
+int main(int argc, char** argv) try {
+  return gpussl::cli::Run(std::span(argv, argc).subspan(std::min(argc, 1)));
+} catch (const std::exception& error) {
+  gpussl::Say(error.what());
+  return gpussl::cli::kExitFailure;
+}

@@ -1,0 +1,35 @@
+#include <grp.h>
+
+#include "batching/cli/options.h"
+#include "batching/client/target.h"
+#include "batching/daemon/daemon.h"
+#include "batching/system/text.h"
+
+namespace gpussl::cli {
+namespace {
+
+gid_t GroupNamed(const std::string& name) {
+  if (const std::optional<uint32_t> number = ParseNumber(name)) return *number;
+  const group* const entry = getgrnam(name.c_str());
+  if (entry == nullptr) throw std::invalid_argument("there is no such group");
+  return entry->gr_gid;
+}
+
+}  // namespace
+
+int Serve(Arguments arguments) {
+  DaemonOptions options;
+  const auto add_socket = [&](const std::string& path) {
+    if (path.empty()) throw std::invalid_argument("give a path");
+    if (std::ranges::count(options.sockets, path) == 0) options.sockets.push_back(path);
+  };
+  ParseOptions(arguments,
+               {{"socket", add_socket},
+                {"device", [&](const std::string& list) { options.devices = ParseDevices(list); }},
+                {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
+  if (options.sockets.empty()) options.sockets.push_back(DefaultSocket());
+  Daemon(options).Serve();
+  return 0;
+}
+
+}  // namespace gpussl::cli

@@ -1,0 +1,191 @@
+#include "batching/client/link.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "batching/channel/board.h"
+#include "batching/channel/messages.h"
+#include "batching/system/unix_socket.h"
+#include "cuda/wiped.h"
+
+namespace gpussl {
+namespace {
+
+constexpr Duration kSilentDaemon = 2s;
+
+// Ids go on counting in a forked child, so a key's binding to the parent's link matches none there.
+uint32_t NextId() {
+  static std::atomic<uint32_t> last = 0;
+  return ++last;
+}
+
+std::optional<CpuReason> FailureOf(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::kDone:
+      return std::nullopt;
+    case Outcome::kFailedCheck:
+      return CpuReason::kFailedCheck;
+    case Outcome::kKeyInvalid:
+      return CpuReason::kKeyInvalid;
+    case Outcome::kKeyLimit:
+      return CpuReason::kKeyLimit;
+    case Outcome::kBusy:
+      return CpuReason::kOverflow;
+    default:
+      return CpuReason::kDeviceError;
+  }
+}
+
+}  // namespace
+
+Link::Link(Ends ends, int position, Duration deadline)
+    : ends_(std::move(ends)),
+      position_(position),
+      id_(NextId()),
+      deadline_(deadline),
+      slots_(ends_.channel) {
+  free_handles_.reserve(kChannelKeys);  // So that Forget cannot fail.
+}
+
+std::optional<CpuReason> Link::WhyUnavailable(Time now) {
+  const bool daemon = sharing() == Sharing::kOtherProcesses;
+  switch (board().state.load()) {
+    case DeviceState::kReady:
+      break;
+    case DeviceState::kStarting:
+      return CpuReason::kStarting;
+    case DeviceState::kFailed:
+      return CpuReason::kDeviceError;
+    default:
+      return daemon ? CpuReason::kNoDaemon : CpuReason::kNoDevice;
+  }
+  if (daemon && now - FromNanos(board().heartbeat_ns) > kSilentDaemon) return CpuReason::kNoDaemon;
+  // One caller has waited in vain, and that spares the others.
+  if (slots_.HasOverdue()) return CpuReason::kStalled;
+  return std::nullopt;
+}
+
+// The allowance is for the largest keys, since those may be ahead in the queue.
+Time Link::DeadlineFrom(Time now) const {
+  constexpr int kMargin = 4;
+  const uint32_t ahead = in_flight() + board().backlog.load(std::memory_order_relaxed);
+  return now + deadline_ + kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
+}
+
+void Link::Push(Command command, uint32_t index) {
+  // Sequentially consistent: either the scheduler sees the entry or this sees that it sleeps.
+  ends_.channel.ring[next_entry_++ % kRingEntries] = RingEntry(command, index);
+  if (board().sleeping != 0) eventfd_write(ends_.doorbell, 1);
+}
+
+std::variant<uint32_t, CpuReason> Link::HandleOf(Key& key, const KeyNumbers& numbers) {
+  std::atomic<uint64_t>& binding = key.binding(position_);
+  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+  const std::lock_guard lock(keys_mutex_);
+  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+
+  if (free_handles_.empty()) {
+    if (handles_made_ == kChannelKeys) return CpuReason::kKeyLimit;
+    free_handles_.push_back(handles_made_++);
+  }
+  const std::optional<uint32_t> index = slots_.Take();
+  if (!index) return CpuReason::kOverflow;
+  const uint32_t handle = free_handles_.back();
+  free_handles_.pop_back();
+
+  Slot& slot = ends_.channel.slots[*index];
+  CopyKey(numbers, slot.private_key);
+  slot.key.store(handle, std::memory_order_relaxed);
+  slot.state.store(kAbandoned, std::memory_order_relaxed);
+  Push(Command::kLoadKey, *index);
+  slots_.FreeWhenReturned(*index, /*overdue=*/false);
+  binding = uint64_t{id_} << 32 | handle;  // The ring puts every use of it after the load.
+  return handle;
+}
+
+void Link::Forget(Key& key) {
+  const uint64_t bound = key.binding(position_).exchange(0);
+  if (bound >> 32 != id_) return;
+  const std::lock_guard lock(keys_mutex_);
+  Push(Command::kDropKey, static_cast<uint32_t>(bound));
+  free_handles_.push_back(static_cast<uint32_t>(bound));
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Submit(Key& key, const KeyNumbers& numbers,
+                                                   std::span<const uint8_t> input,
+                                                   const Alarm* alarm, Time now) {
+  const auto handle = HandleOf(key, numbers);
+  if (const auto* reason = std::get_if<CpuReason>(&handle)) return *reason;
+  const std::optional<uint32_t> index = slots_.Take();
+  if (!index) return CpuReason::kOverflow;
+  const Ticket ticket = {*index, DeadlineFrom(now), alarm};
+
+  if (alarm != nullptr) {
+    const int fd = alarm->fd();
+    if (socket() >= 0 && !SendMessage(socket(), AlarmMessage{*index}, {&fd, 1})) {
+      const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
+      slots_.Free(*index);
+      return full ? CpuReason::kOverflow : CpuReason::kNoDaemon;
+    }
+    alarm->Set(ticket.deadline);
+  }
+  Slot& slot = SlotOf(ticket);
+  std::ranges::copy(input, slot.bytes);
+  slot.key.store(std::get<uint32_t>(handle), std::memory_order_relaxed);
+  slot.length.store(static_cast<uint32_t>(input.size()), std::memory_order_relaxed);
+  slot.alarm.store(alarm != nullptr ? alarm->fd() : -1, std::memory_order_relaxed);
+  slot.state.store(kWaiting, std::memory_order_relaxed);
+  Push(Command::kRsa, *index);
+  return ticket;
+}
+
+bool Link::IsOver(const Ticket& ticket) const {
+  const uint32_t state = SlotOf(ticket).state;
+  // Leaving before the alarm has rung would let it ring with no job to resume.
+  return state == kReturned || (state == kRinging && ticket.alarm->IsRinging()) ||
+         Clock::now() >= ticket.deadline;
+}
+
+void Link::SleepUntilOver(const Ticket& ticket) const {
+  while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
+}
+
+Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output) {
+  Slot& slot = SlotOf(ticket);
+  const uint32_t state = slot.state;
+  if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
+    Abandon(ticket, /*overdue=*/true);
+    return {CpuReason::kDeadline};
+  }
+  const Answer answer = {FailureOf(slot.outcome), slot.batch, FromNanos(slot.answered_ns)};
+  if (!answer.failure) std::copy_n(slot.bytes, output.size(), output.begin());
+  if (ticket.alarm != nullptr) ticket.alarm->Clear();
+  if (slot.state == kReturned) {
+    slots_.Free(ticket.slot);
+  } else {
+    Wipe(slot.bytes, output.size());
+    slots_.FreeWhenReturned(ticket.slot, /*overdue=*/false);
+  }
+  return answer;
+}
+
+void Link::Abandon(const Ticket& ticket, bool overdue) {
+  std::atomic<uint32_t>& state = SlotOf(ticket).state;
+  uint32_t found = kWaiting;
+  if (!state.compare_exchange_strong(found, kAbandoned)) {
+    // An embedded scheduler rings the caller's own descriptor, which must stay open until it has.
+    // The daemon has a copy, and may be stopped.
+    const Time give_up = socket() < 0 ? Time::max() : Clock::now() + 10ms;
+    while (state == kRinging && Clock::now() < give_up) std::this_thread::sleep_for(10us);
+  }
+  if (ticket.alarm != nullptr) ticket.alarm->Clear();
+  if (state == kReturned) {
+    slots_.Free(ticket.slot);
+  } else {
+    slots_.FreeWhenReturned(ticket.slot, overdue);
+  }
+}
+
+}  // namespace gpussl

@@ -1,0 +1,90 @@
+// A client's end of one channel, to an embedded scheduler or to the daemon.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "batching/channel/format.h"
+#include "batching/client/key.h"
+#include "batching/client/slot_pool.h"
+#include "batching/system/alarm.h"
+#include "batching/system/futex.h"
+
+namespace gpussl {
+
+// Any thread may use a Link.
+class Link {
+ public:
+  struct Ends {
+    const Board& board;
+    Channel& channel;
+    int doorbell;
+    int socket;                         // -1 for an embedded scheduler.
+    std::shared_ptr<const void> owner;  // Keeps all of the above alive.
+  };
+
+  // A request in flight. It ends with Collect or Abandon.
+  struct Ticket {
+    uint32_t slot;
+    Time deadline;
+    const Alarm* alarm;  // Null for a blocking caller.
+  };
+
+  struct Answer {
+    std::optional<CpuReason> failure;
+    uint32_t batch = 0;
+    Time at;
+  };
+
+  // `position` chooses which of each key's bindings is this link's.
+  Link(Ends ends, int position, Duration deadline);
+
+  [[nodiscard]] const Board& board() const { return ends_.board; }
+  [[nodiscard]] Report& report() const { return ends_.channel.report; }
+  [[nodiscard]] int socket() const { return ends_.socket; }
+  [[nodiscard]] Sharing sharing() const {
+    return socket() < 0 ? Sharing::kThisProcess : Sharing::kOtherProcesses;
+  }
+  [[nodiscard]] uint32_t in_flight() const { return slots_.in_use(); }
+  [[nodiscard]] std::optional<CpuReason> WhyUnavailable(Time now);
+
+  // Submit loads the key if need be and sends `input`, which is below the modulus and as long.
+  std::variant<Ticket, CpuReason> Submit(Key& key, const KeyNumbers& numbers,
+                                         std::span<const uint8_t> input, const Alarm* alarm,
+                                         Time now);
+  // IsOver returns whether the answer is there or the deadline has passed.
+  [[nodiscard]] bool IsOver(const Ticket& ticket) const;
+  void SleepUntilOver(const Ticket& ticket) const;
+  // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.
+  Answer Collect(const Ticket& ticket, std::span<uint8_t> output);
+  // After Abandon or Collect the scheduler leaves the ticket's alarm alone.
+  void Abandon(const Ticket& ticket, bool overdue = false);
+
+  // Forget drops the key from the device. No call may be using it.
+  void Forget(Key& key);
+
+ private:
+  std::variant<uint32_t, CpuReason> HandleOf(Key& key, const KeyNumbers& numbers);
+  [[nodiscard]] Time DeadlineFrom(Time now) const;
+  [[nodiscard]] Slot& SlotOf(const Ticket& ticket) const {
+    return ends_.channel.slots[ticket.slot];
+  }
+  void Push(Command command, uint32_t index);
+
+  const Ends ends_;
+  const int position_;
+  const uint32_t id_;
+  const Duration deadline_;
+  SlotPool slots_;
+  alignas(64) std::atomic<uint32_t> next_entry_ = 0;
+
+  std::mutex keys_mutex_;
+  uint32_t handles_made_ = 0;
+  std::vector<uint32_t> free_handles_;
+};
+
+}  // namespace gpussl

@@ -1,0 +1,41 @@
+#include "batching/client/target.h"
+
+#include <stdexcept>
+
+#include "batching/system/text.h"
+
+namespace gpussl {
+
+std::vector<int> ParseDevices(std::string_view text) {
+  constexpr uint32_t kLargestIndex = 1023;
+  const std::string folded = Fold(text);
+  if (folded == "auto") return {kFirstUsableGpu};
+
+  std::vector<int> devices;
+  ForEachPart(folded, ',', [&](std::string_view part) {
+    const std::optional<uint32_t> index = ParseNumber(part);
+    if (Trim(part) == "emulator") {
+      devices.push_back(kEmulator);
+    } else if (index && *index <= kLargestIndex) {
+      devices.push_back(static_cast<int>(*index));
+    } else {
+      throw std::invalid_argument("use auto, GPU indices such as 0,1, or emulator");
+    }
+  });
+  if (devices.size() > kMaxDevices) {
+    throw std::invalid_argument("list at most " + std::to_string(kMaxDevices) + " devices");
+  }
+  return devices;
+}
+
+std::string FormatDevices(const std::vector<int>& devices) {
+  std::string text;
+  for (const int device : devices) {
+    if (device == kFirstUsableGpu) return "auto";
+    if (!text.empty()) text += ',';
+    text += (device == kEmulator ? "emulator" : std::to_string(device));
+  }
+  return text;
+}
+
+}  // namespace gpussl

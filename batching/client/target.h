@@ -1,0 +1,36 @@
+// Where a client may send its work.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "batching/channel/messages.h"
+#include "batching/system/clock.h"
+#include "cuda/device.h"
+
+namespace gpussl {
+
+inline constexpr int kMaxDevices = 16;
+
+enum class Offload : uint8_t { kAuto, kAlways, kNever };
+
+struct Target {
+  std::vector<int> devices = {kFirstUsableGpu};  // For embedded schedulers.
+  std::string socket = kDefaultSocket;           // Empty for no daemon.
+  std::string daemon_user = "gpussl";
+  std::optional<uid_t> daemon_uid;  // If it was known before the process entered a chroot.
+  Duration deadline = 100ms;        // Added to the time that a request should take.
+
+  bool operator==(const Target&) const = default;
+};
+
+// ParseDevices reads "auto", or a list of CUDA indices or "emulator". It throws
+// std::invalid_argument with the reason.
+std::vector<int> ParseDevices(std::string_view text);
+std::string FormatDevices(const std::vector<int>& devices);
+
+}  // namespace gpussl

@@ -1,0 +1,26 @@
+add_library(gpussl_provider_objects OBJECT
+  algorithms.cc
+  core.cc
+  implicit_rejection.cc
+  parameters.cc
+  pkcs1_decoding.cc
+  private_operation.cc
+  provider.cc
+  rsa_keymgmt.cc
+  rsa_method.cc
+  rsa_operations.cc
+  settings.cc)
+target_link_libraries(gpussl_provider_objects PUBLIC gpussl_batching ${CMAKE_DL_LIBS})
+
+add_library(gpussl_provider MODULE)
+target_link_libraries(gpussl_provider PRIVATE gpussl_provider_objects)
+set_target_properties(gpussl_provider PROPERTIES
+  PREFIX "" OUTPUT_NAME gpussl LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Threads, keys and exit handlers outlive the provider, so the module is never unmapped.
+target_link_options(gpussl_provider PRIVATE
+  LINKER:-z,nodelete,-z,relro,-z,now,--gc-sections
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(NOT GPUSSL_SANITIZE)
+  # Loading the shared C++ runtime would cost a C program more than the rest of the module.
+  target_link_options(gpussl_provider PRIVATE -static-libstdc++ LINKER:--no-undefined)
+endif()

@@ -1,0 +1,40 @@
+// What the libcrypto that loaded us offers through its upcalls.
+#pragma once
+
+#include <openssl/core.h>
+#include <openssl/core_dispatch.h>
+
+#include <optional>
+#include <string>
+
+namespace gpussl {
+
+class Core {
+ public:
+  Core(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls);
+
+  // IsOurLibcrypto is false in a program with a private copy of OpenSSL. Nothing that belongs to
+  // that copy may then be given to the functions that we link.
+  [[nodiscard]] bool IsOurLibcrypto() const;
+  // context is the library context that loaded us. Null is the default one.
+  [[nodiscard]] OSSL_LIB_CTX* context() const;
+
+  // Setting returns a value from our section of the configuration, however its name is capitalised.
+  [[nodiscard]] std::optional<std::string> Setting(const std::string& name) const;
+  [[nodiscard]] bool WasActivatedByConfiguration() const;
+
+  // LoadDefaultIfAlone serves `openssl speed -provider gpussl`. With no other provider a program
+  // has no digests and no random generator, and with no property query it would measure the default
+  // one.
+  void LoadDefaultIfAlone() const;
+  // FindDefault returns the default provider if it is active in our context. The context keeps it.
+  [[nodiscard]] const OSSL_PROVIDER* FindDefault() const;
+
+ private:
+  const OSSL_CORE_HANDLE* const handle_;
+  OSSL_FUNC_core_get_params_fn* const get_params_;
+  OSSL_FUNC_core_get_libctx_fn* const get_context_;
+  OSSL_FUNC_provider_free_fn* const release_provider_;
+};
+
+}  // namespace gpussl

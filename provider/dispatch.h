@@ -1,0 +1,53 @@
+// Dispatch tables: the default provider's, with a few entries replaced.
+#pragma once
+
+#include <openssl/core.h>
+#include <openssl/core_dispatch.h>
+#include <openssl/err.h>
+
+#include <vector>
+
+namespace gpussl {
+
+// Guard calls `Fn`, turning any exception into an OpenSSL error and 0 or null.
+template <auto Fn, typename R, typename... Args>
+R Guard(Args... args) noexcept try {
+  return Fn(args...);
+} catch (...) {
+  ERR_raise(ERR_LIB_PROV, ERR_R_INTERNAL_ERROR);
+  return R();
+}
+
+// Entry guards `Fn`. It compiles only if `Fn` has exactly OpenSSL's signature.
+template <typename Signature, Signature* Fn>
+OSSL_DISPATCH Entry(int id) noexcept {
+  Signature* const guarded = Guard<Fn>;
+  return {id, reinterpret_cast<void (*)()>(guarded)};
+}
+
+// Find returns a table's function, or null.
+template <typename Signature>
+Signature* Find(const OSSL_DISPATCH* table, int id) {
+  for (; table->function_id != 0; ++table) {
+    if (table->function_id == id) return reinterpret_cast<Signature*>(table->function);
+  }
+  return nullptr;
+}
+
+// Override copies `table`, so that functions newer than our headers pass through. Each of `changes`
+// replaces the entry with its id, or removes it if it has no function.
+inline std::vector<OSSL_DISPATCH> Override(const OSSL_DISPATCH* table,
+                                           std::initializer_list<OSSL_DISPATCH> changes) {
+  std::vector<OSSL_DISPATCH> result;
+  for (; table->function_id != 0; ++table) {
+    OSSL_DISPATCH entry = *table;
+    for (const OSSL_DISPATCH& change : changes) {
+      if (change.function_id == entry.function_id) entry = change;
+    }
+    if (entry.function != nullptr) result.push_back(entry);
+  }
+  result.push_back({0, nullptr});
+  return result;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,11 @@
+// The provider's parameters: its identity, its counters and what is wrong with it.
+#pragma once
+
+#include <openssl/core.h>
+
+namespace gpussl {
+
+const OSSL_PARAM* GettableParameters(void* provider_context);
+int GetParameters(void* provider_context, OSSL_PARAM request[]);
+
+}  // namespace gpussl

@@ -1,0 +1,150 @@
+#include "provider/pkcs1_decoding.h"
+
+#include <openssl/err.h>
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "batching/system/ossl_ptr.h"
+#include "cuda/wiped.h"
+#include "provider/constant_time.h"
+#include "provider/implicit_rejection.h"
+
+namespace gpussl {
+namespace {
+
+// From OpenSSL 3.2 and in backports, the padding mode of a caller who has turned the feature off.
+constexpr int kPkcs1WithoutImplicitRejection = 8;
+constexpr uint32_t kShortestPadding = RSA_PKCS1_PADDING_SIZE;  // 00 02, eight bytes, 00.
+
+struct Message {
+  uint32_t valid;  // A mask.
+  uint32_t start;  // In the block. If valid, it is kShortestPadding to the block's size.
+};
+
+Message FindMessage(std::span<const uint8_t> block) {
+  uint32_t found = 0;
+  uint32_t start = 0;
+  for (uint32_t i = 2; i < block.size(); ++i) {
+    const uint32_t zero = ct::IsZero(block[i]);
+    start = ct::Select(zero & ~found, i + 1, start);
+    found |= zero;
+  }
+  return {ct::IsZero(block[0] | (block[1] ^ 2)) & ~ct::IsLess(start, kShortestPadding), start};
+}
+
+// CopyTail writes block[start:] to `to` where `wanted` is set. It shifts by each bit of `start` in
+// turn, so that no address depends on it.
+void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t* to) {
+  const auto size = static_cast<uint32_t>(block.size());
+  for (uint32_t step = 1; step < size; step *= 2) {
+    const uint32_t shift = ~ct::IsZero(start & step);
+    for (uint32_t i = 0; i + step < size; ++i) {
+      block[i] = static_cast<uint8_t>(ct::Select(shift, block[i + step], block[i]));
+    }
+  }
+  for (uint32_t i = 0; i + kShortestPadding < size; ++i) {
+    to[i] = static_cast<uint8_t>(ct::Select(wanted & ct::IsLess(i + start, size), block[i], to[i]));
+  }
+}
+
+// IdentityKey's private operation returns its input.
+RSA* IdentityKey() {
+  static RSA* const key = [] {
+    static RSA_METHOD* const method = RSA_meth_dup(RSA_PKCS1_OpenSSL());
+    OsslPtr<RSA, RSA_free> made(RSA_new());
+    if (method == nullptr || !made) throw std::bad_alloc();
+    RSA_meth_set_mod_exp(method, [](BIGNUM* result, const BIGNUM* input, RSA*, BN_CTX*) {
+      return BN_copy(result, input) != nullptr ? 1 : 0;
+    });
+    RSA_set_method(made.get(), method);
+    RSA_set_flags(made.get(), RSA_FLAG_EXT_PKEY | RSA_FLAG_NO_BLINDING);
+    RSA_clear_flags(made.get(), RSA_FLAG_CACHE_PUBLIC | RSA_FLAG_CACHE_PRIVATE);
+    BIGNUM* const modulus = BN_get_rfc2409_prime_768(nullptr);
+    if (RSA_set0_key(made.get(), modulus, BN_dup(BN_value_one()), nullptr) != 1) {
+      BN_free(modulus);
+      throw std::bad_alloc();
+    }
+    return made.release();
+  }();
+  return key;
+}
+
+// RaiseErrorsUnless leaves OpenSSL's errors for bad padding in the queue unless `valid` is set. The
+// way to do that without a branch is not exported, so the stock method is given a stand-in block
+// that is as valid as the real one. Both forms have the same length as numbers.
+void RaiseErrorsUnless(uint32_t valid, int padding) {
+  std::array<uint8_t, 96> block;
+  std::array<uint8_t, 96> message = {};
+  block.fill(0xff);
+  block[0] = block[94] = 0;
+  block[1] = static_cast<uint8_t>(ct::Select(valid, 2, 3));
+  RSA_private_decrypt(block.size(), block.data(), message.data(), IdentityKey(), padding);
+}
+
+}  // namespace
+
+Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding, OSSL_LIB_CTX* context) {
+  // The number 1 is its own plaintext under any key, and has no padding.
+  const int size = RSA_size(key);
+  std::vector<uint8_t> one(size);
+  one.at(size - 1) = 1;
+  std::vector<uint8_t> theirs(size);
+  ERR_set_mark();
+  const int length =
+      RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL())(size, one.data(), theirs.data(), key, padding);
+  const bool bad_padding = ERR_GET_REASON(ERR_peek_last_error()) == RSA_R_PADDING_CHECK_FAILED;
+  ERR_pop_to_mark();
+  if (length < 0) return bad_padding ? Rejection::kError : Rejection::kUntried;
+
+  Pkcs1Decoder decoder(key, padding, context);
+  decoder.implicit_ = true;
+  std::ranges::copy(one, decoder.ciphertext_.begin());
+  std::vector<uint8_t> ours(size);
+  const bool same = decoder.Decode(one, ours.data()) == length &&
+                    CRYPTO_memcmp(ours.data(), theirs.data(), length) == 0;
+  Wipe(ours.data(), ours.size());
+  Wipe(theirs.data(), theirs.size());
+  return same ? Rejection::kImplicit : Rejection::kUnknown;
+}
+
+std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, int padding,
+                                              std::span<const uint8_t> ciphertext,
+                                              OSSL_LIB_CTX* context) {
+  if (padding != RSA_PKCS1_PADDING && padding != kPkcs1WithoutImplicitRejection) {
+    return std::nullopt;
+  }
+  static std::array<std::atomic<Rejection>, 2> by_padding;
+  std::atomic<Rejection>& rejection = by_padding[padding == RSA_PKCS1_PADDING ? 0 : 1];
+  if (rejection == Rejection::kUntried) rejection = TryStockMethod(key, padding, context);
+
+  Pkcs1Decoder decoder(key, padding, context);
+  decoder.implicit_ = rejection == Rejection::kImplicit;
+  if (!decoder.implicit_ && rejection != Rejection::kError) return std::nullopt;
+  std::ranges::copy(ciphertext, decoder.ciphertext_.begin());
+  return decoder;
+}
+
+int Pkcs1Decoder::Decode(std::span<uint8_t> block, uint8_t* to) const {
+  const auto size = static_cast<uint32_t>(block.size());
+  const Message message = FindMessage(block);
+  if (!implicit_) {
+    RaiseErrorsUnless(message.valid, padding_);
+    CopyTail(block, message.start, message.valid, to);
+    return static_cast<int>(ct::Select(message.valid, size - message.start, ~0U));
+  }
+
+  Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>> substitute;
+  const uint32_t substitute_length =
+      DeriveSubstitute(context_, RSA_get0_d(key_), std::span(ciphertext_).first(size),
+                       std::span(substitute).first(size));
+  for (uint32_t i = 0; i < size; ++i) {
+    block[i] = static_cast<uint8_t>(ct::Select(message.valid, block[i], substitute[i]));
+  }
+  const uint32_t start = ct::Select(message.valid, message.start, size - substitute_length);
+  CopyTail(block, start, ~0U, to);
+  return static_cast<int>(size - start);
+}
+
+}  // namespace gpussl

@@ -1,0 +1,47 @@
+// Removes PKCS#1 v1.5 encryption padding exactly as the running OpenSSL would, in constant time.
+//
+// Some builds answer bad padding with an error, and some with a message derived from the key and
+// the ciphertext (implicit rejection). Their version does not tell which, and neither exports its
+// code.
+#pragma once
+
+#include <openssl/rsa.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "cuda/rsa/job.h"
+
+namespace gpussl {
+
+class Pkcs1Decoder {
+ public:
+  // For returns a decoder for one ciphertext, which is as long as the modulus. It returns nothing
+  // if this OpenSSL treats `padding` in any other way. The first call tries the stock method on
+  // `key`.
+  static std::optional<Pkcs1Decoder> For(RSA* key, int padding, std::span<const uint8_t> ciphertext,
+                                         OSSL_LIB_CTX* context);
+
+  // Decode returns the message's length, or -1 with OpenSSL's errors raised. `to` is as long as the
+  // modulus, and its bytes past the message keep their values. `block` is overwritten.
+  //
+  // Secret: `block`, the message, its length and whether there was one.
+  int Decode(std::span<uint8_t> block, uint8_t* to) const;
+
+ private:
+  enum class Rejection : uint8_t { kUntried, kError, kImplicit, kUnknown };
+
+  Pkcs1Decoder(RSA* key, int padding, OSSL_LIB_CTX* context)
+      : key_(key), padding_(padding), context_(context) {}
+  static Rejection TryStockMethod(RSA* key, int padding, OSSL_LIB_CTX* context);
+
+  RSA* key_;
+  int padding_;
+  OSSL_LIB_CTX* context_;
+  bool implicit_ = false;
+  std::array<uint8_t, rsa::kMaxModulusBytes> ciphertext_ = {};
+};
+
+}  // namespace gpussl

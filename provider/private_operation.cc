@@ -1,0 +1,87 @@
+#include "provider/private_operation.h"
+
+#include "batching/system/alarm.h"
+
+namespace gpussl {
+namespace {
+
+// What gpussl keeps in an application's wait context. Event loops such as HAProxy's need each
+// context to have a descriptor of its own, open until the context is freed.
+//
+// An application may free the context and never resume its job, so a paused call lives here and not
+// on the job's stack.
+struct Waiter {
+  Alarm alarm;
+  const Process* process = &Process::Current();  // A forked child shares the alarm with its parent.
+  std::unique_ptr<RsaCall> paused;               // Destroyed before the alarm.
+};
+
+constexpr char kWaiterKey = 0;  // Its address names our entry.
+
+void FreeWaiter(ASYNC_WAIT_CTX* /*context*/, const void* /*key*/, OSSL_ASYNC_FD /*fd*/,
+                void* waiter) noexcept {
+  delete static_cast<Waiter*>(waiter);
+}
+
+Waiter* FindWaiter(ASYNC_WAIT_CTX* context) {
+  OSSL_ASYNC_FD fd = -1;
+  void* waiter = nullptr;
+  ASYNC_WAIT_CTX_get_fd(context, &kWaiterKey, &fd, &waiter);
+  return static_cast<Waiter*>(waiter);
+}
+
+// AddWaiter returns null if the process is out of descriptors.
+Waiter* AddWaiter(ASYNC_WAIT_CTX* context) {
+  auto waiter = std::make_unique<Waiter>();
+  if (!waiter->alarm || ASYNC_WAIT_CTX_set_wait_fd(context, &kWaiterKey, waiter->alarm.fd(),
+                                                   waiter.get(), FreeWaiter) != 1) {
+    return nullptr;
+  }
+  return waiter.release();
+}
+
+// A job waits as a thread would if its alarm is not its own: jobs share a context, or a fork has.
+ASYNC_WAIT_CTX* PausableContext() {
+  ASYNC_JOB* const job = ASYNC_get_current_job();
+  ASYNC_WAIT_CTX* const context = job != nullptr ? ASYNC_get_wait_ctx(job) : nullptr;
+  if (context == nullptr) return nullptr;
+  const Waiter* const waiter = FindWaiter(context);
+  return waiter == nullptr || (!waiter->paused && waiter->process->is_current()) ? context
+                                                                                 : nullptr;
+}
+
+}  // namespace
+
+PrivateOperation::PrivateOperation(Routing& routing, Key& key, const KeyNumbers& numbers)
+    : numbers_(numbers),
+      wait_context_(PausableContext()),
+      call_(std::make_unique<RsaCall>(routing.gateway.Get(),
+                                      routing.usable ? routing.offload : Offload::kNever, key,
+                                      /*in_job=*/wait_context_ != nullptr)) {
+  if (!routing.usable) Decline(CpuReason::kBadSetting);
+}
+
+bool PrivateOperation::RunOnDevice(std::span<uint8_t> block) {
+  if (wait_context_ != nullptr) return RunInJob(block);
+  if (!call_->Submit(numbers_, block, nullptr)) return false;
+  call_->SleepUntilOver();
+  return call_->Collect(block);
+}
+
+bool PrivateOperation::RunInJob(std::span<uint8_t> block) {
+  Waiter* waiter = FindWaiter(wait_context_);
+  if (waiter == nullptr) waiter = AddWaiter(wait_context_);
+  if (waiter == nullptr) {
+    Decline(CpuReason::kNoDescriptor);
+    return false;
+  }
+  if (!call_->Submit(numbers_, block, &waiter->alarm)) return false;
+
+  waiter->paused = std::move(call_);
+  // An application may resume a job at any time, so each resumption only prompts a look.
+  while (!waiter->paused->IsOver()) ASYNC_pause_job();
+  call_ = std::move(waiter->paused);
+  return call_->Collect(block);
+}
+
+}  // namespace gpussl

@@ -1,0 +1,17 @@
+// RSA and RSA-PSS key management: the default provider's, with each new key hooked.
+#pragma once
+
+#include <openssl/core.h>
+
+#include <string_view>
+#include <vector>
+
+namespace gpussl {
+
+// AdaptRsaKeymgmt returns our version of one of the default provider's tables. It is empty for
+// another algorithm, or if this OpenSSL's keys are not what gpussl can hook. It is called once for
+// each algorithm in a process.
+std::vector<OSSL_DISPATCH> AdaptRsaKeymgmt(std::string_view name, const OSSL_DISPATCH* stock,
+                                           void* stock_context);
+
+}  // namespace gpussl

@@ -1,0 +1,24 @@
+// RSA signatures and decryption. All their code is the default provider's: the private operation
+// reaches gpussl through the key.
+#pragma once
+
+#include <openssl/core.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpussl {
+
+// These return our version of one of the default provider's tables, or an empty one for an
+// algorithm that is not RSA. They are called once for each algorithm in a process.
+std::vector<OSSL_DISPATCH> AdaptRsaSignature(std::string_view name, const OSSL_DISPATCH* stock,
+                                             void* stock_context);
+std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISPATCH* stock,
+                                          void* stock_context);
+
+// WithoutGpussl drops a demand for gpussl from a property query, which the default provider goes on
+// to use for digests.
+std::string WithoutGpussl(std::string_view query);
+
+}  // namespace gpussl

@@ -1,0 +1,33 @@
+// The provider's settings, from its section of openssl.cnf and the environment.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "batching/client/target.h"
+
+namespace gpussl {
+
+struct Settings {
+  Offload offload = Offload::kAuto;
+  Target target;
+  std::string stats_file;
+  // One sentence for each bad value. If there is any, the CPU does all the work.
+  std::vector<std::string> problems;
+};
+
+// A source returns the value of a setting, whose name is in lower case.
+using SettingSource = std::function<std::optional<std::string>(const std::string& name)>;
+
+// FromEnvironment reads GPUSSL_<NAME>, except in a setuid program.
+std::optional<std::string> FromEnvironment(const std::string& name);
+
+Settings ReadSettings(const SettingSource& file, const SettingSource& environment);
+
+// FormatSettings gives each setting in force on a line of its own.
+std::string FormatSettings(const Settings& settings);
+
+}  // namespace gpussl
