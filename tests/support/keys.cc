@@ -5,6 +5,7 @@
 #include <openssl/param_build.h>
 #include <openssl/rand.h>
 
+#include <future>
 #include <mutex>
 #include <stdexcept>
 
@@ -97,10 +98,15 @@ const RawKey& RawKey::OfSize(int bits) {
 }
 
 std::vector<RawKey> RawKey::Many(int bits, size_t count) {
+  size_t needed = 2;
+  while (needed * (needed - 1) / 2 < count) ++needed;
+  std::vector<std::future<BignumPtr>> searches(needed);
+  for (auto& search : searches) search = std::async(std::launch::async, RandomPrime, bits / 2, 65537);
+
   std::vector<BignumPtr> primes;
   std::vector<RawKey> keys;
-  while (keys.size() < count) {
-    BignumPtr fresh = RandomPrime(bits / 2, 65537);
+  for (auto& search : searches) {
+    BignumPtr fresh = search.get();
     for (size_t i = 0; i < primes.size() && keys.size() < count; ++i) {
       keys.push_back(FromPrimes(fresh.get(), primes[i].get()));
     }

@@ -1,0 +1,42 @@
+// A running `gpussl serve` on a socket of its own.
+#pragma once
+
+#include <csignal>
+#include <optional>
+#include <string>
+
+#include "tests/support/context.h"
+#include "tests/support/subprocess.h"
+
+namespace gpussl::test {
+
+class DaemonProcess {
+ public:
+  explicit DaemonProcess(std::string device) : device_(std::move(device)) {}
+
+  [[nodiscard]] std::string socket() const { return directory_ / "gpussl.sock"; }
+  [[nodiscard]] Subprocess& process() { return process_.value(); }
+
+  void Start() {
+    process_.emplace(Command({"serve", "--device", device_}));
+    process_->ReadUntil("serving");
+  }
+  void Signal(int signal) { kill(process().pid(), signal); }
+
+  [[nodiscard]] std::string Status(const std::string& form = "--json") const {
+    return Subprocess(Command({"status", form})).ReadAll();
+  }
+
+  [[nodiscard]] std::vector<std::string> Command(std::vector<std::string> words) const {
+    words.insert(words.begin(), BuildDirectory() / "gpussl");
+    words.insert(words.end(), {"--socket", socket()});
+    return words;
+  }
+
+ private:
+  const std::string device_;
+  const TemporaryDirectory directory_;
+  std::optional<Subprocess> process_;
+};
+
+}  // namespace gpussl::test
