@@ -7,7 +7,8 @@ add_library(gpussl_cuda STATIC
   gpu/gpu_device.cc
   gpu/rsa_kernels.cu
   rsa/basis.cc
-  rsa/key_setup.cc)
+  rsa/key_setup.cc
+  rsa/prime_field.cc)
 target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)

@@ -1,7 +1,7 @@
 #include "provider/implicit_rejection.h"
 
-#include <openssl/hmac.h>
 #include <openssl/rsa.h>
+#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -9,36 +9,34 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "batching/system/ossl_ptr.h"
 #include "cuda/wiped.h"
 #include "provider/constant_time.h"
 
 namespace gpussl {
 namespace {
 
-using Digest = Wiped<std::array<uint8_t, 32>>;
+using Digest = Wiped<std::array<uint8_t, SHA256_DIGEST_LENGTH>>;
+using HashState = Wiped<SHA256_CTX>;
 
-void Require(bool ok) {
-  if (!ok) throw std::runtime_error("OpenSSL failed to derive a substitute message");
+Digest Finish(HashState state, std::span<const uint8_t> data) {
+  Digest digest;
+  SHA256_Update(&state, data.data(), data.size());
+  SHA256_Final(digest.data(), &state);
+  return digest;
 }
 
+// A decryption takes up to 25 short HMACs. Through EVP, whose contexts allocate and share reference
+// counts, they would cost several times all the rest of its time on the CPU.
 class Hmac {
  public:
-  Hmac(const EVP_MD* digest, const Digest& key) : context_(HMAC_CTX_new()) {
-    Require(context_ && HMAC_Init_ex(context_.get(), key.data(), static_cast<int>(key.size()),
-                                     digest, nullptr) == 1);
-  }
+  explicit Hmac(const Digest& key) : inner_(Keyed(key, 0x36)), outer_(Keyed(key, 0x5c)) {}
 
-  Digest Of(std::span<const uint8_t> data) {
-    Digest result;
-    Require(HMAC_Init_ex(context_.get(), nullptr, 0, nullptr, nullptr) == 1 &&
-            HMAC_Update(context_.get(), data.data(), data.size()) == 1 &&
-            HMAC_Final(context_.get(), result.data(), nullptr) == 1);
-    return result;
+  [[nodiscard]] Digest Of(std::span<const uint8_t> data) const {
+    return Finish(outer_, Finish(inner_, data));
   }
 
   // Expand fills `output` with HMACs of a counter, the label and the output's length in bits.
-  void Expand(std::string_view label, std::span<uint8_t> output) {
+  void Expand(std::string_view label, std::span<uint8_t> output) const {
     std::array<uint8_t, 16> input = {};
     std::ranges::copy(label, &input[2]);
     input.at(2 + label.size()) = static_cast<uint8_t>(output.size() * 8 >> 8);
@@ -50,20 +48,30 @@ class Hmac {
   }
 
  private:
-  OsslPtr<HMAC_CTX, HMAC_CTX_free> context_;
+  static HashState Keyed(const Digest& key, uint8_t pad) {
+    Wiped<std::array<uint8_t, SHA256_CBLOCK>> block;
+    std::ranges::copy(key, block.begin());
+    for (uint8_t& byte : block) byte ^= pad;
+    HashState state;
+    SHA256_Init(&state);
+    SHA256_Update(&state, block.data(), block.size());
+    return state;
+  }
+
+  const HashState inner_, outer_;
 };
 
 }  // namespace
 
-uint32_t DeriveSubstitute(OSSL_LIB_CTX* context, const BIGNUM* private_exponent,
-                          std::span<const uint8_t> ciphertext, std::span<uint8_t> block) {
-  const MdPtr sha256(EVP_MD_fetch(context, "SHA256", nullptr));
-  Digest exponent_hash;
-  Require(sha256 && private_exponent != nullptr &&
-          BN_bn2binpad(private_exponent, block.data(), static_cast<int>(block.size())) >= 0 &&
-          EVP_Digest(block.data(), block.size(), exponent_hash.data(), nullptr, sha256.get(),
-                     nullptr) == 1);
-  Hmac generator(sha256.get(), Hmac(sha256.get(), exponent_hash).Of(ciphertext));
+uint32_t DeriveSubstitute(const BIGNUM* private_exponent, std::span<const uint8_t> ciphertext,
+                          std::span<uint8_t> block) {
+  if (private_exponent == nullptr ||
+      BN_bn2binpad(private_exponent, block.data(), static_cast<int>(block.size())) < 0) {
+    throw std::runtime_error("the key has no usable private exponent");
+  }
+  HashState empty;
+  SHA256_Init(&empty);
+  const Hmac generator(Hmac(Finish(empty, block)).Of(ciphertext));
   generator.Expand("message", block);
 
   // The length is the last of 128 candidates that leaves room for padding.

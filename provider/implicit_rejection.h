@@ -9,10 +9,10 @@
 namespace gpussl {
 
 // DeriveSubstitute fills `block` and returns how many of its last bytes are the message. Both spans
-// are as long as the modulus. It throws if OpenSSL cannot hash.
+// are as long as the modulus. It throws if the exponent is absent or longer.
 //
 // Secret: `private_exponent` and both results.
-uint32_t DeriveSubstitute(OSSL_LIB_CTX* context, const BIGNUM* private_exponent,
-                          std::span<const uint8_t> ciphertext, std::span<uint8_t> block);
+uint32_t DeriveSubstitute(const BIGNUM* private_exponent, std::span<const uint8_t> ciphertext,
+                          std::span<uint8_t> block);
 
 }  // namespace gpussl

@@ -85,7 +85,7 @@ void RaiseErrorsUnless(uint32_t valid, int padding) {
 
 }  // namespace
 
-Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding, OSSL_LIB_CTX* context) {
+Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding) {
   // The number 1 is its own plaintext under any key, and has no padding.
   const int size = RSA_size(key);
   std::vector<uint8_t> one(size);
@@ -98,7 +98,7 @@ Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding, OSSL
   ERR_pop_to_mark();
   if (length < 0) return bad_padding ? Rejection::kError : Rejection::kUntried;
 
-  Pkcs1Decoder decoder(key, padding, context);
+  Pkcs1Decoder decoder(key, padding);
   decoder.implicit_ = true;
   std::ranges::copy(one, decoder.ciphertext_.begin());
   std::vector<uint8_t> ours(size);
@@ -110,16 +110,15 @@ Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding, OSSL
 }
 
 std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, int padding,
-                                              std::span<const uint8_t> ciphertext,
-                                              OSSL_LIB_CTX* context) {
+                                              std::span<const uint8_t> ciphertext) {
   if (padding != RSA_PKCS1_PADDING && padding != kPkcs1WithoutImplicitRejection) {
     return std::nullopt;
   }
   static std::array<std::atomic<Rejection>, 2> by_padding;
   std::atomic<Rejection>& rejection = by_padding[padding == RSA_PKCS1_PADDING ? 0 : 1];
-  if (rejection == Rejection::kUntried) rejection = TryStockMethod(key, padding, context);
+  if (rejection == Rejection::kUntried) rejection = TryStockMethod(key, padding);
 
-  Pkcs1Decoder decoder(key, padding, context);
+  Pkcs1Decoder decoder(key, padding);
   decoder.implicit_ = rejection == Rejection::kImplicit;
   if (!decoder.implicit_ && rejection != Rejection::kError) return std::nullopt;
   std::ranges::copy(ciphertext, decoder.ciphertext_.begin());
@@ -136,9 +135,8 @@ int Pkcs1Decoder::Decode(std::span<uint8_t> block, uint8_t* to) const {
   }
 
   Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>> substitute;
-  const uint32_t substitute_length =
-      DeriveSubstitute(context_, RSA_get0_d(key_), std::span(ciphertext_).first(size),
-                       std::span(substitute).first(size));
+  const uint32_t substitute_length = DeriveSubstitute(
+      RSA_get0_d(key_), std::span(ciphertext_).first(size), std::span(substitute).first(size));
   for (uint32_t i = 0; i < size; ++i) {
     block[i] = static_cast<uint8_t>(ct::Select(message.valid, block[i], substitute[i]));
   }

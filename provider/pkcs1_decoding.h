@@ -21,8 +21,8 @@ class Pkcs1Decoder {
   // For returns a decoder for one ciphertext, which is as long as the modulus. It returns nothing
   // if this OpenSSL treats `padding` in any other way. The first call tries the stock method on
   // `key`.
-  static std::optional<Pkcs1Decoder> For(RSA* key, int padding, std::span<const uint8_t> ciphertext,
-                                         OSSL_LIB_CTX* context);
+  static std::optional<Pkcs1Decoder> For(RSA* key, int padding,
+                                         std::span<const uint8_t> ciphertext);
 
   // Decode returns the message's length, or -1 with OpenSSL's errors raised. `to` is as long as the
   // modulus, and its bytes past the message keep their values. `block` is overwritten.
@@ -33,13 +33,12 @@ class Pkcs1Decoder {
  private:
   enum class Rejection : uint8_t { kUntried, kError, kImplicit, kUnknown };
 
-  Pkcs1Decoder(RSA* key, int padding, OSSL_LIB_CTX* context)
-      : key_(key), padding_(padding), context_(context) {}
-  static Rejection TryStockMethod(RSA* key, int padding, OSSL_LIB_CTX* context);
+  Pkcs1Decoder(RSA* key, int padding) : key_(key), padding_(padding) {}
+  static Rejection TryStockMethod(RSA* key, int padding);
 
   RSA* key_;
   int padding_;
-  OSSL_LIB_CTX* context_;
+
   bool implicit_ = false;
   std::array<uint8_t, rsa::kMaxModulusBytes> ciphertext_ = {};
 };

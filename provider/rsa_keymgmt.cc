@@ -72,7 +72,7 @@ void* Hooked(KeyData key, const KeyOrigin& origin) {
 
 KeyOrigin OriginOf(void* provider_context) {
   const Instance& instance = Instance::From(provider_context);
-  return {instance.routing, instance.core.context(), instance.default_context};
+  return {instance.routing, instance.default_context};
 }
 
 struct Generator {

@@ -136,8 +136,7 @@ int Decrypt(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding)
     std::optional<Pkcs1Decoder> decoder;
     if (!PadCiphertext(block, from, length) || !IsBelowModulus(block, rsa)) {
       operation.Decline(CpuReason::kBadInput);
-    } else if (padding != RSA_NO_PADDING &&
-               !(decoder = Pkcs1Decoder::For(rsa, padding, block, OriginOfKey(rsa)->context))) {
+    } else if (padding != RSA_NO_PADDING && !(decoder = Pkcs1Decoder::For(rsa, padding, block))) {
       operation.Decline(CpuReason::kPadding);
     } else if (operation.RunOnDevice(block)) {
       if (decoder) return decoder->Decode(block, to);

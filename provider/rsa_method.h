@@ -12,7 +12,7 @@ namespace gpussl {
 
 struct KeyOrigin {
   std::shared_ptr<Routing> routing;
-  OSSL_LIB_CTX* context;
+
   void* stock_context;  // The default provider's.
 };
 

@@ -71,7 +71,9 @@ std::optional<CpuReason> Link::WhyUnavailable(Time now) {
 Time Link::DeadlineFrom(Time now) const {
   constexpr int kMargin = 4;
   const uint32_t ahead = in_flight() + board().backlog.load(std::memory_order_relaxed);
-  return now + deadline_ + kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
+  constexpr Duration kKeySetUp = 1ms;
+  return now + deadline_ + kKeySetUp * slots_.orphans() +
+         kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
 }
 
 void Link::Push(Command command, uint32_t index) {
@@ -148,7 +150,17 @@ bool Link::IsOver(const Ticket& ticket) const {
          Clock::now() >= ticket.deadline;
 }
 
-void Link::SleepUntilOver(const Ticket& ticket) const {
+void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
+  // A core that has idled for long takes 50 us or more to wake, from a deep state or from the
+  // hypervisor. Where cores are likely to idle, a first sleep ends early and takes that delay out
+  // of the way.
+  constexpr Duration kEarly = 160us;
+  constexpr uint32_t kFewInFlight = 24;
+  if (board().backlog.load(std::memory_order_relaxed) < kFewInFlight &&
+      board().cores_are_full.load(std::memory_order_relaxed) == 0 &&
+      expected - Clock::now() > kEarly) {
+    FutexWait(SlotOf(ticket).state, kWaiting, expected - kEarly, sharing());
+  }
   while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
 }
 

@@ -58,7 +58,8 @@ class Link {
                                          Time now);
   // IsOver returns whether the answer is there or the deadline has passed.
   [[nodiscard]] bool IsOver(const Ticket& ticket) const;
-  void SleepUntilOver(const Ticket& ticket) const;
+  // `expected` is when an idle device would answer.
+  void SleepUntilOver(const Ticket& ticket, Time expected) const;
   // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.
   Answer Collect(const Ticket& ticket, std::span<uint8_t> output);
   // After Abandon or Collect the scheduler leaves the ticket's alarm alone.

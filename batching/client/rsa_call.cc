@@ -109,7 +109,9 @@ bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
 
 bool RsaCall::IsOver() const { return forked() || link_->IsOver(ticket_.value()); }
 
-void RsaCall::SleepUntilOver() const { link_->SleepUntilOver(ticket_.value()); }
+void RsaCall::SleepUntilOver() const {
+  link_->SleepUntilOver(ticket_.value(), start_ + IdleLatency(link_->board(), key_));
+}
 
 bool RsaCall::Collect(std::span<uint8_t> output) {
   if (forked()) {
@@ -132,17 +134,18 @@ bool RsaCall::Collect(std::span<uint8_t> output) {
   return true;
 }
 
-std::optional<Duration> RsaCall::StartOnCpu() {
+std::optional<RsaCall::Stopwatch> RsaCall::StartOnCpu() {
   const bool typical = entered_ && why_cpu_ != CpuReason::kBadInput;
   if (!typical || !offloader_.router().ShouldTimeCpu(facts_.bits)) return std::nullopt;
-  return ThreadCpuTime();
+  return Stopwatch{ThreadCpuTime(), Clock::now()};
 }
 
-void RsaCall::FinishOnCpu(std::optional<Duration> start) {
+void RsaCall::FinishOnCpu(std::optional<Stopwatch> start) {
   const auto count = [this](Counters& counters) { counters[kRsa].RecordCpu(why_cpu_.value()); };
   if (forked()) return Process::Current().Record(nullptr, count);
   offloader_.process().Record(links_.get(), count);
-  if (start) offloader_.router().RecordCpu(facts_.bits, ThreadCpuTime() - *start);
+  if (start)
+    offloader_.router().RecordCpu(facts_, ThreadCpuTime() - start->cpu, Clock::now() - start->wall);
   if (entered_ && why_cpu_ != CpuReason::kBadInput) AddWork(&Report::cpu_work_ns);
 }
 

@@ -33,17 +33,22 @@ class RsaCall {
 
   // RunOnCpu returns what `operation` returns.
   int RunOnCpu(const auto& operation) {
-    const std::optional<Duration> start = StartOnCpu();
+    const std::optional<Stopwatch> start = StartOnCpu();
     const int result = operation();
     FinishOnCpu(start);
     return result;
   }
 
  private:
+  struct Stopwatch {
+    Duration cpu;
+    Time wall;
+  };
+
   [[nodiscard]] std::optional<CpuReason> Route();
   [[nodiscard]] std::optional<CpuReason> ChooseLink();
-  [[nodiscard]] std::optional<Duration> StartOnCpu();
-  void FinishOnCpu(std::optional<Duration> start);
+  [[nodiscard]] std::optional<Stopwatch> StartOnCpu();
+  void FinishOnCpu(std::optional<Stopwatch> start);
   void AddWork(Count Report::*kind);
   // A job that was paused at a fork is resumed in a child that has none of the parent's channels.
   [[nodiscard]] bool forked() const;

@@ -19,7 +19,7 @@ SlotPool::SlotPool(Channel& channel) : channel_(channel) {
 }
 
 std::optional<uint32_t> SlotPool::Take() {
-  if (has_orphans_.load(std::memory_order_relaxed)) CollectOrphans();
+  if (orphans() != 0) CollectOrphans();
   uint64_t top = top_.load();
   for (;;) {
     const auto slot = static_cast<uint32_t>(top);
@@ -43,7 +43,7 @@ void SlotPool::Free(uint32_t slot) {
 void SlotPool::FreeWhenReturned(uint32_t slot, bool overdue) {
   const std::lock_guard lock(mutex_);
   orphans_.push_back({slot, overdue});
-  has_orphans_ = true;
+  ++orphan_count_;
   if (overdue) has_overdue_ = true;
 }
 
@@ -61,7 +61,7 @@ void SlotPool::CollectOrphans() {
     Free(orphan.slot);
     return true;
   });
-  has_orphans_ = !orphans_.empty();
+  orphan_count_ = static_cast<uint32_t>(orphans_.size());
   has_overdue_ = std::ranges::any_of(orphans_, &Orphan::overdue);
 }
 

@@ -25,6 +25,8 @@ class SlotPool {
 
   // HasOverdue returns whether a slot that missed its deadline is still away.
   [[nodiscard]] bool HasOverdue();
+  // orphans counts the slots given to FreeWhenReturned that are still away. Most carry keys.
+  [[nodiscard]] uint32_t orphans() const { return orphan_count_.load(std::memory_order_relaxed); }
   [[nodiscard]] uint32_t in_use() const { return in_use_.load(std::memory_order_relaxed); }
 
  private:
@@ -44,7 +46,7 @@ class SlotPool {
 
   std::mutex mutex_;
   std::vector<Orphan> orphans_;
-  std::atomic<bool> has_orphans_ = false;
+  std::atomic<uint32_t> orphan_count_ = 0;
   std::atomic<bool> has_overdue_ = false;
 };
 

@@ -16,10 +16,11 @@ namespace gpussl {
 namespace {
 
 constexpr Duration kTick = 100ms;
+constexpr Duration kIdleTick = 500ms;  // While no client makes a call.
 constexpr Duration kLongestStart = 120s;
 constexpr Duration kLongestSilence = 5s;  // From a visitor that has not said hello.
 constexpr size_t kMaxVisitors = 256;
-constexpr int kStuckTicksForHung = 50;
+constexpr int kStuckTicksForHung = 20;
 
 Descriptor CatchSignals() {
   sigset_t signals;
@@ -67,7 +68,7 @@ void Daemon::Serve() {
     const Time now = Clock::now();
     if (now >= next_tick) {
       Tick(now);
-      next_tick = now + kTick;
+      next_tick = now + (idle_ ? kIdleTick : kTick);
     }
     if (!AwaitEvents(next_tick - now)) break;
   }
@@ -195,6 +196,7 @@ void Daemon::Tick(Time now) {
 void Daemon::PublishHostView(Time now) {
   const HostSample sample = roster_.TakeSample(now);
   view_.Update(sample);
+  idle_ = sample.callers == 0 && !view_.load_is_high();
   for (const Watched& device : devices_) {
     Board& board = device.scheduler->board();
     board.heartbeat_ns = ToNanos(now);

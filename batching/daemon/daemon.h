@@ -66,6 +66,7 @@ class Daemon {
   HostView view_;
   std::vector<Visitor> visitors_;
   bool accepting_ = true;
+  bool idle_ = true;
   Status running_;  // The rates and the counts of refusals.
   std::pair<uint64_t, uint64_t> last_operations_;
   Time last_second_ = started_;

@@ -53,38 +53,38 @@ void Router::Leave(const CallFacts& call) {
   (call.in_job ? threads_[call.shard].jobs : blocking_callers_).fetch_sub(1, kRelaxed);
 }
 
-Router::DeviceCost& Router::DeviceCostOf(const CallFacts& call) {
-  // Crowds that would queue are measured differently, so they have classes of their own.
-  const auto callers = static_cast<unsigned>(call.crowd.callers);
-  const int crowd_class =
-      call.crowd.queues()
-          ? 3 + static_cast<int>(std::bit_width(callers / static_cast<unsigned>(call.crowd.cores)))
-          : std::min(3, static_cast<int>(std::bit_width(callers)) / 2);
-  return CostsOf(call.bits).device[std::min(crowd_class, kCrowdClasses - 1)];
+Router::CrowdCosts& Router::CrowdCostsOf(const CallFacts& call) {
+  const auto [callers, cores] = call.crowd;
+  const auto size = static_cast<unsigned>(call.crowd.queues() ? callers / cores : callers);
+  Costs& costs = CostsOf(call.bits);
+  return (call.crowd.queues()
+              ? costs.queueing
+              : costs.not_queueing)[std::min<size_t>(std::bit_width(size), kCrowdClasses) - 1];
 }
 
 std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_latency, int width,
                                         Time now) {
-  const Duration cpu_cost = CpuCost(call.bits);
+  CrowdCosts& measured = CrowdCostsOf(call);
+  const CpuCosts cpu = {CpuCost(call.bits), measured.cpu.load(kRelaxed)};
   const Duration best = BestLatency(idle_latency, width, call.crowd.callers);
-  if (const auto reason = gpussl::WhyCpu(cpu_cost, best, call.crowd)) {
-    return ShouldTryPausing(call, cpu_cost, best) ? std::nullopt : reason;
+  if (const auto reason = gpussl::WhyCpu(cpu, best, call.crowd)) {
+    return ShouldTryPausing(call, cpu.work, best) ? std::nullopt : reason;
   }
 
-  DeviceCost& device = DeviceCostOf(call);
-  if (device.latency.load(kRelaxed) == 0ns) device.latency.store(best, kRelaxed);
-  const Duration latency = device.latency.load(kRelaxed);
-  if (const auto reason = gpussl::WhyCpu(cpu_cost, latency, call.crowd)) {
-    if (Bump(device.passed_over) >= kRetryAfterCalls &&
-        now - device.last_reset.load(kRelaxed) >= kRetryAfter) {
-      device.latency.store(0ns, kRelaxed);
-      device.passed_over.store(0, kRelaxed);
-      device.last_reset.store(now, kRelaxed);
+  if (measured.device.load(kRelaxed) == 0ns) measured.device.store(best, kRelaxed);
+  const Duration latency = measured.device.load(kRelaxed);
+  if (const auto reason = gpussl::WhyCpu(cpu, latency, call.crowd)) {
+    if (Bump(measured.passed_over) >= kRetryAfterCalls &&
+        now - measured.last_reset.load(kRelaxed) >= kRetryAfter) {
+      measured.device.store(0ns, kRelaxed);
+      measured.passed_over.store(0, kRelaxed);
+      measured.last_reset.store(now, kRelaxed);
     }
     return reason;
   }
 
-  const bool close = CpuWait(cpu_cost, call.crowd) < 3 * latency;
+  // A wide lead may rest on a latency that a busy moment inflated, so CPU time alone decides here.
+  const bool close = CpuWait({cpu.work}, call.crowd) < 3 * latency;
   if (close && Bump(threads_[call.shard].close_calls) % kCpuRecheckEvery == 0) {
     threads_[call.shard].cpu_calls.store(kCpuSampleEvery - 1, kRelaxed);
     return CpuReason::kMeasuring;
@@ -95,7 +95,7 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
 // An event loop shows that it has other jobs only when one pauses. Trying that now and then costs a
 // loop with a single job under 2% of its time.
 bool Router::ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency) {
-  if (!call.in_job || cpu_cost < kHandOver) return false;
+  if (!call.in_job || cpu_cost < kLeastWorthOffloading) return false;
   std::atomic<uint32_t>& calls = threads_[call.shard].job_calls_on_cpu;
   if (Bump(calls) < 64 * latency / cpu_cost) return false;
   calls.store(0, kRelaxed);
@@ -111,17 +111,22 @@ bool Router::ShouldTimeCpu(int bits) {
   return CpuCost(bits) == 0ns || Bump(threads_[ThreadShard()].cpu_calls) % kCpuSampleEvery == 0;
 }
 
-void Router::RecordCpu(int bits, Duration cost) {
-  Costs& costs = CostsOf(bits);
+void Router::RecordCpu(const CallFacts& call, Duration cost, Duration latency) {
+  Costs& costs = CostsOf(call.bits);
   cost = std::max<Duration>(cost, 1us);
-  if (CpuCost(bits) != 0ns) return Blend(costs.cpu, cost, 8, 8);
+  if (const Duration known = CpuCost(call.bits); known != 0ns) {
+    std::atomic<Duration>& in_crowd = CrowdCostsOf(call).cpu;
+    if (in_crowd.load(kRelaxed) == 0ns) in_crowd.store(known, kRelaxed);
+    Blend(in_crowd, latency, 8, 8);
+    return Blend(costs.cpu, cost, 8, 8);
+  }
   const Duration least = costs.cpu.load(kRelaxed);
   costs.cpu.store(least == 0ns ? cost : std::min(least, cost), kRelaxed);
   costs.cpu_samples.fetch_add(1, kRelaxed);
 }
 
 void Router::RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed) {
-  std::atomic<Duration>& latency = DeviceCostOf(call).latency;
+  std::atomic<Duration>& latency = CrowdCostsOf(call).device;
   if (latency.load(kRelaxed) == 0ns) return;
   // Where callers queue for cores, that wait would be longer still on the CPU, and it delays the
   // scheduler too. So there the estimate follows the quicker answers.

@@ -35,16 +35,16 @@ class Router {
   // CpuCost is zero until it has been measured.
   [[nodiscard]] Duration CpuCost(int bits) const;
   [[nodiscard]] bool ShouldTimeCpu(int bits);
-  void RecordCpu(int bits, Duration cost);
+  void RecordCpu(const CallFacts& call, Duration cost, Duration latency);
   // `until_answered` leaves out the time that the caller then took to run again.
   void RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed);
 
  private:
-  static constexpr int kCrowdClasses = 12;
+  static constexpr int kCrowdClasses = 10;
 
-  // The device's latency for one key size and one size of crowd. Zero stands for the best case.
-  struct DeviceCost {
-    std::atomic<Duration> latency;
+  // Latencies for one key size and one size of crowd. Zero stands for the best case.
+  struct CrowdCosts {
+    std::atomic<Duration> cpu, device;
     std::atomic<uint32_t> passed_over;
     std::atomic<Time> last_reset;
   };
@@ -52,7 +52,8 @@ class Router {
   struct Costs {
     std::atomic<Duration> cpu;
     std::atomic<uint32_t> cpu_samples;
-    std::array<DeviceCost, kCrowdClasses> device;
+    // Crowds that would queue are measured differently, so they have classes of their own.
+    std::array<CrowdCosts, kCrowdClasses> queueing, not_queueing;
   };
 
   struct alignas(64) ThreadState {
@@ -65,7 +66,7 @@ class Router {
   };
 
   [[nodiscard]] Costs& CostsOf(int bits) { return costs_.at(bits / 128); }
-  [[nodiscard]] DeviceCost& DeviceCostOf(const CallFacts& call);
+  [[nodiscard]] CrowdCosts& CrowdCostsOf(const CallFacts& call);
   [[nodiscard]] bool ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency);
 
   const int cores_;

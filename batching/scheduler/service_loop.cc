@@ -22,7 +22,7 @@ constexpr int kRequestsPerVisit = 128;
 // caller often has another request. A sleep and a wake-up would cost as much.
 constexpr Duration kPollBeforeDue = 15us;
 constexpr Duration kPollAfterDue = 30us;
-constexpr Duration kPollAfterAnswer = 30us;
+constexpr Duration kPollAfterAnswer = 60us;
 // On cores that callers are waiting for it never polls, and while there is work in flight it
 // answers no doorbell. It looks this often instead, so that one wake-up and one launch serve
 // several.

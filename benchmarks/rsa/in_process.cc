@@ -1,5 +1,8 @@
 // Sections in which this program is the application.
+#include <unistd.h>
+
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
 #include "benchmarks/rsa/sections.h"
@@ -8,6 +11,20 @@ namespace gpussl::test {
 namespace {
 
 std::span<const RawKey> OneKey(int bits) { return {&RawKey::OfSize(bits), 1}; }
+
+// ThreadSeconds returns the CPU time of all but the calling thread, by name.
+std::map<std::string, double> ThreadSeconds() {
+  std::map<std::string, double> seconds;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (task.path().filename() == std::to_string(gettid())) continue;
+    std::string name;
+    double nanos = 0;
+    std::ifstream(task.path() / "comm") >> name;
+    std::ifstream(task.path() / "schedstat") >> nanos;
+    seconds[name] += nanos / 1e9;
+  }
+  return seconds;
+}
 
 void ThroughputRows(const Bench& bench, int bits, std::span<const RawKey> keys, Callers callers) {
   const Subject ours(bench.automatic, keys);
@@ -18,9 +35,10 @@ void ThroughputRows(const Bench& bench, int bits, std::span<const RawKey> keys, 
     const int stock_threads = callers.jobs_per_thread == 0 ? callers.threads : 16;
     const Measurement without =
         Measure(stock, operation, {stock_threads}, 100ms, bench.Scaled(400ms));
-    std::printf("| %d x %d | %d | %zu | %s | %.0f | %.0f | %.1f | %.0f | %.1f%% |\n", callers.threads,
-                std::max(callers.jobs_per_thread, 1), bits, keys.size(), NameOf(operation), with.rate,
-                without.rate, with.cpu_us, without.cpu_us, 100 * with.device_share);
+    std::printf("| %d x %d | %d | %zu | %s | %.0f | %.0f | %.1f | %.0f | %.1f%% |\n",
+                callers.threads, std::max(callers.jobs_per_thread, 1), bits, keys.size(),
+                NameOf(operation), with.rate, without.rate, with.cpu_us, without.cpu_us,
+                100 * with.device_share);
   }
 }
 
@@ -108,7 +126,8 @@ void ThroughputSection(const Bench& bench) {
 void RoutingSection(const Bench& bench) {
   std::puts(
       "offload=auto against its rivals, blocking threads; medians of interleaved rounds\n\n"
-      "| Bits | Callers | Operation | auto /s | default /s | always /s | On device | auto / default "
+      "| Bits | Callers | Operation | auto /s | default /s | always /s | On device | auto / "
+      "default "
       "| auto / better of always, never | default / default |\n"
       "|---|---|---|---|---|---|---|---|---|---|");
   for (const int bits : {1024, 2048, 3072, 4096}) {
@@ -121,14 +140,16 @@ void RoutingSection(const Bench& bench) {
 void IdleSection(const Bench& bench) {
   const Measurement busy =
       Measure({bench.always, OneKey(2048)}, Operation::kSign, {256}, 0ms, 200ms);
+  Require(busy.device_share > 0, "using the device");
   std::this_thread::sleep_for(200ms);
-  const Duration before = ProcessCpuTime();
-  const Duration idle = bench.Scaled(3s);
+  std::map<std::string, double> used = ThreadSeconds();
+  const std::chrono::duration<double> idle = bench.Scaled(5s);
   std::this_thread::sleep_for(idle);
-  std::printf("An idle process whose scheduler did %.0f%% of its work uses %.4f%% of a core.\n",
-              100 * busy.device_share,
-              100.0 * static_cast<double>((ProcessCpuTime() - before).count()) /
-                  static_cast<double>(idle.count()));
+  std::puts(
+      "CPU time of an idle process after a load, by thread\n\n| Threads | Of a core |\n|---|---|");
+  for (const auto& [name, seconds] : ThreadSeconds()) {
+    std::printf("| %s | %.4f%% |\n", name.c_str(), 100 * (seconds - used[name]) / idle.count());
+  }
 }
 
 }  // namespace gpussl::test

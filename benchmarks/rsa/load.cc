@@ -12,6 +12,12 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+Duration ProcessCpuTime() {
+  timespec now = {};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+  return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
+}
+
 PkeyCtxPtr Prepare(const Subject& subject, EVP_PKEY* key, decltype(EVP_PKEY_sign_init)* init,
                    Operation operation) {
   PkeyCtxPtr context(EVP_PKEY_CTX_new_from_pkey(subject.context.get(), key, nullptr));
@@ -29,7 +35,8 @@ class alignas(64) Caller {
   Caller(const Subject& subject, EVP_PKEY* key, Operation operation)
       : signs_(operation == Operation::kSign),
         own_(Prepare(subject, key, signs_ ? EVP_PKEY_sign_init : EVP_PKEY_decrypt_init, operation)),
-        peer_(Prepare(subject, key, signs_ ? EVP_PKEY_verify_init : EVP_PKEY_encrypt_init, operation)),
+        peer_(Prepare(subject, key, signs_ ? EVP_PKEY_verify_init : EVP_PKEY_encrypt_init,
+                      operation)),
         message_(RandomBytes(32)),
         input_(message_),
         output_(EVP_PKEY_get_size(key)) {
@@ -79,12 +86,6 @@ Subject::Subject(const Context& where, std::span<const RawKey> raw_keys) : conte
   for (const RawKey& key : raw_keys) keys.push_back(key.Import(context.get()));
 }
 
-Duration ProcessCpuTime() {
-  timespec now = {};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
-}
-
 double Median(std::vector<double> values) {
   if (values.empty()) return 0;
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -109,7 +110,8 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
     }
   };
   RunCallers(callers, [&](int i) {
-    if (Time unset; opens.load() == unset) opens.compare_exchange_strong(unset, Clock::now() + warm_up);
+    if (Time unset; opens.load() == unset)
+      opens.compare_exchange_strong(unset, Clock::now() + warm_up);
     const Time from = opens;
     all[i].Call(from, from + window);
     if (all[i].last_end() >= from) note_once(cpu_at_open);

@@ -24,17 +24,16 @@ struct Subject {
 };
 
 struct Measurement {
-  double rate = 0;           // Operations a second.
-  double median_ms = 0;      // From the EVP call to its return.
-  double cpu_us = 0;         // The whole process's CPU time for each operation.
-  double device_share = 0;   // Of the operations, by gpussl's counters.
+  double rate = 0;          // Operations a second.
+  double median_ms = 0;     // From the EVP call to its return.
+  double cpu_us = 0;        // The whole process's CPU time for each operation.
+  double device_share = 0;  // Of the operations, by gpussl's counters.
 };
 
 // Measure throws if any operation fails or returns the wrong bytes.
 Measurement Measure(const Subject& subject, Operation operation, Callers callers, Duration warm_up,
                     Duration window);
 
-Duration ProcessCpuTime();
 double Median(std::vector<double> values);
 
 }  // namespace gpussl::test

@@ -66,7 +66,8 @@ int Run(const std::vector<std::string>& arguments) {
     std::puts("");
     section(bench);
   }
-  std::printf("\nCounters: %s\n", bench.always.Text("stats").c_str());
+  const std::string stats = bench.always.Text("stats");
+  std::printf("\nCounters: %s}\n", stats.substr(0, stats.find(R"(, "aes")")).c_str());
   return 0;
 }
 

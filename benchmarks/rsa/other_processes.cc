@@ -56,7 +56,8 @@ void HoldKeys(DaemonProcess& daemon, std::span<const RawKey> keys) {
                                      {"offload", "always"},
                                      {"deadline_ms", std::to_string(10'000 + i)}}));
     const size_t first = keys.size() * i / kClients;
-    subjects.emplace_back(clients.back(), keys.subspan(first, keys.size() * (i + 1) / kClients - first));
+    subjects.emplace_back(clients.back(),
+                          keys.subspan(first, keys.size() * (i + 1) / kClients - first));
     const int jobs = static_cast<int>(subjects.back().keys.size());
     Measure(subjects.back(), Operation::kSign, {1, jobs}, 0ms, 1ms);
   }
@@ -93,7 +94,8 @@ void OnceSection(const Bench& bench) {
                                    nullptr, nullptr) == 1,
           "writing a key");
   const std::string stock = directory.Write("stock.cnf", StockConfiguration());
-  const std::string ours = directory.Write("ours.cnf", Configuration({{"socket", directory / "no"}}));
+  const std::string ours =
+      directory.Write("ours.cnf", Configuration({{"socket", directory / "no"}}));
 
   std::puts(
       "A process that reads a key and signs once; medians of interleaved pairs\n\n"

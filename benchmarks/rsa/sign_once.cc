@@ -1,5 +1,5 @@
-// Reads a key, signs once, and prints its peak memory in KiB, its threads, and whether CUDA's driver
-// is loaded. Like a C program, it does not load the C++ runtime.
+// Reads a key, signs once, and prints its peak memory in KiB, its threads, and whether CUDA's
+// driver is loaded. Like a C program, it does not load the C++ runtime.
 #include <dlfcn.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>

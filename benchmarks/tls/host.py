@@ -120,7 +120,9 @@ class Host(contextlib.ExitStack):
         (scratch / "stock.cnf").write_text("")
         for name, kind in KEYS.items():
             request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=localhost", "-newkey"]
-            made = subprocess.run([*request, *kind, "-keyout", "-"], check=True, capture_output=True)
+            made = subprocess.run(
+                [*request, *kind, "-keyout", "-"], check=True, capture_output=True
+            )
             (scratch / f"{name}.pem").write_bytes(made.stdout)
 
     def launch(self, command: list[str | Path], variables: dict[str, str], ready: str) -> None:

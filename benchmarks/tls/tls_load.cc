@@ -1,5 +1,5 @@
-// Loads a loopback port with full TLS handshakes for a set time, or until SIGTERM. It prints "opens"
-// and "closes" around the timed window, and then one line of JSON.
+// Loads a loopback port with full TLS handshakes for a set time, or until SIGTERM. It prints
+// "opens" and "closes" around the timed window, and then one line of JSON.
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -37,7 +37,8 @@ void ForkClient(const LoadPlan& plan) {
 }
 
 void PrintResult(double seconds) {
-  const std::span latencies(tally->latency_ms, std::min<size_t>(tally->samples, Tally::kMaxSamples));
+  const std::span latencies(tally->latency_ms,
+                            std::min<size_t>(tally->samples, Tally::kMaxSamples));
   std::ranges::sort(latencies);
   std::cout << R"({"completed": )" << tally->completed << R"(, "failed": )" << tally->failed
             << R"(, "rate": )" << static_cast<double>(tally->samples) / seconds;
@@ -56,13 +57,14 @@ int Run(cli::Arguments arguments) {
   const auto number = []<typename T>(T& field) {
     return [&field](const std::string& text) { field = static_cast<T>(std::stod(text)); };
   };
-  cli::ParseOptions(arguments, {{"port", number(plan.port)},
-                                {"protocol", [&](const std::string& name) { plan.protocol = name; }},
-                                {"connections", number(plan.connections)},
-                                {"rate", number(plan.rate)},
-                                {"processes", number(processes)},
-                                {"warm-up", number(warm_up)},
-                                {"seconds", number(seconds)}});
+  cli::ParseOptions(arguments,
+                    {{"port", number(plan.port)},
+                     {"protocol", [&](const std::string& name) { plan.protocol = name; }},
+                     {"connections", number(plan.connections)},
+                     {"rate", number(plan.rate)},
+                     {"processes", number(processes)},
+                     {"warm-up", number(warm_up)},
+                     {"seconds", number(seconds)}});
   if (plan.port == 0 || processes < 1 || (plan.connections > 0) == (plan.rate > 0)) {
     throw cli::UsageError(
         "give --port N and one of --connections N and --rate N; also --protocol tls13|ecdhe|rsa, "

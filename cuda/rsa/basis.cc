@@ -108,24 +108,23 @@ void FillWeights(Primes primes, Tables& tables) {
   MultiplyLimbs(tables.weights[primes.size()], primes);
 }
 
-SetupFactors CommonFactors(const Field& field, int size) {
+SetupFactors CommonFactors(const Field& field) {
   SetupFactors factors = {};
   factors.prime = field.prime();
-  factors.from_prime_limbs = field.Words(PrimeLimbs(size) + 2);
-  factors.from_modulus_limbs = field.Words(2 * PrimeLimbs(size) + 2);
+  for (int i = 0; i < kMaxPrimeLimbs; ++i) factors.digit_weights[i] = field.Words(2 * i + 5);
   factors.one = field.Words(1);
   return factors;
 }
 
 void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis) {
   const Field a(base_a[i]);
-  SetupFactors& in_a = basis.factors[i] = CommonFactors(a, size);
+  SetupFactors& in_a = basis.factors[i] = CommonFactors(a);
   in_a.to_residue = in_a.one;
   in_a.to_montgomery = base_a[i] - a.Inverse(a.Product(base_a));
   in_a.to_crt_weight = a.Inverse(a.Times(a.Product(base_a), a.Product(base_b)));
 
   const Field b(base_b[i]);
-  SetupFactors& in_b = basis.factors[base_a.size() + i] = CommonFactors(b, size);
+  SetupFactors& in_b = basis.factors[base_a.size() + i] = CommonFactors(b);
   in_b.to_residue = b.Inverse(b.Product(base_b));
   in_b.to_crt_weight = b.Times(b.Inverse(b.Product(base_a)), in_b.one);
   in_b.to_montgomery = b.Times(in_b.to_crt_weight, in_b.to_residue);
@@ -136,9 +135,9 @@ void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
       .product_scale = b.Times(b.Times(in_b.to_crt_weight, in_b.one), b.Product(base_b)),
       .minus_b = base_a[i] - a.Times(a.Product(base_b), a.Words(2)),
       .unit = {in_a.to_residue, in_b.to_residue},
-      .prime_scale = {in_a.from_prime_limbs,
+      .prime_scale = {a.Words(PrimeLimbs(size) + 2),
                       b.Times(b.Words(PrimeLimbs(size) + 1), in_b.to_residue)},
-      .modulus_scale = {in_a.from_modulus_limbs,
+      .modulus_scale = {a.Words(2 * PrimeLimbs(size) + 2),
                         b.Times(b.Words(2 * PrimeLimbs(size) + 1), in_b.to_residue)},
   };
 }
@@ -149,17 +148,16 @@ Basis MakeBasis(int size) {
   const Primes base_b = Primes(primes).last(primes.size() / 2);
 
   Basis basis = {.factors = std::vector<SetupFactors>(primes.size()),
-                 .a_squared = std::vector<uint32_t>(primes.size()),
+                 .a_limbs = std::vector<uint32_t>(primes.size()),
                  .tables = std::make_unique<Tables>()};
   for (size_t i = 0; i < base_a.size(); ++i) FillChannel(size, base_a, base_b, i, basis);
   FillExtension(base_a, base_b, 1, basis.tables->to_b);
   FillExtension(base_b, base_a, 2, basis.tables->to_a);
   FillWeights(primes, *basis.tables);
 
-  basis.a_squared[0] = 1;
-  MultiplyLimbs(basis.a_squared, base_a);
-  MultiplyLimbs(basis.a_squared, base_a);
-  while (basis.a_squared.back() == 0) basis.a_squared.pop_back();
+  basis.a_limbs[0] = 1;
+  MultiplyLimbs(basis.a_limbs, base_a);
+  while (basis.a_limbs.back() == 0) basis.a_limbs.pop_back();
   return basis;
 }
 

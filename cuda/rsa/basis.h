@@ -14,9 +14,8 @@ namespace gpussl::rsa {
 // product with one of the `to_` factors gives the word that the kernels expect.
 struct SetupFactors {
   Prime prime;
-  uint32_t from_prime_limbs;    // Turns PrimeLimbs(size) absorbed limbs into x * 2^32.
-  uint32_t from_modulus_limbs;  // The same for twice as many.
-  uint32_t one;                 // 2^32.
+  uint32_t digit_weights[kMaxPrimeLimbs];  // Of each 64-bit digit of a modulus, times 2^160.
+  uint32_t one;                            // 2^32.
   uint32_t to_residue;
   uint32_t to_montgomery;  // Base A: from 1 / own. Base B: from own.
   uint32_t to_crt_weight;
@@ -24,7 +23,7 @@ struct SetupFactors {
 
 struct Basis {
   std::vector<SetupFactors> factors;  // Base A, then base B.
-  std::vector<uint32_t> a_squared;    // Limbs.
+  std::vector<uint32_t> a_limbs;      // The product of base A.
   std::unique_ptr<Tables> tables;
 };
 

@@ -6,12 +6,12 @@
 #include <span>
 
 #include "cuda/rsa/basis.h"
+#include "cuda/rsa/prime_field.h"
 #include "cuda/wiped.h"
 
 namespace gpussl::rsa {
 namespace {
 
-using Limbs = Wiped<std::array<uint32_t, kMaxPrimeLimbs>>;
 // A number times 2^32, fully reduced modulo each prime of a basis.
 using Words = Wiped<std::array<uint32_t, size_t{2} * Largest::kResidues>>;
 
@@ -23,50 +23,17 @@ uint32_t Minus(uint32_t x, uint32_t y, Prime prime) {
   return Canonical(x + prime.value - y, prime);
 }
 
-// Remainder returns the public `dividend` modulo the secret `prime`, which has `prime_bits` bits,
-// by long division a bit at a time.
-Limbs Remainder(std::span<const uint32_t> dividend, const uint32_t* prime, uint32_t prime_bits) {
-  __extension__ using Wide = unsigned __int128;
-  using Digits = Wiped<std::array<uint64_t, kMaxPrimeLimbs / 2 + 1>>;
-  const auto bit = [&](size_t i) -> uint64_t { return dividend[i / 32] >> i % 32 & 1; };
-  const size_t digits = prime_bits / 64 + 1;  // Holds twice the prime.
-  Digits divisor;
-  Digits rest;
-  Digits less;
-  std::memcpy(divisor.data(), prime, sizeof(uint32_t) * kMaxPrimeLimbs);
-
-  size_t remaining = 32 * dividend.size() - (prime_bits - 1);
-  for (size_t i = 0; i + 1 < prime_bits; ++i) rest[i / 64] |= bit(remaining + i) << i % 64;
-  while (remaining-- > 0) {
-    uint64_t shifted_in = bit(remaining);
-    uint64_t borrow = 0;
-    for (size_t i = 0; i < digits; ++i) {
-      const uint64_t doubled = rest[i] << 1 | shifted_in;
-      shifted_in = rest[i] >> 63;
-      const Wide difference = Wide{doubled} - divisor[i] - borrow;
-      rest[i] = doubled;
-      less[i] = static_cast<uint64_t>(difference);
-      borrow = static_cast<uint64_t>(difference >> 64) & 1;
-    }
-    uint64_t keep = 0 - borrow;
-    asm("" : "+r"(keep));  // Hides from the compiler that this is a choice.
-    for (size_t i = 0; i < digits; ++i) rest[i] = (rest[i] & keep) | (less[i] & ~keep);
-  }
-  Limbs result;
-  std::memcpy(result.data(), rest.data(), sizeof(uint32_t) * kMaxPrimeLimbs);
-  return result;
-}
-
-// Arithmetic on Words. The inner loops run over the primes, which are independent of each other.
 class Converter {
  public:
   explicit Converter(int size) : factors_(BasisFor(size).factors), limbs_(PrimeLimbs(size)) {}
 
-  [[nodiscard]] Words FromPrimeLimbs(const uint32_t* limbs) const {
-    return From(limbs, limbs_, &SetupFactors::from_prime_limbs);
+  [[nodiscard]] Words FromPrime(const Digits& digits) const {
+    return From(std::span(digits).first(limbs_ / 2));
   }
-  [[nodiscard]] Words FromModulusLimbs(const uint32_t* limbs) const {
-    return From(limbs, 2 * limbs_, &SetupFactors::from_modulus_limbs);
+  [[nodiscard]] Words FromModulus(const PrivateKey& key) const {
+    std::array<uint64_t, kMaxPrimeLimbs> digits;
+    std::memcpy(digits.data(), key.modulus, sizeof(digits));
+    return From(std::span(digits).first(limbs_));
   }
 
   // Inverse uses Fermat's theorem, so it branches on the public primes alone.
@@ -83,15 +50,17 @@ class Converter {
   }
 
  private:
-  [[nodiscard]] Words From(const uint32_t* limbs, int count, uint32_t SetupFactors::*scale) const {
+  [[nodiscard]] Words From(std::span<const uint64_t> digits) const {
+    __extension__ using Wide = unsigned __int128;
     Words x;
-    for (int limb = 0; limb < count; ++limb) {
-      for (size_t i = 0; i < factors_.size(); ++i) {
-        x[i] = Absorb(x[i], limbs[limb], factors_[i].prime);
-      }
-    }
     for (size_t i = 0; i < factors_.size(); ++i) {
-      x[i] = Times(x[i], factors_[i].*scale, factors_[i].prime);
+      Wide sum = 0;
+      for (size_t j = 0; j < digits.size(); ++j)
+        sum += Wide{digits[j]} * factors_[i].digit_weights[j];
+      for (int limb = 0; limb < 4; ++limb, sum >>= 32) {
+        x[i] = Absorb(x[i], static_cast<uint32_t>(sum), factors_[i].prime);
+      }
+      x[i] = Canonical(x[i], factors_[i].prime);
     }
     return x;
   }
@@ -121,13 +90,13 @@ bool StoreChannels(const PrivateKey& key, int size, KeyImage& image) {
   const Basis& basis = BasisFor(size);
   const Converter convert(size);
   const auto a_squared = [&](int half) {
-    return convert.FromPrimeLimbs(
-        Remainder(basis.a_squared, key.prime[half], key.prime_bits[half]).data());
+    return convert.FromPrime(
+        SquareModulo(basis.a_limbs, DigitsOf(key.prime[half]), key.prime_bits[half]));
   };
-  const Words p = convert.FromPrimeLimbs(key.prime[0]);
-  const Words q = convert.FromPrimeLimbs(key.prime[1]);
-  const Words q_inverse = convert.FromPrimeLimbs(key.q_inverse);
-  const Words n = convert.FromModulusLimbs(key.modulus);
+  const Words p = convert.FromPrime(DigitsOf(key.prime[0]));
+  const Words q = convert.FromPrime(DigitsOf(key.prime[1]));
+  const Words q_inverse = convert.FromPrime(DigitsOf(key.q_inverse));
+  const Words n = convert.FromModulus(key);
   const Words over_n = convert.Inverse(n);
   const Words a_squared_p = a_squared(0);
   const Words a_squared_q = a_squared(1);

@@ -40,8 +40,8 @@ struct Callers {
   [[nodiscard]] int count() const { return threads * std::max(jobs_per_thread, 1); }
 };
 
-// RunCallers has each caller repeat call(its number) until that returns false. `call` must not throw.
-// `meanwhile` runs on this thread once all of them have been released.
+// RunCallers has each caller repeat call(its number) until that returns false. `call` must not
+// throw. `meanwhile` runs on this thread once all of them have been released.
 void RunCallers(Callers callers, const std::function<bool(int)>& call,
                 const std::function<void()>& meanwhile = {});
 

@@ -53,8 +53,9 @@ std::string StockConfiguration() { return std::string(kHeader) + "[algorithms]\n
 
 Context::Context(const std::string& configuration) : context_(OSSL_LIB_CTX_new()) {
   const TemporaryDirectory directory;
-  Require(OSSL_LIB_CTX_load_config(get(), directory.Write("openssl.cnf", configuration).c_str()) == 1,
-          "loading the configuration");
+  Require(
+      OSSL_LIB_CTX_load_config(get(), directory.Write("openssl.cnf", configuration).c_str()) == 1,
+      "loading the configuration");
 }
 
 void Context::Ask(OSSL_PARAM* request) const {

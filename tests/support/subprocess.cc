@@ -32,8 +32,8 @@ Subprocess::Subprocess(std::vector<std::string> arguments, std::vector<std::stri
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, childs_end.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, childs_end.get(), STDERR_FILENO);
-  errno = posix_spawnp(&pid_, arguments.at(0).c_str(), &actions, nullptr, Pointers(arguments).data(),
-                       Pointers(variables).data());
+  errno = posix_spawnp(&pid_, arguments.at(0).c_str(), &actions, nullptr,
+                       Pointers(arguments).data(), Pointers(variables).data());
   posix_spawn_file_actions_destroy(&actions);
   if (pid_ == 0) ThrowErrno("starting " + arguments[0]);
 }
@@ -48,7 +48,8 @@ std::optional<std::string> Subprocess::ReadLine() {
   while (unread_.find('\n') == std::string::npos) {
     std::array<char, 4096> buffer;
     const ssize_t size = read(output_.get(), buffer.data(), buffer.size());
-    if (size <= 0) return unread_.empty() ? std::nullopt : std::optional(std::exchange(unread_, {}));
+    if (size <= 0)
+      return unread_.empty() ? std::nullopt : std::optional(std::exchange(unread_, {}));
     unread_.append(buffer.data(), size);
   }
   std::string line = unread_.substr(0, unread_.find('\n'));

@@ -13,8 +13,8 @@ namespace gpussl::test {
 
 class Subprocess {
  public:
-  // `variables`, each NAME=value, are added to the environment. The child's standard output and error
-  // come through ReadLine.
+  // `variables`, each NAME=value, are added to the environment. The child's standard output and
+  // error come through ReadLine.
   explicit Subprocess(std::vector<std::string> arguments, std::vector<std::string> variables = {});
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;

@@ -1,0 +1,25 @@
+// Positional arithmetic modulo a secret odd number, for key set-up on the host.
+//
+// Secret: the modulus and every result. They choose no branch, address or loop count.
+// Public: the modulus's length in bits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "cuda/rsa/job.h"
+#include "cuda/wiped.h"
+
+namespace gpussl::rsa {
+
+// Least significant first, with room for twice the largest prime.
+using Digits = Wiped<std::array<uint64_t, kMaxPrimeLimbs / 2 + 1>>;
+
+Digits DigitsOf(const uint32_t (&limbs)[kMaxPrimeLimbs]);
+
+// SquareModulo returns the public `number` squared, modulo `prime`. `prime_bits` is 2 to
+// kMaxPrimeBits, and `number` is at least that long.
+Digits SquareModulo(std::span<const uint32_t> number, const Digits& prime, uint32_t prime_bits);
+
+}  // namespace gpussl::rsa
