@@ -4,9 +4,32 @@ add_library(gpussl_test_support STATIC
   support/callers.cc
   support/context.cc
   support/direct_device.cc
+  support/evp.cc
   support/keys.cc
   support/subprocess.cc)
 target_link_libraries(gpussl_test_support PUBLIC gpussl_batching)
 
-add_executable(kernel_test kernel_test.cc)
-target_link_libraries(kernel_test PRIVATE gpussl_test_support GTest::gtest_main)
+add_executable(lifecycle_scenarios support/lifecycle_scenarios.cc)
+target_link_libraries(lifecycle_scenarios PRIVATE gpussl_test_support)
+
+add_custom_target(tests DEPENDS gpussl gpussl_provider lifecycle_scenarios)
+
+function(gpussl_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE gpussl_test_support GTest::gtest_main)
+  add_dependencies(tests ${name})
+  add_test(NAME ${name} COMMAND ${name} --gtest_filter=-Gpu/*)
+  set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 900)
+endfunction()
+
+gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc)
+
+# These run the same cases on the emulator and, under a second entry, on the GPU.
+foreach(name IN ITEMS daemon failure isolation kernel keys lifecycle loading padding scheduling)
+  gpussl_test(${name}_test ${name}_test.cc)
+  add_test(NAME ${name}_test_on_gpu COMMAND ${name}_test --gtest_filter=Gpu/*)
+  set_tests_properties(${name}_test_on_gpu PROPERTIES
+    LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "needs a GPU" TIMEOUT 300)
+endforeach()
+target_link_libraries(failure_test PRIVATE gpussl_provider_objects)
+target_link_libraries(loading_test PRIVATE gpussl_provider_objects)

@@ -97,13 +97,6 @@ TEST_P(KernelTest, OddKeysShareABlock) {
   ExpectAllRight(cases);
 }
 
-TEST_P(KernelTest, PrimesJustPastEachKernelSize) {
-  for (const int bits : {513, 1025, 1537}) {
-    const RawKey key = RawKey::Generate(200, bits);
-    ExpectAllRight({{&key, key.RandomInput()}});
-  }
-}
-
 // The largest primes and blinding values come closest to the bounds on every sum.
 TEST_P(KernelTest, LargestValuesAtEachSize) {
   // 2^bits less each of these is prime.
@@ -126,6 +119,22 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
     device().Start(0, {.size = size, .count = 1});
     AwaitVerdicts(device(), 0, 1);
     ExpectRight(0, size, test);
+  }
+}
+
+// compute-sanitizer runs this one: both plans of each size, with a full and a half-empty block, and
+// with a failed check.  The primes are just long enough for their size.
+TEST_P(KernelTest, EveryPathOfEveryKernel) {
+  damage_first_key_ = [](rsa::KeyImage& image) { image.modulus[1] ^= 1; };
+  for (const int bits : {512, 513, 1025, 1537}) {
+    const RawKey key = RawKey::Generate(bits, 200);
+    const std::vector<Case> cases(3, {&key, key.RandomInput()});
+    for (const Plan plan : kBothPlans) {
+      const int size = Run(cases, plan);
+      ExpectWithheld(0, size);
+      ExpectRight(1, size, cases[1]);
+      ExpectRight(2, size, cases[2]);
+    }
   }
 }
 

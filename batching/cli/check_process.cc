@@ -78,7 +78,16 @@ void ShowCounters(const std::set<pid_t>& family, const std::string& socket) try 
 
 int CheckProcess(pid_t pid, const std::string& socket) {
   Findings findings;
-  const Mapped mapped = ReadMaps(pid);
+  Mapped mapped = ReadMaps(pid);
+  const std::set<pid_t> family = WithChildren(pid);
+  // The workers are what matters: HAProxy's master executes itself again after starting them.
+  for (const pid_t member : family) {
+    try {
+      if (mapped.module.empty()) mapped.module = ReadMaps(member).module;
+    } catch (const std::runtime_error&) {
+      // That worker has just exited.
+    }
+  }
   const std::string who = FirstLine(ProcFile(pid, "comm")) + " (pid " + std::to_string(pid) + ")";
   if (mapped.module.empty()) {
     findings.Fail(who + " has not loaded gpussl. " +
@@ -92,7 +101,7 @@ int CheckProcess(pid_t pid, const std::string& socket) {
   if (mapped.module.ends_with("(deleted)")) {
     Findings::Note("that file has been replaced since; restart the process to use the new one");
   }
-  ShowCounters(WithChildren(pid), socket);
+  ShowCounters(family, socket);
   return findings.exit_status();
 }
 

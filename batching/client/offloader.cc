@@ -56,10 +56,10 @@ void Offloader::Maintain(Offload mode, Time now) {
     if (wanted && !stopped_ && (always || meter_.IsWorthADevice(now))) StartEmbedded();
   } catch (const std::exception& error) {
     embedded_problem_ = error.what();
-    links_.why_none = CpuReason::kNoDevice;
+    links_.why_no_embedded = CpuReason::kNoDevice;
   }
   links_.daemon = connector_.link();
-  links_.why_none = connector_.why_absent().value_or(links_.why_none);
+  links_.why_no_daemon = connector_.why_absent();
   if (links_.daemon && links_.daemon != before.daemon) {
     links_.daemon->report().counters.AddAll(process_.TakeUnreported());
   }
@@ -69,7 +69,7 @@ void Offloader::Maintain(Offload mode, Time now) {
 
 void Offloader::StartEmbedded() {
   if (!process_.ClaimEmbeddedDevice()) {
-    links_.why_none = CpuReason::kForked;
+    links_.why_no_embedded = CpuReason::kForked;
     return;
   }
   for (const int number : target_.devices) {

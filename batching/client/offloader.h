@@ -21,7 +21,8 @@ class Process;
 struct Links {
   std::shared_ptr<Link> daemon;
   std::vector<std::shared_ptr<Link>> embedded;
-  CpuReason why_none = CpuReason::kStarting;  // Stands when neither is there.
+  std::optional<CpuReason> why_no_daemon;  // Set if this host has one.
+  CpuReason why_no_embedded = CpuReason::kStarting;
 
   bool operator==(const Links&) const = default;
 };

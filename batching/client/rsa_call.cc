@@ -81,19 +81,25 @@ std::optional<CpuReason> RsaCall::Route() {
 // ChooseLink takes the daemon, or else the least busy embedded scheduler that is ready.
 std::optional<CpuReason> RsaCall::ChooseLink() {
   if (!links_) return CpuReason::kStarting;
-  std::optional<CpuReason> why_none = links_->why_none;
-  const auto consider = [&](Link& link) {
+  const auto why_not = [&](Link& link) {
     if (mode_ == Offload::kAlways) AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
-    if (const auto reason = link.WhyUnavailable(start_)) {
-      why_none = reason;
-    } else if (link_ == nullptr || link.in_flight() < link_->in_flight()) {
-      link_ = &link;
-    }
+    return link.WhyUnavailable(start_);
   };
-  if (links_->daemon) consider(*links_->daemon);
+  const auto why_no_daemon = links_->daemon ? why_not(*links_->daemon) : links_->why_no_daemon;
+  if (links_->daemon && !why_no_daemon) {
+    link_ = links_->daemon.get();
+    return std::nullopt;
+  }
+  CpuReason why_no_embedded = links_->why_no_embedded;
+  for (const std::shared_ptr<Link>& link : links_->embedded) {
+    if (const auto reason = why_not(*link)) {
+      why_no_embedded = *reason;
+    } else if (link_ == nullptr || link->in_flight() < link_->in_flight()) {
+      link_ = link.get();
+    }
+  }
   if (link_ != nullptr) return std::nullopt;
-  for (const std::shared_ptr<Link>& link : links_->embedded) consider(*link);
-  return link_ != nullptr ? std::nullopt : why_none;
+  return why_no_daemon.value_or(why_no_embedded);
 }
 
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,

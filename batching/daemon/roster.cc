@@ -14,8 +14,7 @@ namespace {
 std::string NameOfProcess(pid_t pid) {
   std::string name;
   std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/comm"), name);
-  std::ranges::replace_if(
-      name, [](char c) { return c < ' ' || c > '~'; }, '?');
+  std::ranges::replace_if(name, [](char c) { return c < ' ' || c > '~'; }, '?');
   return name.empty() ? "?" : name;
 }
 

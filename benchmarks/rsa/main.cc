@@ -1,5 +1,4 @@
 // RSA through the provider, beside OpenSSL's default provider in the same run.
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -51,10 +50,7 @@ int Run(const std::vector<std::string>& arguments) {
   }
   if (scale <= 0) return Usage();
 
-  rlimit files = {};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;  // Each paused job has a descriptor.
-  setrlimit(RLIMIT_NOFILE, &files);
+  const DescriptorLimit room(RLIM_INFINITY);
   setvbuf(stdout, nullptr, _IOLBF, 0);
 
   const Bench bench(device, scale);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <openssl/async.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <functional>
@@ -31,6 +32,22 @@ class Job {
   std::function<void()> body_;
   WaitCtxPtr wait_{ASYNC_WAIT_CTX_new()};
   ASYNC_JOB* job_ = nullptr;
+};
+
+// Each paused job takes a descriptor. This sets the process's limit on them for a while.
+class DescriptorLimit {
+ public:
+  explicit DescriptorLimit(rlim_t limit) {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    const rlimit wanted = {std::min(limit, before_.rlim_max), before_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &wanted);
+  }
+  DescriptorLimit(const DescriptorLimit&) = delete;
+  DescriptorLimit& operator=(const DescriptorLimit&) = delete;
+  ~DescriptorLimit() { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_ = {};
 };
 
 struct Callers {

@@ -51,7 +51,9 @@ std::string Configuration(SettingMap settings) {
 
 std::string StockConfiguration() { return std::string(kHeader) + "[algorithms]\n"; }
 
-Context::Context(const std::string& configuration) : context_(OSSL_LIB_CTX_new()) {
+Context::Context(const std::string& configuration, OSSL_provider_init_fn* builtin)
+    : context_(OSSL_LIB_CTX_new()) {
+  if (builtin != nullptr) OSSL_PROVIDER_add_builtin(get(), "gpussl", builtin);
   const TemporaryDirectory directory;
   Require(
       OSSL_LIB_CTX_load_config(get(), directory.Write("openssl.cnf", configuration).c_str()) == 1,
@@ -81,10 +83,11 @@ std::string Context::Text(const char* parameter) const {
   return text.data();
 }
 
-uint64_t Context::CpuBecause(const std::string& reason) const {
-  const std::string stats = Text("stats");
-  const size_t at = stats.find('"' + reason + "\": ");
-  return at == std::string::npos ? 0 : std::stoull(stats.substr(at + reason.size() + 4));
+uint64_t Context::Stat(const std::string& name) const { return NumberIn(Text("stats"), name); }
+
+uint64_t NumberIn(const std::string& json, const std::string& name) {
+  const size_t at = json.find('"' + name + "\": ");
+  return at == std::string::npos ? 0 : std::stoull(json.substr(at + name.size() + 4));
 }
 
 }  // namespace gpussl::test

@@ -36,6 +36,9 @@ using SettingMap = std::map<std::string, std::string>;
 std::string Configuration(SettingMap settings);
 std::string StockConfiguration();
 
+// NumberIn returns the value of the first member of that name, or 0.
+uint64_t NumberIn(const std::string& json, const std::string& name);
+
 struct RsaCounts {
   uint64_t device = 0;
   uint64_t cpu = 0;
@@ -51,14 +54,17 @@ struct RsaCounts {
 
 class Context {
  public:
-  explicit Context(const std::string& configuration);
+  // With `builtin`, a configuration that names no module gets that as gpussl.
+  explicit Context(const std::string& configuration, OSSL_provider_init_fn* builtin = nullptr);
   static Context Stock() { return Context(StockConfiguration()); }
   static Context With(const SettingMap& settings) { return Context(Configuration(settings)); }
 
   [[nodiscard]] OSSL_LIB_CTX* get() const { return context_.get(); }
   // The counters are the whole process's. They are zeros without gpussl.
   [[nodiscard]] RsaCounts counts() const;
-  [[nodiscard]] uint64_t CpuBecause(const std::string& reason) const;
+  // Stat returns the first number of that name in the JSON counters, or 0.
+  [[nodiscard]] uint64_t Stat(const std::string& name) const;
+  [[nodiscard]] uint64_t CpuBecause(const std::string& reason) const { return Stat(reason); }
   [[nodiscard]] std::string Text(const char* parameter) const;
 
  private:

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Formatters and linters on all code, and type checks on all but the tests. It needs a configured
+# build folder; tests/run.sh lint makes one.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=.scripts/setup.sh
+source .scripts/setup.sh
+
+require git:git shellcheck:shellcheck
+# Each release of these formats and warns a little differently, so their versions are fixed.
+if ! cmp -s .scripts/lint-requirements.txt "$TOOLS/lint-requirements.txt"; then
+  pip_install -r .scripts/lint-requirements.txt
+  cp .scripts/lint-requirements.txt "$TOOLS/"
+fi
+PATH=$TOOLS/python/bin:$PATH
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+files '*.cc' '*.h' '*.cu' | xargs -0 clang-format --dry-run --Werror
+files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
+ruff format --check --quiet .
+ruff check --quiet .
+files 'benchmarks/*.py' | xargs -0 mypy --strict --cache-dir build/mypy-cache
+# The kernels' source is checked where the emulator includes it.
+files '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
+echo "Lint is clean."

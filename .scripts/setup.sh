@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Functions that install what a Debian or Ubuntu machine lacks, and build. Source this from the
+# repository's root. Where everything is present, nothing here uses the network.
+
+# NVIDIA's own wheels, used only where there is no nvcc.
+CUDA_WHEELS=(
+  'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+  'nvidia-nvvm==13.0.*' 'nvidia-cuda-cccl==13.0.*'
+)
+TOOLS=$PWD/build/tools
+export PATH=$PATH:/usr/sbin:/usr/local/cuda/bin:$TOOLS/python/bin
+
+install_packages() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  if ! command -v apt-get >/dev/null; then
+    echo "Install your system's equivalent of these Debian packages: $*" >&2
+    return 1
+  fi
+  echo "Installing $*" >&2
+  "${sudo[@]}" apt-get update -qq &&
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+has_header() { echo "#include <$1>" | c++ -E -x c++ - >/dev/null 2>&1; }
+
+# require takes pairs of COMMAND:PACKAGE or HEADER.h:PACKAGE, and installs the missing ones.
+require() {
+  local pair missing=()
+  for pair; do
+    case ${pair%%:*} in
+      *.h) has_header "${pair%%:*}" ;;
+      *) command -v "${pair%%:*}" >/dev/null ;;
+    esac || missing+=("${pair#*:}")
+  done
+  [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+}
+
+# require_server unpacks Debian's package under the build folder. Installing it would start a service.
+require_server() {
+  local program=$1 package=$2 libraries
+  export PATH=$PATH:$TOOLS/servers/usr/sbin
+  command -v "$program" >/dev/null && return
+  install_packages ca-certificates
+  # Ubuntu 22.04 keeps the program in a package of another name.
+  apt-cache depends "$package" | grep -q "Depends: $package-core" && package=$package-core
+  mapfile -t libraries < <(apt-cache depends "$package" |
+    sed -n 's/^ *Depends: \(lib[^ ]*\)$/\1/p' | grep -v '^libnginx')
+  install_packages "${libraries[@]}"
+  mkdir -p "$TOOLS/servers"
+  (cd "$TOOLS/servers" && apt-get download -qq "$package" && dpkg -x "$package"_*.deb .)
+}
+
+pip_install() {
+  if [ ! -x "$TOOLS/python/bin/pip" ]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+    python3 -m venv "$TOOLS/python"
+  fi
+  "$TOOLS/python/bin/pip" install -q --disable-pip-version-check "$@"
+}
+
+require_nvcc() {
+  [ -n "${CUDACXX:-}" ] || command -v nvcc >/dev/null && return
+  if [ ! -x "$TOOLS/cuda/nvidia/cu13/bin/nvcc" ]; then
+    echo "There is no nvcc; fetching NVIDIA's wheels into build/tools/cuda" >&2
+    pip_install --target "$TOOLS/cuda" "${CUDA_WHEELS[@]}"
+    ln -s lib "$TOOLS/cuda/nvidia/cu13/lib64" # Where nvcc looks.
+  fi
+  export CUDACXX=$TOOLS/cuda/nvidia/cu13/bin/nvcc
+}
+
+require_toolchain() {
+  require c++:g++ cmake:cmake ninja:ninja-build openssl:openssl
+  require openssl/evp.h:libssl-dev
+  require_nvcc
+}
+
+# configure FOLDER [CMAKE_OPTION]... keeps the generator of a folder that is already configured.
+configure() {
+  local folder=$1 generator=(-G Ninja)
+  shift
+  [ ! -f "$folder/CMakeCache.txt" ] || generator=()
+  cmake -S . -B "$folder" "${generator[@]}" --log-level=WARNING "$@"
+}
+
+# build FOLDER [TARGET]...
+build() {
+  cmake --build "$1" --parallel "$(nproc)" ${2:+--target "${@:2}"}
+}

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Starts the daemon and HAProxy on loopback, until Ctrl-C. ../proxy.sh lists the variables; with
+# ASYNC=1, HAProxy uses ssl-mode-async and one thread for each core.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source=examples/proxy.sh
+source "$here/../proxy.sh"
+
+prepare haproxy
+threads=$(nproc)
+if [ "${ASYNC:-0}" = 0 ]; then
+  unset ASYNC
+  threads=$((8 * threads))
+fi
+export WORKERS=${WORKERS:-$((threads > 64 ? 64 : threads))}
+
+# A worker looks for the socket after it has entered its chroot, so the daemon also listens there.
+second_socket=()
+if [ "$(id -u)" = 0 ]; then
+  export CHROOT=$RUN_DIR/jail
+  mkdir -p "$CHROOT"
+  second_socket=(--socket "$CHROOT$GPUSSL_SOCKET")
+fi
+start_daemon "${second_socket[@]}"
+haproxy -W -D -p "$RUN_DIR/server.pid" -f "$here/haproxy.cfg" -f "$RUN_DIR/conf.d"
+serve_until_interrupted

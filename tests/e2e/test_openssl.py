@@ -1,0 +1,73 @@
+"""The openssl command, unchanged."""
+
+import subprocess
+
+import pytest
+from support import BUILD, environment, forced, free_ports, make_certificate, read_stats, run
+
+HANDSHAKES = {
+    "tls13": ["-tls1_3"],
+    "tls12-ecdhe": ["-tls1_2", "-cipher", "ECDHE-RSA-AES128-GCM-SHA256"],
+    "tls12-rsa": ["-tls1_2", "-cipher", "AES128-SHA"],
+}
+
+
+@pytest.mark.parametrize("handshake", HANDSHAKES)
+def test_s_server_handshakes_on_the_device(device, folder, handshake):
+    certificate = make_certificate(folder / "server.pem", "localhost", 2048)
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    stats = folder / "stats"
+    with subprocess.Popen(
+        ["openssl", "s_server", "-accept", address, "-cert", certificate, "-www", "-naccept", "1"],
+        env=environment(**forced(device, GPUSSL_STATS_FILE=stats)),
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
+        try:
+            assert any(line.startswith("ACCEPT") for line in server.stdout)
+            client = run(
+                *["openssl", "s_client", "-quiet", "-connect", address, *HANDSHAKES[handshake]],
+                *["-CAfile", certificate, "-verify_return_error"],
+                stdin="GET / HTTP/1.0\r\n\r\n",
+            )
+            assert "200 ok" in client.stdout, client.stderr
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+    (line,) = read_stats(stats)
+    assert (line["rsa"]["device"], line["rsa"]["cpu"]) == (1, 0)
+    assert ("emulator" in line["devices"][0]["name"]) == (device == "emulator")
+    for algorithm in ("aes", "hmac"):
+        assert (line[algorithm]["device"], line[algorithm]["cpu"]) == (0, 0)
+
+
+@pytest.mark.parametrize("jobs", [[], ["-async_jobs", "16"]], ids=["blocking", "async"])
+def test_speed_with_the_provider_alone(device, folder, jobs):
+    variables = forced(device, GPUSSL_STATS_FILE=folder / "stats", OPENSSL_CONF="/dev/null")
+    result = run(
+        *["openssl", "speed", "-elapsed", "-seconds", "1", "-provider-path", BUILD],
+        *["-provider", "gpussl", *jobs, "rsa512"],
+        **variables,
+    )
+    assert result.returncode == 0 and "fail" not in result.stderr.lower(), result.stderr
+    (line,) = read_stats(folder / "stats")
+    assert line["rsa"]["device"] > 1
+    assert line["rsa"]["cpu"] == 0
+
+
+def test_keys_certificates_and_signatures(device, folder):
+    ours = forced(device, GPUSSL_STATS_FILE=folder / "stats")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    generate = ["genpkey", "-algorithm", "RSA", "-pkeyopt", "rsa_keygen_bits:1024", "-out", key]
+    assert run("openssl", *generate, **ours).returncode == 0
+    # -config makes openssl load the same file a second time.
+    request = ["req", "-x509", "-new", "-key", key, "-subj", "/CN=x", "-out", certificate]
+    assert run("openssl", *request, "-config", ours["OPENSSL_CONF"], **ours).returncode == 0
+    assert (
+        run("openssl", "verify", "-check_ss_sig", "-CAfile", certificate, certificate).returncode
+        == 0
+    )
+    for command in (["pkey", "-in", key, "-text", "-check"], ["dgst", "-hex", "-sign", key]):
+        assert run("openssl", *command, **ours).stdout == run("openssl", *command).stdout != ""
+    lines = read_stats(folder / "stats")
+    assert [line["rsa"]["device"] for line in lines] == [0, 1, 0, 1]

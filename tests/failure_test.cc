@@ -1,0 +1,236 @@
+// A device that gives wrong results, fails or hangs costs no call.
+//
+// The provider is linked into this program, so that a faulty device can stand in for the real one.
+#include "batching/client/process.h"
+#include "tests/support/callers.h"
+#include "tests/support/provider_fixture.h"
+
+namespace gpussl::test {
+namespace {
+
+struct Misbehaviour {
+  std::atomic<rsa::Fault> fault = rsa::Fault::kNone;
+  std::atomic<bool> refuses_to_open = false, refuses_launches = false, refuses_keys = false;
+  std::atomic<bool> holds_launches = false;  // The device seems hung.
+  std::atomic<bool> blocks = false;          // The driver does not return.
+  std::atomic<int> keys = 0;
+} misbehaviour;
+
+class FaultyDevice final : public Device {
+ public:
+  explicit FaultyDevice(int number) : real_(OpenDevice(number)) {
+    if (misbehaviour.refuses_to_open) throw DeviceError("out of memory, says the test");
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return real_->info(); }
+  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return real_->jobs(stream); }
+
+  void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
+    if (misbehaviour.refuses_keys) throw DeviceError("no copy, says the test");
+    real_->StoreKey(index, image);
+    ++misbehaviour.keys;
+  }
+  void WipeKey(uint32_t index) override {
+    real_->WipeKey(index);
+    --misbehaviour.keys;
+  }
+
+  void Start(int stream, const rsa::Launch& launch) override {
+    if (misbehaviour.refuses_launches) throw DeviceError("no launch, says the test");
+    while (misbehaviour.blocks) std::this_thread::sleep_for(1ms);
+    held_[stream] = launch;
+    held_[stream].fault = misbehaviour.fault;
+    CheckHealth(stream);
+  }
+
+  void CheckHealth(int stream) override {
+    if (!misbehaviour.holds_launches) {
+      if (const auto launch = held_.extract(stream)) real_->Start(stream, launch.mapped());
+    }
+    real_->CheckHealth(stream);
+  }
+
+ private:
+  const std::unique_ptr<Device> real_;
+  std::map<int, rsa::Launch> held_;
+};
+
+class FailureTest : public EachDevice {
+ protected:
+  void SetUp() override {
+    EachDevice::SetUp();
+    Process::SetDeviceOpener([](int number) -> std::unique_ptr<Device> {
+      return std::make_unique<FaultyDevice>(number);
+    });
+    std::construct_at(&misbehaviour);
+  }
+  void TearDown() override { misbehaviour.holds_launches = misbehaviour.blocks = false; }
+
+  // Each new deadline makes a new scheduler, with a new device.
+  void Open(int deadline_ms = 30'000) {
+    static int opened = 0;
+    context_.emplace(Configuration({{"module", ""},
+                                    {"offload", "always"},
+                                    {"device", GetParam()},
+                                    {"deadline_ms", std::to_string(deadline_ms + ++opened)}}),
+                     OSSL_provider_init);
+    party_.emplace(*context_, raw_);
+  }
+
+  [[nodiscard]] uint64_t Count(const std::string& name) const {
+    return name == "device" ? context_->counts().device : context_->CpuBecause(name);
+  }
+
+  // ExpectSigns checks that a call succeeds, and is counted under `name`.
+  void ExpectSigns(const std::string& name, bool in_job = false) {
+    const uint64_t before = Count(name);
+    Job job([this] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); });
+    if (!in_job) {
+      EXPECT_TRUE(SignsCorrectly(*party_, raw_));
+    } else if (!job.Step()) {
+      job.Finish();
+    }
+    EXPECT_EQ(Count(name), before + 1) << name << " in " << context_->Text("stats");
+  }
+
+  void ExpectRecovers() {
+    const uint64_t before = Count("device");
+    EXPECT_TRUE(
+        Eventually([&] { return SignsCorrectly(*party_, raw_) && Count("device") > before; }));
+  }
+
+  const RawKey& raw_ = RawKey::OfSize(512);
+  std::optional<Context> context_;
+  std::optional<Party> party_;
+};
+
+TEST_P(FailureTest, FaultAtEachStageIsRedoneOnTheCpu) {
+  using enum rsa::Fault;
+  Open();
+  for (const rsa::Fault fault :
+       {kInput, kReduction, kBlinding, kPower, kRecombination, kFinalReduction, kOutput}) {
+    misbehaviour.fault = fault;
+    ExpectSigns("failed_check");
+    ExpectSigns("failed_check", /*in_job=*/true);
+    misbehaviour.fault = kNone;
+    ExpectSigns("device");
+  }
+}
+
+TEST_P(FailureTest, DeviceThatDoesNotOpen) {
+  misbehaviour.refuses_to_open = true;
+  Open();
+  ExpectSigns("no_device");
+  EXPECT_EQ(context_->Text("devices"), "unavailable, embedded: out of memory, says the test\n");
+}
+
+TEST_P(FailureTest, ErrorInALaunchOrACopy) {
+  for (std::atomic<bool>* refuses : {&misbehaviour.refuses_launches, &misbehaviour.refuses_keys}) {
+    *refuses = true;
+    party_.reset();
+    Open();
+    ExpectSigns("device_error", /*in_job=*/true);
+    *refuses = false;
+    ExpectSigns("device_error");
+    EXPECT_TRUE(context_->Text("devices").starts_with("failed"));
+  }
+}
+
+// The error ruins a real GPU's context, so this has a process to itself.
+TEST_P(FailureTest, KernelErrorWithManyCallsInFlight) {
+  const auto scenario = [this] {
+    Open();
+    ExpectSigns("device");
+    misbehaviour.fault = rsa::Fault::kTrap;
+    std::atomic<int> right = 0;
+    const auto once = [&](int /*caller*/) {
+      right += SignsCorrectly(*party_, raw_) ? 1 : 0;
+      return false;
+    };
+    RunCallers({8}, once, [&] { RunCallers({1, 8}, once); });
+    std::exit(right == 16 && Count("device_error") == 16 && !HasFailure() ? 0 : 1);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "in a kernel.*the CPU takes over");
+}
+
+TEST_P(FailureTest, HangCostsOneDeadlineAndOffloadResumes) {
+  Open(/*deadline_ms=*/200);
+  ExpectRecovers();
+  for (std::atomic<bool>* hangs : {&misbehaviour.holds_launches, &misbehaviour.blocks}) {
+    const bool in_job = hangs == &misbehaviour.blocks;
+    *hangs = true;
+    ExpectSigns("deadline", in_job);
+    ExpectSigns("stalled");
+    *hangs = false;
+    ExpectRecovers();
+  }
+}
+
+TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
+  const auto scenario = [this] {
+    Open(/*deadline_ms=*/100);
+    misbehaviour.blocks = true;
+    ExpectSigns("deadline");
+    std::exit(HasFailure() ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+TEST_P(FailureTest, OverflowTakesTheCpu) {
+  constexpr int kExtra = 5;
+  const DescriptorLimit room(kChannelSlots + 1000);
+  Open();
+  ExpectSigns("device");
+  const uint64_t before = Count("overflow");
+  misbehaviour.holds_launches = true;
+  std::atomic<size_t> right = 0;
+  std::jthread loop([&] {
+    RunCallers({1, kChannelSlots + kExtra}, [&](int /*caller*/) {
+      right += SignsCorrectly(*party_, raw_) ? 1 : 0;
+      return false;
+    });
+  });
+  EXPECT_TRUE(Eventually([&] { return right == kExtra; }));
+  EXPECT_EQ(Count("overflow"), before + kExtra);
+  // The emulator would take minutes over the rest.
+  misbehaviour.refuses_launches = on_emulator();
+  misbehaviour.holds_launches = false;
+  loop.join();
+  EXPECT_EQ(right, kChannelSlots + kExtra);
+}
+
+// A server frees the wait context of a client that has gone, and never resumes the job.
+TEST_P(FailureTest, AbandonedJobsGiveBackTheirDescriptors) {
+  const auto scenario = [this] {
+    Open();
+    ExpectSigns("device");
+    const ptrdiff_t descriptors = CountEntries("/proc/self/fd");
+    misbehaviour.holds_launches = true;
+    for (int i = 0; i < 10; ++i) {
+      Job job([this] { SignsCorrectly(*party_, raw_); });
+      EXPECT_FALSE(job.Step());
+      job.Abandon();
+    }
+    EXPECT_EQ(CountEntries("/proc/self/fd"), descriptors);
+    misbehaviour.holds_launches = false;
+    ExpectSigns("device", /*in_job=*/true);
+    _exit(HasFailure() ? 1 : 0);  // OpenSSL leaks such jobs.
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+TEST_P(FailureTest, FreedKeyIsWipedFromTheDevice) {
+  Open();
+  ExpectSigns("device");
+  const int with_key = misbehaviour.keys;
+  party_.reset();
+  EXPECT_TRUE(Eventually([&] { return misbehaviour.keys < with_key; }));
+}
+
+GPUSSL_ON_EACH_DEVICE(FailureTest);
+
+}  // namespace
+}  // namespace gpussl::test

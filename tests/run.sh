@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test: tests/run.sh [STAGE]...
+#
+#   unit               the C++ suites, on the emulator and, if there is one, on the GPU
+#   programs           openssl, gpussl, nginx and HAProxy as users run them
+#   asan, tsan         the C++ suites on the emulator, under the sanitizers
+#   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#   lint               formatters, linters and type checks; CI runs it, the default does not
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=.scripts/setup.sh
+source .scripts/setup.sh
+
+build_everything() {
+  configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON}
+  build build
+}
+
+stage_unit() {
+  build_everything
+  ctest --test-dir build --parallel "$(nproc)" --output-on-failure
+}
+
+stage_programs() {
+  build_everything
+  require python3:python3
+  command -v pytest >/dev/null || pip_install pytest
+  # Without the servers their tests skip and say so. CI must have them.
+  { require_server nginx nginx && require_server haproxy haproxy; } || [ -z "${CI:-}" ]
+  pytest -q -ra -p no:cacheprovider tests/e2e
+}
+
+# sanitized FOLDER SANITIZERS
+sanitized() {
+  # Only the emulator runs here, so the quickest GPU code to compile will do.
+  configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
+  build "build/$1" tests
+  # GCC's sanitizers before 14 cannot cope with the address randomisation of recent kernels.
+  local fixed_addresses=(setarch -R)
+  setarch -R true 2>/dev/null || fixed_addresses=()
+  ASAN_OPTIONS=protect_shadow_gap=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
+    "${fixed_addresses[@]}" ctest --test-dir "build/$1" -L cpu --parallel "$(nproc)" --output-on-failure
+}
+
+stage_asan() { sanitized asan address,undefined; }
+stage_tsan() { sanitized tsan thread; }
+
+stage_compute-sanitizer() {
+  build_everything
+  if ! command -v compute-sanitizer >/dev/null ||
+    ! GPUSSL_SOCKET=none build/gpussl check --config build/openssl.cnf --require-device >/dev/null; then
+    echo "Skipped: this needs a GPU and compute-sanitizer."
+    return
+  fi
+  for tool in memcheck racecheck; do
+    compute-sanitizer --tool "$tool" --error-exitcode 1 \
+      build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*EveryPath*'
+  done
+}
+
+stage_lint() {
+  configure build -DGPUSSL_TESTS=ON
+  .scripts/lint.sh
+}
+
+[ $# != 0 ] || set -- unit programs asan tsan compute-sanitizer
+for stage; do
+  if ! declare -F "stage_$stage" >/dev/null; then
+    echo "There is no stage \"$stage\"." >&2
+    sed -n '2,8s/^# \?//p' tests/run.sh >&2
+    exit 2
+  fi
+done
+require_toolchain
+require gtest/gtest.h:libgtest-dev benchmark/benchmark.h:libbenchmark-dev
+for stage; do
+  printf '\n== %s\n' "$stage"
+  "stage_$stage"
+done
