@@ -30,14 +30,12 @@ Waiter* FindWaiter(ASYNC_WAIT_CTX* context) {
   return static_cast<Waiter*>(waiter);
 }
 
-// AddWaiter returns null if the process is out of descriptors.
-Waiter* AddWaiter(ASYNC_WAIT_CTX* context) {
-  auto waiter = std::make_unique<Waiter>();
-  if (!waiter->alarm || ASYNC_WAIT_CTX_set_wait_fd(context, &kWaiterKey, waiter->alarm.fd(),
-                                                   waiter.get(), FreeWaiter) != 1) {
-    return nullptr;
+void Register(ASYNC_WAIT_CTX* context, std::unique_ptr<Waiter> waiter) {
+  if (ASYNC_WAIT_CTX_set_wait_fd(context, &kWaiterKey, waiter->alarm.fd(), waiter.get(),
+                                 FreeWaiter) != 1) {
+    throw std::bad_alloc();
   }
-  return waiter.release();
+  [[maybe_unused]] const Waiter* const freed_with_the_context = waiter.release();
 }
 
 // A job waits as a thread would if its alarm is not its own: jobs share a context, or a fork has.
@@ -68,18 +66,24 @@ bool PrivateOperation::RunOnDevice(std::span<uint8_t> block) {
   return call_->Collect(block);
 }
 
+// An event loop learns of a descriptor only at a pause, and HAProxy aborts if it closes a context
+// with one that it never learnt of. So a descriptor is added only when a pause is certain.
 bool PrivateOperation::RunInJob(std::span<uint8_t> block) {
+  std::unique_ptr<Waiter> fresh;
   Waiter* waiter = FindWaiter(wait_context_);
-  if (waiter == nullptr) waiter = AddWaiter(wait_context_);
-  if (waiter == nullptr) {
+  if (waiter == nullptr) waiter = (fresh = std::make_unique<Waiter>()).get();
+  if (!waiter->alarm) {
     Decline(CpuReason::kNoDescriptor);
     return false;
   }
   if (!call_->Submit(numbers_, block, &waiter->alarm)) return false;
-
   waiter->paused = std::move(call_);
+  if (fresh) Register(wait_context_, std::move(fresh));
+
   // An application may resume a job at any time, so each resumption only prompts a look.
-  while (!waiter->paused->IsOver()) ASYNC_pause_job();
+  do {
+    ASYNC_pause_job();
+  } while (!waiter->paused->IsOver());
   call_ = std::move(waiter->paused);
   return call_->Collect(block);
 }

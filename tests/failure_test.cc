@@ -9,6 +9,11 @@ namespace gpussl::test {
 namespace {
 
 struct Misbehaviour {
+  void Reset() {
+    fault = rsa::Fault::kNone;
+    refuses_to_open = refuses_launches = refuses_keys = holds_launches = blocks = false;
+    keys = 0;
+  }
   std::atomic<rsa::Fault> fault = rsa::Fault::kNone;
   std::atomic<bool> refuses_to_open = false, refuses_launches = false, refuses_keys = false;
   std::atomic<bool> holds_launches = false;  // The device seems hung.
@@ -62,7 +67,7 @@ class FailureTest : public EachDevice {
     Process::SetDeviceOpener([](int number) -> std::unique_ptr<Device> {
       return std::make_unique<FaultyDevice>(number);
     });
-    std::construct_at(&misbehaviour);
+    misbehaviour.Reset();
   }
   void TearDown() override { misbehaviour.holds_launches = misbehaviour.blocks = false; }
 

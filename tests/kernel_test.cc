@@ -35,6 +35,7 @@ class KernelTest : public EachDevice {
       rsa::KeyImage image;
       size = ImageOf(*cases[i].key, image);
       if (i == 0) damage_first_key_(image);
+      image.exponent_limbs = std::min(image.exponent_limbs, most_exponent_limbs_);
       device().StoreKey(i, image);
       FillJob(job(i), i, size, cases[i].input);
     }
@@ -69,6 +70,7 @@ class KernelTest : public EachDevice {
   rsa::Job& job(size_t i) { return device().jobs(0)[i]; }
 
   std::function<void(rsa::KeyImage&)> damage_first_key_ = [](rsa::KeyImage&) {};
+  uint32_t most_exponent_limbs_ = rsa::kMaxPrimeLimbs;
 
  private:
   std::unique_ptr<Device> device_;
@@ -134,6 +136,19 @@ TEST_P(KernelTest, EveryPathOfEveryKernel) {
       ExpectWithheld(0, size);
       ExpectRight(1, size, cases[1]);
       ExpectRight(2, size, cases[2]);
+    }
+  }
+}
+
+// This takes every step that a passing job takes, in few enough rounds for racecheck.
+TEST_P(KernelTest, TruncatedExponentIsWithheldByEveryKernel) {
+  most_exponent_limbs_ = 2;
+  for (const int bits : {512, 513, 1025, 1537}) {
+    const RawKey key = RawKey::Generate(bits, 200);
+    const std::vector<Case> cases(3, {&key, key.RandomInput()});
+    for (const Plan plan : kBothPlans) {
+      const int size = Run(cases, plan);
+      for (size_t i = 0; i < cases.size(); ++i) ExpectWithheld(i, size);
     }
   }
 }

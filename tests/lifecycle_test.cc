@@ -1,5 +1,6 @@
 // Fork and exit, in processes of their own.
 #include <fstream>
+#include <regex>
 
 #include "tests/support/daemon_process.h"
 #include "tests/support/each_device.h"
@@ -18,9 +19,12 @@ Counts RunScenario(std::vector<std::string> scenario, SettingMap settings,
   variables.push_back("OPENSSL_CONF=" + directory.Write("openssl.cnf", Configuration(settings)));
   // What is in flight at exit is still allocated, and a child has none of its parent's threads.
   variables.emplace_back("LSAN_OPTIONS=detect_leaks=0");
+  variables.emplace_back("TSAN_OPTIONS=report_thread_leaks=0 die_after_fork=0 atexit_sleep_ms=0");
   scenario.insert(scenario.begin(), BuildDirectory() / "tests/lifecycle_scenarios");
   Subprocess application(scenario, variables);
-  EXPECT_EQ(application.ReadAll(), "");
+  // ASan says this once of the stacks of OpenSSL's jobs.
+  const std::regex notice("==[0-9]+==WARNING: ASan is ignoring requested .*\n.*\n.*\n");
+  EXPECT_EQ(std::regex_replace(application.ReadAll(), notice, ""), "");
   EXPECT_EQ(application.Wait(), 0);
 
   Counts counts;

@@ -62,14 +62,17 @@ TEST_P(PaddingTest, EachSignaturePadding) {
     const Parameters modes[] = {{{"digest", "SHA1"}},
                                 {{"digest", "SHA1"}, {"pad-mode", "x931"}},
                                 {{"digest", "SHA1"}, {"pad-mode", "pss"}, {"saltlen", "0"}}};
+    uint64_t refused = 0;
     for (const Parameters& mode : modes) {
       const Observed signature = ours.Sign(digest, mode);
-      EXPECT_EQ(signature.status, 1);
+      // An X9.31 block starts with 6b, which may exceed a modulus that does not fill its top byte.
+      refused += signature.status == 1 ? 0 : 1;
+      EXPECT_TRUE(signature.status == 1 || (bits % 8 != 0 && &mode == &modes[1]));
       EXPECT_EQ(signature, stock.Sign(digest, mode));
     }
     const Bytes message = RandomBytes(1000);
     EXPECT_EQ(ours.DigestSign(message, "SHA256"), stock.DigestSign(message, "SHA256"));
-    ExpectCounts({.device = 4});
+    ExpectCounts({.device = 4 - refused, .cpu = refused});
   }
 }
 

@@ -52,10 +52,9 @@ stage_compute-sanitizer() {
     echo "Skipped: this needs a GPU and compute-sanitizer."
     return
   fi
-  for tool in memcheck racecheck; do
-    compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*EveryPath*'
-  done
+  local check=(compute-sanitizer --error-exitcode 1 --tool)
+  "${check[@]}" memcheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*EveryPath*'
+  "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 
 stage_lint() {

@@ -66,8 +66,8 @@ TEST_P(SchedulingTest, OneThreadHoldsManyJobsAndTheyShareLaunches) {
     if (!job.Step()) paused.push_back(&job);
     descriptors.insert(job.fd());
   }
-  // A job whose thread is preempted may find its answer before it has to pause.
-  EXPECT_GT(std::ssize(paused), count / 2);
+  // Even a job whose answer comes at once must pause, to announce its descriptor.
+  EXPECT_EQ(std::ssize(paused), count);
   EXPECT_EQ(std::ssize(descriptors), count);
   for (Job* job : paused) job->Finish();
   for (const Job& job : jobs) EXPECT_FALSE(IsReadable(job.fd()));

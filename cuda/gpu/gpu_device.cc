@@ -110,8 +110,7 @@ class GpuDevice final : public Device {
       Upload(own_.tables + size, rsa::BasisFor(size).tables.get());
       // Loading a kernel can wait for the whole GPU, so each is run once before there is work.
       for (const rsa::Plan plan : {rsa::Plan::kLatency, rsa::Plan::kThroughput}) {
-        info_.latency[size][static_cast<int>(plan)] =
-            TimeOneBlock(*this, size, plan, rsa::PrimeLimbs(size), /*runs=*/3);
+        info_.latency[size][static_cast<int>(plan)] = MeasureLatency(size, plan);
       }
     }
   }
@@ -149,6 +148,14 @@ class GpuDevice final : public Device {
   }
 
  private:
+  // Under a debugging tool, whole operations would make the start take minutes.
+  std::chrono::nanoseconds MeasureLatency(int size, rsa::Plan plan) {
+    constexpr auto kImplausible = std::chrono::milliseconds(10);
+    const auto brief = TimeOneBlock(*this, size, plan, /*exponent_limbs=*/1, /*runs=*/2);
+    if (brief > kImplausible) return brief * rsa::PrimeLimbs(size);
+    return TimeOneBlock(*this, size, plan, rsa::PrimeLimbs(size), /*runs=*/2);
+  }
+
   void Allocate() {
     Check(cudaHostAlloc(reinterpret_cast<void**>(&own_.pinned), sizeof(Resources::Pinned),
                         cudaHostAllocMapped),
