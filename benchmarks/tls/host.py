@@ -152,7 +152,7 @@ class Host(contextlib.ExitStack):
         self.launch([self.build / "gpussl", *command], {}, str(self.socket))
 
     def status(self, form: str = "--json") -> str:
-        command = [self.build / "gpussl", "status", "--socket", self.socket, *form.split()]
+        command = [str(self.build / "gpussl"), "status", "--socket", str(self.socket), form]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
     def operations(self) -> tuple[int, int]:
