@@ -6,7 +6,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 
-project(gpussl VERSION 0.1.0 LANGUAGES CXX CUDA)
+project(gpussl VERSION 0.1.0 LANGUAGES C CXX CUDA)
 
 option(GPUSSL_TESTS "Build the tests and benchmarks" ON)
 option(GPUSSL_WERROR "Treat warnings in the product's source as errors" OFF)
@@ -31,7 +31,7 @@ find_package(Threads REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(GPUSSL_VERSION="${PROJECT_VERSION}" OPENSSL_SUPPRESS_DEPRECATED)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
                     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fstack-protector-strong>")
 if(GPUSSL_SANITIZE)
   add_compile_options(

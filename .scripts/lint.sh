@@ -16,11 +16,11 @@ PATH=$TOOLS/python/bin:$PATH
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-files '*.cc' '*.h' '*.cu' | xargs -0 clang-format --dry-run --Werror
+files '*.c' '*.cc' '*.h' '*.cu' | xargs -0 clang-format --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 ruff format --check --quiet .
 ruff check --quiet .
 files 'benchmarks/*.py' | xargs -0 mypy --strict --cache-dir build/mypy-cache
 # The kernels' source is checked where the emulator includes it.
-files '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
+files '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
 echo "Lint is clean."

@@ -1,4 +1,6 @@
 add_library(gpussl_batching STATIC
+  client/bulk_call.cc
+  client/call.cc
   client/daemon_connector.cc
   client/key_numbers.cc
   client/link.cc
@@ -7,10 +9,14 @@ add_library(gpussl_batching STATIC
   client/rsa_call.cc
   client/slot_pool.cc
   client/target.cc
+  padding/blocks.cc
+  padding/implicit_rejection.cc
+  padding/pkcs1.cc
   routing/router.cc
+  scheduler/bulk_launcher.cc
   scheduler/endpoint.cc
   scheduler/key_store.cc
-  scheduler/launcher.cc
+  scheduler/rsa_launcher.cc
   scheduler/scheduler.cc
   scheduler/service_loop.cc
   scheduler/wakers.cc
@@ -22,6 +28,34 @@ add_library(gpussl_batching STATIC
   system/threads.cc
   system/unix_socket.cc)
 target_link_libraries(gpussl_batching PUBLIC gpussl_cuda OpenSSL::Crypto)
+
+add_library(gpussl_api_objects OBJECT
+  api/buffers.cc
+  api/c_interface.cc
+  api/cpu_bulk.cc
+  api/cpu_path.cc
+  api/device_path.cc
+  api/engine.cc
+  api/flight.cc
+  api/options.cc
+  api/progress.cc
+  api/rsa_keys.cc
+  api/rsa_padding.cc
+  api/rsa_path.cc
+  api/validation.cc
+  api/workers.cc)
+target_include_directories(gpussl_api_objects PUBLIC include)
+target_link_libraries(gpussl_api_objects PUBLIC gpussl_batching)
+
+add_library(gpussl_library SHARED)
+target_link_libraries(gpussl_library PRIVATE gpussl_api_objects PUBLIC OpenSSL::Crypto)
+target_include_directories(gpussl_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+set_target_properties(gpussl_library PROPERTIES
+  OUTPUT_NAME gpussl SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The RSA scheduler's thread outlives every engine, so the library is never unmapped.
+target_link_options(gpussl_library PRIVATE
+  LINKER:-z,nodelete,-z,relro,-z,now,--gc-sections
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
 add_executable(gpussl
   cli/check.cc

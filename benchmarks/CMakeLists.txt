@@ -3,9 +3,17 @@ find_package(benchmark REQUIRED)
 add_executable(kernel_benchmark kernel_benchmark.cc)
 target_link_libraries(kernel_benchmark PRIVATE gpussl_test_support benchmark::benchmark)
 
+add_library(gpussl_bench STATIC bench.cc)
+target_link_libraries(gpussl_bench PUBLIC gpussl_test_support)
+add_dependencies(gpussl_bench gpussl_provider)
+
+add_executable(bulk_benchmark
+  bulk/batch_sections.cc bulk/main.cc bulk/provider_sections.cc bulk/workload.cc)
+target_link_libraries(bulk_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library)
+
 add_executable(rsa_benchmark rsa/in_process.cc rsa/load.cc rsa/main.cc rsa/other_processes.cc)
-target_link_libraries(rsa_benchmark PRIVATE gpussl_test_support)
-add_dependencies(rsa_benchmark gpussl gpussl_provider sign_once)
+target_link_libraries(rsa_benchmark PRIVATE gpussl_bench)
+add_dependencies(rsa_benchmark gpussl sign_once)
 
 add_executable(sign_once rsa/sign_once.cc)
 target_link_libraries(sign_once PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})

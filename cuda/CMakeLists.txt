@@ -1,11 +1,17 @@
 add_library(gpussl_cuda STATIC
+  bulk/launch_builder.cc
+  bulk_device.cc
   calibrate.cc
   device.cc
+  emulator/emulator_bulk_device.cc
   emulator/emulator_device.cc
   emulator/fibers.cc
   emulator/rsa_blocks.cc
+  gpu/bulk_kernels.cu
+  gpu/gpu_bulk_device.cc
   gpu/gpu_device.cc
   gpu/rsa_kernels.cu
+  gpu/runtime.cc
   rsa/basis.cc
   rsa/key_setup.cc
   rsa/prime_field.cc)
@@ -13,6 +19,6 @@ target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLU
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)
 
-# The kernels store half-words where they load words, and the emulator needs its loops vectorised.
-set_source_files_properties(emulator/rsa_blocks.cc PROPERTIES
+# The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
+set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")

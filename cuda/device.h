@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "cuda/bulk_device.h"
 #include "cuda/rsa/job.h"
 #include "cuda/rsa/layout.h"
 
@@ -50,6 +51,9 @@ class Device {
   virtual void Start(int stream, const rsa::Launch& launch) = 0;
   // CheckHealth throws if the stream's launch has ended in an error. It does not wait.
   virtual void CheckHealth(int stream) = 0;
+
+  // bulk has the lanes of bulk::kSchedulerShape.
+  [[nodiscard]] virtual BulkDevice& bulk() = 0;
 };
 
 // The acquire pairs with the kernel's release, and makes the job's output visible.
@@ -60,6 +64,8 @@ inline uint32_t VerdictOf(rsa::Job& job) {
 // Device numbers are CUDA's indices, or one of these.
 inline constexpr int kFirstUsableGpu = -1;
 inline constexpr int kEmulator = -2;
+
+inline constexpr const char* kEmulatorName = "emulator (the kernels on the CPU, not a GPU)";
 
 // OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
 std::unique_ptr<Device> OpenDevice(int number);

@@ -1,8 +1,10 @@
 // Wiping of secrets in host memory.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <vector>
 
 namespace gpussl {
 
@@ -17,6 +19,15 @@ struct Wiped : T {
   Wiped(const Wiped&) = default;
   Wiped& operator=(const Wiped&) = default;
   ~Wiped() { Wipe(static_cast<T*>(this), sizeof(T)); }
+};
+
+// WipedBytes are as many zeros as the constructor is told. They must not be resized.
+struct WipedBytes : std::vector<uint8_t> {
+  explicit WipedBytes(size_t count) : vector(count) {}
+  WipedBytes(WipedBytes&&) = default;
+  ~WipedBytes() {
+    if (!empty()) Wipe(data(), size());
+  }
 };
 
 }  // namespace gpussl

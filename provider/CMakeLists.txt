@@ -1,15 +1,18 @@
 add_library(gpussl_provider_objects OBJECT
   algorithms.cc
+  bulk_operations.cc
+  cbc_stream.cc
   core.cc
-  implicit_rejection.cc
+  hmac_stream.cc
   parameters.cc
   pkcs1_decoding.cc
-  private_operation.cc
   provider.cc
   rsa_keymgmt.cc
   rsa_method.cc
   rsa_operations.cc
-  settings.cc)
+  settings.cc
+  updates.cc
+  waiting.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_batching ${CMAKE_DL_LIBS})
 
 add_library(gpussl_provider MODULE)

@@ -6,6 +6,7 @@
 #include <map>
 #include <string_view>
 
+#include "provider/bulk_operations.h"
 #include "provider/dispatch.h"
 #include "provider/rsa_keymgmt.h"
 #include "provider/rsa_operations.h"
@@ -21,12 +22,17 @@ constexpr std::pair<int, Adapter> kAdapters[] = {
     {OSSL_OP_KEYMGMT, AdaptRsaKeymgmt},
     {OSSL_OP_SIGNATURE, AdaptRsaSignature},
     {OSSL_OP_ASYM_CIPHER, AdaptRsaCipher},
+    {OSSL_OP_CIPHER, AdaptCipher},
+    {OSSL_OP_MAC, AdaptMac},
+    {kSecretKeyManagement, AdaptSecretKeys},
 };
 
 class Catalogue {
  public:
   explicit Catalogue(const OSSL_PROVIDER* stock) {
-    for (const auto& [operation, adapt] : kAdapters) complete_ &= Add(stock, operation, adapt);
+    for (const auto& [operation, adapt] : kAdapters) {
+      complete_ &= Add(stock, operation, adapt) || operation == kSecretKeyManagement;
+    }
   }
 
   [[nodiscard]] const OSSL_ALGORITHM* For(int operation) const {

@@ -5,6 +5,7 @@
 #include <openssl/core_dispatch.h>
 #include <openssl/err.h>
 
+#include <new>
 #include <vector>
 
 namespace gpussl {
@@ -23,6 +24,19 @@ template <typename Signature, Signature* Fn>
 OSSL_DISPATCH Entry(int id) noexcept {
   Signature* const guarded = Guard<Fn>;
   return {id, reinterpret_cast<void (*)()>(guarded)};
+}
+
+// NotNull takes a context that the default provider has just made.
+inline void* NotNull(void* context) {
+  return context != nullptr ? context : throw std::bad_alloc();
+}
+
+// ReadQuietly reads a parameter whose errors are the default provider's to raise.
+template <typename T>
+void ReadQuietly(int (*read)(const OSSL_PARAM*, T*), const OSSL_PARAM* param, T& value) {
+  ERR_set_mark();
+  read(param, &value);
+  ERR_pop_to_mark();
 }
 
 // Find returns a table's function, or null.

@@ -73,7 +73,7 @@ bool Answer(const Instance& instance, OSSL_PARAM& param) {
   const auto* const algorithm = std::ranges::find(kAlgorithmNames, name.substr(0, dot));
   if (algorithm == kAlgorithmNames.end()) return true;
   const AlgorithmCounters& counters =
-      Process::Current().counters()[algorithm - kAlgorithmNames.begin()];
+      Process::Current().SettledCounters()[algorithm - kAlgorithmNames.begin()];
   if (name.substr(dot) == ".device") return OSSL_PARAM_set_uint64(&param, counters.device()) == 1;
   if (name.substr(dot) == ".cpu") return OSSL_PARAM_set_uint64(&param, counters.cpu()) == 1;
   return true;

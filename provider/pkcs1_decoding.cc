@@ -6,48 +6,16 @@
 #include <atomic>
 #include <vector>
 
+#include "batching/padding/constant_time.h"
+#include "batching/padding/pkcs1.h"
 #include "batching/system/ossl_ptr.h"
 #include "cuda/wiped.h"
-#include "provider/constant_time.h"
-#include "provider/implicit_rejection.h"
 
 namespace gpussl {
 namespace {
 
 // From OpenSSL 3.2 and in backports, the padding mode of a caller who has turned the feature off.
 constexpr int kPkcs1WithoutImplicitRejection = 8;
-constexpr uint32_t kShortestPadding = RSA_PKCS1_PADDING_SIZE;  // 00 02, eight bytes, 00.
-
-struct Message {
-  uint32_t valid;  // A mask.
-  uint32_t start;  // In the block. If valid, it is kShortestPadding to the block's size.
-};
-
-Message FindMessage(std::span<const uint8_t> block) {
-  uint32_t found = 0;
-  uint32_t start = 0;
-  for (uint32_t i = 2; i < block.size(); ++i) {
-    const uint32_t zero = ct::IsZero(block[i]);
-    start = ct::Select(zero & ~found, i + 1, start);
-    found |= zero;
-  }
-  return {ct::IsZero(block[0] | (block[1] ^ 2)) & ~ct::IsLess(start, kShortestPadding), start};
-}
-
-// CopyTail writes block[start:] to `to` where `wanted` is set. It shifts by each bit of `start` in
-// turn, so that no address depends on it.
-void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t* to) {
-  const auto size = static_cast<uint32_t>(block.size());
-  for (uint32_t step = 1; step < size; step *= 2) {
-    const uint32_t shift = ~ct::IsZero(start & step);
-    for (uint32_t i = 0; i + step < size; ++i) {
-      block[i] = static_cast<uint8_t>(ct::Select(shift, block[i + step], block[i]));
-    }
-  }
-  for (uint32_t i = 0; i + kShortestPadding < size; ++i) {
-    to[i] = static_cast<uint8_t>(ct::Select(wanted & ct::IsLess(i + start, size), block[i], to[i]));
-  }
-}
 
 // IdentityKey's private operation returns its input.
 RSA* IdentityKey() {
@@ -126,23 +94,14 @@ std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, int padding,
 }
 
 int Pkcs1Decoder::Decode(std::span<uint8_t> block, uint8_t* to) const {
-  const auto size = static_cast<uint32_t>(block.size());
-  const Message message = FindMessage(block);
-  if (!implicit_) {
-    RaiseErrorsUnless(message.valid, padding_);
-    CopyTail(block, message.start, message.valid, to);
-    return static_cast<int>(ct::Select(message.valid, size - message.start, ~0U));
+  if (implicit_) {
+    return static_cast<int>(
+        DecodeImplicitly(RSA_get0_d(key_), std::span(ciphertext_).first(block.size()), block, to));
   }
-
-  Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>> substitute;
-  const uint32_t substitute_length = DeriveSubstitute(
-      RSA_get0_d(key_), std::span(ciphertext_).first(size), std::span(substitute).first(size));
-  for (uint32_t i = 0; i < size; ++i) {
-    block[i] = static_cast<uint8_t>(ct::Select(message.valid, block[i], substitute[i]));
-  }
-  const uint32_t start = ct::Select(message.valid, message.start, size - substitute_length);
-  CopyTail(block, start, ~0U, to);
-  return static_cast<int>(size - start);
+  const Pkcs1Message message = FindMessage(block);
+  RaiseErrorsUnless(message.valid, padding_);
+  CopyTail(block, message.start, message.valid, to);
+  return static_cast<int>(ct::Select(message.valid, block.size() - message.start, ~0U));
 }
 
 }  // namespace gpussl

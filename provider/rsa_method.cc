@@ -5,9 +5,11 @@
 #include <array>
 #include <cstring>
 
+#include "batching/client/rsa_call.h"
+#include "batching/padding/blocks.h"
 #include "cuda/wiped.h"
 #include "provider/pkcs1_decoding.h"
-#include "provider/private_operation.h"
+#include "provider/waiting.h"
 
 namespace gpussl {
 namespace {
@@ -16,15 +18,6 @@ using Block = Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>>;
 
 // Only the default provider's code ever sees a hooked key, so its application data is ours.
 constexpr int kStateIndex = 0;
-
-KeyNumbers NumbersOf(const RSA* rsa) {
-  return {.n = RSA_get0_n(rsa),
-          .e = RSA_get0_e(rsa),
-          .prime = {RSA_get0_p(rsa), RSA_get0_q(rsa)},
-          .exponent = {RSA_get0_dmp1(rsa), RSA_get0_dmq1(rsa)},
-          .q_inverse = RSA_get0_iqmp(rsa),
-          .more_primes = RSA_get_multi_prime_extra_count(rsa) > 0};
-}
 
 class KeyState {
  public:
@@ -59,92 +52,76 @@ class KeyState {
   std::atomic<Key*> key_ = nullptr;
 };
 
+using PrivateOperation = WaitingCall<RsaCall>;
+
 PrivateOperation Begin(const RSA* rsa) {
   KeyState& state = KeyState::Of(rsa);
-  const KeyNumbers numbers = NumbersOf(rsa);
-  return {*state.origin().routing, state.key(numbers), numbers};
+  Routing& routing = *state.origin().routing;
+  ASYNC_WAIT_CTX* const context = PausableContext();
+  PrivateOperation operation(context, routing.gateway.Get(),
+                             routing.usable ? routing.offload : Offload::kNever,
+                             state.key(NumbersOf(rsa)), /*in_job=*/context != nullptr);
+  if (!routing.usable) operation->Decline(CpuReason::kBadSetting);
+  return operation;
 }
 
-// The input of either operation is public, or its padding decides the comparison.
-bool IsBelowModulus(std::span<const uint8_t> block, const RSA* rsa) {
-  std::array<uint8_t, rsa::kMaxModulusBytes> modulus;
-  BN_bn2binpad(RSA_get0_n(rsa), modulus.data(), static_cast<int>(block.size()));
-  return std::memcmp(block.data(), modulus.data(), block.size()) < 0;
+// RunOnDevice raises `block` to the private exponent, or leaves it unchanged and returns false.
+bool RunOnDevice(PrivateOperation& operation, const RSA* rsa, std::span<uint8_t> block) {
+  return operation.SubmitAndWait(NumbersOf(rsa), block) && operation->Collect(block);
 }
 
-// PadForSigning leaves no error behind: on failure the stock method runs and raises its own.
-bool PadForSigning(std::span<uint8_t> block, const uint8_t* from, int length, int padding) {
-  const int size = static_cast<int>(block.size());
-  switch (padding) {
-    case RSA_PKCS1_PADDING:
-      return length <= size - RSA_PKCS1_PADDING_SIZE &&
-             RSA_padding_add_PKCS1_type_1(block.data(), size, from, length) == 1;
-    case RSA_X931_PADDING:
-      return length <= size - 2 && RSA_padding_add_X931(block.data(), size, from, length) == 1;
-    case RSA_NO_PADDING:
-      return length == size && RSA_padding_add_none(block.data(), size, from, length) == 1;
-    default:
-      return false;
+// The modulus of a key that the device takes, as bytes.
+class Modulus {
+ public:
+  explicit Modulus(const RSA* rsa) : size_(RSA_size(rsa)) {
+    BN_bn2binpad(RSA_get0_n(rsa), bytes_.data(), size_);
   }
-}
+  [[nodiscard]] std::span<const uint8_t> bytes() const { return std::span(bytes_).first(size_); }
 
-// An X9.31 signature is the lesser of s and n - s, both of which are public.
-void TakeLesserRoot(std::span<uint8_t> signature, const RSA* rsa) {
-  std::array<uint8_t, rsa::kMaxModulusBytes> other;
-  BN_bn2binpad(RSA_get0_n(rsa), other.data(), static_cast<int>(signature.size()));
-  int borrow = 0;
-  for (size_t i = signature.size(); i-- > 0;) {
-    const int difference = other[i] - signature[i] - borrow;
-    other[i] = static_cast<uint8_t>(difference);
-    borrow = difference < 0 ? 1 : 0;
-  }
-  if (std::memcmp(other.data(), signature.data(), signature.size()) < 0) {
-    std::memcpy(signature.data(), other.data(), signature.size());
-  }
-}
+ private:
+  const int size_;
+  std::array<uint8_t, rsa::kMaxModulusBytes> bytes_;
+};
 
 int Sign(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
   PrivateOperation operation = Begin(rsa);
-  if (operation.for_device()) {
+  if (operation->for_device()) {
     Block buffer;
     const std::span<uint8_t> block = std::span(buffer).first(RSA_size(rsa));
-    if (length < 0 || !PadForSigning(block, from, length, padding) || !IsBelowModulus(block, rsa)) {
-      operation.Decline(CpuReason::kBadInput);
-    } else if (operation.RunOnDevice(block)) {
-      if (padding == RSA_X931_PADDING) TakeLesserRoot(block, rsa);
+    if (length < 0 || !PadForSigning(block, {from, static_cast<size_t>(length)}, padding) ||
+        !IsBelow(block, Modulus(rsa).bytes())) {
+      operation->Decline(CpuReason::kBadInput);
+    } else if (RunOnDevice(operation, rsa, block)) {
+      if (padding == RSA_X931_PADDING) TakeLesserRoot(block, Modulus(rsa).bytes());
       std::memcpy(to, block.data(), block.size());
       return static_cast<int>(block.size());
     }
   }
-  return operation.RunOnCpu(
+  return operation->RunOnCpu(
       [&] { return RSA_meth_get_priv_enc(RSA_PKCS1_OpenSSL())(length, from, to, rsa, padding); });
-}
-
-// PadCiphertext accepts a short one, as OpenSSL does, since some senders drop leading zeros.
-bool PadCiphertext(std::span<uint8_t> block, const uint8_t* from, int length) {
-  if (length <= 0 || static_cast<size_t>(length) > block.size()) return false;
-  std::memcpy(block.last(length).data(), from, length);
-  return true;
 }
 
 int Decrypt(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
   PrivateOperation operation = Begin(rsa);
-  if (operation.for_device()) {
+  if (operation->for_device()) {
     Block buffer;
     const std::span<uint8_t> block = std::span(buffer).first(RSA_size(rsa));
     // The default provider asks for no padding when it checks OAEP or a TLS premaster secret.
-    std::optional<Pkcs1Decoder> decoder;
-    if (!PadCiphertext(block, from, length) || !IsBelowModulus(block, rsa)) {
-      operation.Decline(CpuReason::kBadInput);
-    } else if (padding != RSA_NO_PADDING && !(decoder = Pkcs1Decoder::For(rsa, padding, block))) {
-      operation.Decline(CpuReason::kPadding);
-    } else if (operation.RunOnDevice(block)) {
+    const bool valid = length >= 0 && PadCiphertext(block, {from, static_cast<size_t>(length)}) &&
+                       IsBelow(block, Modulus(rsa).bytes());
+    const std::optional<Pkcs1Decoder> decoder =
+        valid ? Pkcs1Decoder::For(rsa, padding, block) : std::nullopt;
+    if (!valid) {
+      operation->Decline(CpuReason::kBadInput);
+    } else if (padding != RSA_NO_PADDING && !decoder) {
+      operation->Decline(CpuReason::kPadding);
+    } else if (RunOnDevice(operation, rsa, block)) {
       if (decoder) return decoder->Decode(block, to);
       std::memcpy(to, block.data(), block.size());
       return static_cast<int>(block.size());
     }
   }
-  return operation.RunOnCpu(
+  return operation->RunOnCpu(
       [&] { return RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL())(length, from, to, rsa, padding); });
 }
 

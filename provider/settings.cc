@@ -1,8 +1,5 @@
 #include "provider/settings.h"
 
-#include <sys/auxv.h>
-#include <unistd.h>
-
 #include <stdexcept>
 
 #include "batching/client/daemon_connector.h"
@@ -12,15 +9,8 @@
 namespace gpussl {
 namespace {
 
-void ParseOffload(std::string_view value, Settings& settings) {
-  const std::string word = Fold(value);
-  if (word == "always") {
-    settings.offload = Offload::kAlways;
-  } else if (word == "never") {
-    settings.offload = Offload::kNever;
-  } else if (word != "auto") {
-    throw std::invalid_argument("use auto, always or never");
-  }
+void ParseMode(std::string_view value, Settings& settings) {
+  settings.offload = ParseOffload(value);
 }
 
 void ParseDevice(std::string_view value, Settings& settings) {
@@ -45,34 +35,18 @@ void ParseDaemonUser(std::string_view value, Settings& settings) {
 }
 
 void ParseDeadline(std::string_view value, Settings& settings) {
-  const std::optional<uint32_t> millis = ParseNumber(value);
-  if (!millis || *millis < 1 || *millis > 60'000) {
-    throw std::invalid_argument("use a whole number of milliseconds from 1 to 60000");
-  }
-  settings.target.deadline = std::chrono::milliseconds(*millis);
+  settings.target.deadline = ParseMilliseconds(value);
 }
 
 void ParseStatsFile(std::string_view value, Settings& settings) { settings.stats_file = value; }
 
 constexpr std::pair<const char*, void (*)(std::string_view, Settings&)> kParsers[] = {
-    {"offload", ParseOffload},      {"device", ParseDevice},
+    {"offload", ParseMode},         {"device", ParseDevice},
     {"socket", ParseSocket},        {"daemon_user", ParseDaemonUser},
     {"deadline_ms", ParseDeadline}, {"stats_file", ParseStatsFile},
 };
 
 }  // namespace
-
-std::optional<std::string> FromEnvironment(const std::string& name) {
-  if (getauxval(AT_SECURE) != 0 || environ == nullptr) return std::nullopt;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const size_t equals = text.find('=');
-    if (equals != std::string_view::npos && Fold(text.substr(0, equals)) == "gpussl_" + name) {
-      return std::string(text.substr(equals + 1));
-    }
-  }
-  return std::nullopt;
-}
 
 Settings ReadSettings(const SettingSource& file, const SettingSource& environment) {
   Settings settings;

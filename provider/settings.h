@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "batching/client/target.h"
+#include "batching/system/environment.h"
 
 namespace gpussl {
 
@@ -21,9 +22,6 @@ struct Settings {
 
 // A source returns the value of a setting, whose name is in lower case.
 using SettingSource = std::function<std::optional<std::string>(const std::string& name)>;
-
-// FromEnvironment reads GPUSSL_<NAME>, except in a setuid program.
-std::optional<std::string> FromEnvironment(const std::string& name);
 
 Settings ReadSettings(const SettingSource& file, const SettingSource& environment);
 

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS SSL)
 
 add_library(gpussl_test_support STATIC
   support/callers.cc
@@ -6,8 +7,13 @@ add_library(gpussl_test_support STATIC
   support/direct_device.cc
   support/evp.cc
   support/keys.cc
-  support/subprocess.cc)
-target_link_libraries(gpussl_test_support PUBLIC gpussl_batching)
+  support/streams.cc
+  support/subprocess.cc
+  support/tls_pair.cc)
+target_link_libraries(gpussl_test_support PUBLIC gpussl_batching OpenSSL::SSL)
+
+add_library(gpussl_batch_support OBJECT support/batch.cc)
+target_include_directories(gpussl_batch_support PUBLIC ${PROJECT_SOURCE_DIR}/batching/include)
 
 add_executable(lifecycle_scenarios support/lifecycle_scenarios.cc)
 target_link_libraries(lifecycle_scenarios PRIVATE gpussl_test_support)
@@ -25,7 +31,8 @@ endfunction()
 gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc)
 
 # These run the same cases on the emulator and, under a second entry, on the GPU.
-foreach(name IN ITEMS daemon failure isolation kernel keys lifecycle loading padding scheduling)
+foreach(name IN ITEMS batch batch_failure batch_rsa batch_values daemon failure isolation kernel
+                      keys lifecycle loading padding scheduling streams)
   gpussl_test(${name}_test ${name}_test.cc)
   add_test(NAME ${name}_test_on_gpu COMMAND ${name}_test --gtest_filter=Gpu/*)
   set_tests_properties(${name}_test_on_gpu PROPERTIES
@@ -33,3 +40,7 @@ foreach(name IN ITEMS daemon failure isolation kernel keys lifecycle loading pad
 endforeach()
 target_link_libraries(failure_test PRIVATE gpussl_provider_objects)
 target_link_libraries(loading_test PRIVATE gpussl_provider_objects)
+target_link_libraries(batch_failure_test PRIVATE gpussl_batch_support gpussl_api_objects)
+foreach(name IN ITEMS batch batch_rsa batch_values)
+  target_link_libraries(${name}_test PRIVATE gpussl_batch_support gpussl_library)
+endforeach()

@@ -47,13 +47,13 @@ class DaemonTest : public EachDevice {
 TEST_P(DaemonTest, ServesThreadsAndJobs) {
   daemon_.Start();
   Connect();
-  const RsaCounts before = context_->counts();
+  const Split before = context_->counts();
   const auto once = [&](int /*caller*/) {
     EXPECT_TRUE(SignsCorrectly(*party_, raw_));
     return false;
   };
   RunCallers({8}, once, [&] { RunCallers({2, 8}, once); });
-  EXPECT_EQ(context_->counts() - before, RsaCounts{.device = 24});
+  EXPECT_EQ(context_->counts() - before, Split{.device = 24});
   const std::string status = daemon_.Status();
   EXPECT_EQ(NumberIn(status.substr(status.find("\"devices\"")), "device"), 24U) << status;
 }
@@ -100,7 +100,7 @@ TEST_P(DaemonTest, SigtermFinishesWhatIsInFlight) {
   daemon_.Start();
   Connect();
   EXPECT_TRUE(Sign());
-  const RsaCounts before = context_->counts();
+  const Split before = context_->counts();
   StopDaemon();
   std::deque<Job> jobs;
   for (int i = 0; i < 12; ++i) {
@@ -109,7 +109,7 @@ TEST_P(DaemonTest, SigtermFinishesWhatIsInFlight) {
   daemon_.Signal(SIGTERM);
   daemon_.Signal(SIGCONT);
   for (Job& job : jobs) job.Finish();
-  EXPECT_EQ(context_->counts() - before, RsaCounts{.device = 12});
+  EXPECT_EQ(context_->counts() - before, Split{.device = 12});
   EXPECT_EQ(daemon_.process().ReadAll(), "");
   EXPECT_EQ(daemon_.process().Wait(), 0);
   EXPECT_FALSE(std::filesystem::exists(daemon_.socket()));

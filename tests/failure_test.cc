@@ -3,7 +3,9 @@
 // The provider is linked into this program, so that a faulty device can stand in for the real one.
 #include "batching/client/process.h"
 #include "tests/support/callers.h"
+#include "tests/support/faulty_bulk_device.h"
 #include "tests/support/provider_fixture.h"
+#include "tests/support/streams.h"
 
 namespace gpussl::test {
 namespace {
@@ -13,12 +15,14 @@ struct Misbehaviour {
     fault = rsa::Fault::kNone;
     refuses_to_open = refuses_launches = refuses_keys = holds_launches = blocks = false;
     keys = 0;
+    bulk.Reset();
   }
   std::atomic<rsa::Fault> fault = rsa::Fault::kNone;
   std::atomic<bool> refuses_to_open = false, refuses_launches = false, refuses_keys = false;
   std::atomic<bool> holds_launches = false;  // The device seems hung.
   std::atomic<bool> blocks = false;          // The driver does not return.
   std::atomic<int> keys = 0;
+  BulkFaults bulk;
 } misbehaviour;
 
 class FaultyDevice final : public Device {
@@ -29,6 +33,7 @@ class FaultyDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return real_->info(); }
   [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return real_->jobs(stream); }
+  [[nodiscard]] BulkDevice& bulk() override { return bulk_; }
 
   void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
     if (misbehaviour.refuses_keys) throw DeviceError("no copy, says the test");
@@ -56,7 +61,8 @@ class FaultyDevice final : public Device {
   }
 
  private:
-  const std::unique_ptr<Device> real_;
+  const std::shared_ptr<Device> real_;
+  FaultyBulkDevice bulk_{{real_, &real_->bulk()}, misbehaviour.bulk};
   std::map<int, rsa::Launch> held_;
 };
 
@@ -170,6 +176,29 @@ TEST_P(FailureTest, HangCostsOneDeadlineAndOffloadResumes) {
     *hangs = false;
     ExpectRecovers();
   }
+}
+
+TEST_P(FailureTest, StreamsGoOnWithTheCpuWhereTheDeviceStopped) {
+  const Context stock = Context::Stock();
+  const Bytes key = RandomBytes(16);
+  const Bytes data = RandomBytes(100'000);
+  const auto expect_right = [&](const std::string& reason) {
+    const uint64_t before = context_->Stat(reason, "aes");
+    EXPECT_EQ(CbcOf(*context_, key, data), CbcOf(stock, key, data));
+    EXPECT_EQ(context_->Stat(reason, "aes"), before + 1) << context_->Text("stats");
+    EXPECT_EQ(HmacOf(*context_, key, data), HmacOf(stock, key, data));
+  };
+  Open();
+  misbehaviour.bulk.launches_until_error = 2;
+  const uint64_t before = context_->counts("aes").device;
+  expect_right("device_error");
+  EXPECT_EQ(context_->counts("aes").device, before + 2);
+
+  party_.reset();
+  Open(/*deadline_ms=*/100);
+  misbehaviour.bulk.hangs = true;
+  expect_right("deadline");
+  misbehaviour.bulk.hangs = false;
 }
 
 TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {

@@ -32,9 +32,9 @@ class IsolationTest : public EachDevice {
   }
 
   void ExpectBystanderIsServed() {
-    const RsaCounts before = context_.counts();
+    const Split before = context_.counts();
     EXPECT_TRUE(SignsCorrectly(bystander_, raw_));
-    EXPECT_EQ(context_.counts() - before, RsaCounts{.device = 1});
+    EXPECT_EQ(context_.counts() - before, Split{.device = 1});
   }
 
   [[nodiscard]] uint64_t Stat(const std::string& name) const {
@@ -95,13 +95,17 @@ TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
       [](RawClient& client) { client.Submit(1, 0, Bytes(1 << 20)); },
       [](RawClient& client) { client.Submit(1, 0xffffffff, Bytes(64)); },
       [](RawClient& client) { client.Submit(1, 0, Bytes(64), /*alarm=*/2); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kHmac}, bulk::kRequestBytes + 64); },
       [](RawClient& client) { SendMessage(client.socket(), std::array<char, 999>()); },
       [](RawClient& client) { SendMessage(client.socket(), AlarmMessage{kChannelSlots}); },
       [&](RawClient& client) { SendMessage(client.socket(), AlarmMessage{1}, files); },
       [](RawClient& client) {
         std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): the same garbage each time.
         auto* const words = reinterpret_cast<std::atomic<uint32_t>*>(&client.channel());
-        for (size_t i = sizeof(Channel) / sizeof(uint32_t); i-- > 0;) {
+        for (size_t i = offsetof(Channel, buffers) / sizeof(uint32_t); i-- > 0;) {
           words[i].store(random(), std::memory_order_relaxed);
         }
         client.Push(random());
@@ -174,7 +178,7 @@ TEST_P(IsolationTest, PastTheClientLimitTheCpuServesAndStatusSaysSo) {
   while (crowd.size() + 1 < kMaxClients) crowd.emplace_back(daemon_.socket());
   const Context late = NewClient("59000");
   const Party party(late, raw_);
-  const RsaCounts before = late.counts();
+  const Split before = late.counts();
   const uint64_t refused = late.CpuBecause("client_limit");
   EXPECT_TRUE(SignsCorrectly(party, raw_));
   EXPECT_EQ(late.CpuBecause("client_limit"), refused + 1);

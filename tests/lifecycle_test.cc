@@ -8,7 +8,7 @@
 namespace gpussl::test {
 namespace {
 
-using Counts = std::vector<RsaCounts>;
+using Counts = std::vector<Split>;
 
 // RunScenario expects a silent, clean exit. It returns each process's counts in order of exit.
 Counts RunScenario(std::vector<std::string> scenario, SettingMap settings,
@@ -50,7 +50,7 @@ TEST_P(LifecycleTest, ChildAndGrandchildOfADeviceUserTakeTheCpu) {
 TEST_P(LifecycleTest, JobsPausedAtAForkFinishOnBothSides) {
   const Counts counts = Run({"fork-jobs"});
   ASSERT_EQ(counts.size(), 2U);
-  EXPECT_EQ(counts[0], RsaCounts{.cpu = 4});
+  EXPECT_EQ(counts[0], Split{.cpu = 4});
   EXPECT_GE(counts[1].device, 4U);
   EXPECT_EQ(counts[1].cpu, 0U);
 }
@@ -64,7 +64,7 @@ TEST_P(LifecycleTest, WithTheDaemonEveryDescendantUsesTheDevice) {
   daemon.Start();
   EXPECT_EQ(Run({"fork"}, {{"socket", daemon.socket()}}),
             (Counts{{.device = 1}, {.device = 1}, {.device = 2}}));
-  EXPECT_EQ(Run({"fork-jobs"}, {{"socket", daemon.socket()}}).at(0), RsaCounts{.cpu = 4});
+  EXPECT_EQ(Run({"fork-jobs"}, {{"socket", daemon.socket()}}).at(0), Split{.cpu = 4});
 }
 
 TEST_P(LifecycleTest, ExitWithWorkInFlight) {

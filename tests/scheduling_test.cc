@@ -156,7 +156,7 @@ TEST_P(SchedulingTest, AutoStartsTheDeviceUnderLoadAndUsesItIfItWins) {
   const Party party(automatic, raw);
   const uint64_t starting = ours_.CpuBecause("starting");
   const uint64_t quicker = ours_.CpuBecause("cpu_quicker");
-  const RsaCounts before = ours_.counts();
+  const Split before = ours_.counts();
   std::atomic<bool> done = false;
   RunCallers(
       {on_emulator() ? 2 : 48}, [&](int /*caller*/) { return SignsCorrectly(party, raw) && !done; },

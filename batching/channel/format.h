@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "batching/stats/counters.h"
+#include "cuda/bulk_device.h"
 #include "cuda/rsa/job.h"
 
 namespace gpussl {
@@ -24,6 +25,7 @@ struct Board {
   std::atomic<DeviceState> state;
   uint32_t width;                   // DeviceInfo::width.
   int64_t latency_ns[rsa::kSizes];  // Of one operation on the idle device.
+  int64_t kib_latency_ns;           // BulkDevice::kib_latency.
   char name[96];
   char problem[256];  // Why the state is kUnavailable or kFailed.
 
@@ -49,6 +51,14 @@ enum SlotState : uint32_t {
 
 enum class Outcome : uint32_t { kDeviceError, kDone, kFailedCheck, kKeyInvalid, kKeyLimit, kBusy };
 
+// A piece of a CBC or HMAC-SHA1 stream, in whole blocks. Its data lies in the slot's buffer.
+struct BulkRequest {
+  bulk::Op op;  // kCbcEncrypt, kCbcDecrypt or kHmac.
+  uint32_t aes_bytes;
+  uint32_t aes[8];
+  bulk::Chain chain;  // The answer replaces it.
+};
+
 struct Slot {
   std::atomic<uint32_t> state;  // A SlotState, and the futex on which a blocking caller sleeps.
 
@@ -65,6 +75,7 @@ struct Slot {
   union {
     alignas(64) uint8_t bytes[rsa::kMaxModulusBytes];
     rsa::PrivateKey private_key;
+    BulkRequest bulk;
   };
 };
 
@@ -73,6 +84,7 @@ enum class Command : uint8_t {
   kLoadKey = 1,  // The slot holds a key and an unused handle. It comes back wiped, unannounced.
   kDropKey,      // The index is a handle.
   kRsa,          // The slot holds an input for the private operation.
+  kBulk,         // The slot holds a BulkRequest.
 };
 
 constexpr uint32_t RingEntry(Command command, uint32_t index) {
@@ -99,6 +111,7 @@ struct Channel {
   Report report;
   alignas(64) std::atomic<uint32_t> ring[kRingEntries];
   Slot slots[kChannelSlots];
+  alignas(64) uint8_t buffers[kChannelSlots][bulk::kRequestBytes];
 };
 
 }  // namespace gpussl

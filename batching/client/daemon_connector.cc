@@ -42,7 +42,7 @@ std::optional<uid_t> AnyUid(const std::string& user) {
 }  // namespace
 
 std::optional<uid_t> LocalUid(const std::string& user) {
-  if (const auto number = ParseNumber(user)) return *number;
+  if (const auto number = ParseNumber(user)) return number;
   const OsslPtr<FILE, fclose> file(std::fopen("/etc/passwd", "re"));
   std::vector<char> buffer(kPasswdBuffer);
   passwd entry = {};

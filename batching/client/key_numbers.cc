@@ -17,6 +17,15 @@ void CopyLimbs(const BIGNUM* x, uint32_t (&limbs)[kLimbs]) {
 
 }  // namespace
 
+KeyNumbers NumbersOf(const RSA* rsa) {
+  return {.n = RSA_get0_n(rsa),
+          .e = RSA_get0_e(rsa),
+          .prime = {RSA_get0_p(rsa), RSA_get0_q(rsa)},
+          .exponent = {RSA_get0_dmp1(rsa), RSA_get0_dmq1(rsa)},
+          .q_inverse = RSA_get0_iqmp(rsa),
+          .more_primes = RSA_get_multi_prime_extra_count(rsa) > 0};
+}
+
 std::optional<CpuReason> WhyUnsupported(const KeyNumbers& numbers) {
   const BIGNUM* const all[] = {numbers.n,        numbers.e,           numbers.prime[0],
                                numbers.prime[1], numbers.exponent[0], numbers.exponent[1],

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/bn.h>
+#include <openssl/rsa.h>
 
 #include <optional>
 
@@ -19,6 +20,8 @@ struct KeyNumbers {
   const BIGNUM* q_inverse = nullptr;
   bool more_primes = false;
 };
+
+[[nodiscard]] KeyNumbers NumbersOf(const RSA* rsa);
 
 // WhyUnsupported returns nothing for a key that the kernels take. It reads only lengths.
 [[nodiscard]] std::optional<CpuReason> WhyUnsupported(const KeyNumbers& numbers);

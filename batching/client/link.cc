@@ -120,6 +120,28 @@ std::variant<Link::Ticket, CpuReason> Link::Submit(Key& key, const KeyNumbers& n
                                                    const Alarm* alarm, Time now) {
   const auto handle = HandleOf(key, numbers);
   if (const auto* reason = std::get_if<CpuReason>(&handle)) return *reason;
+  const auto reserved = Reserve(alarm, now);
+  if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
+    std::ranges::copy(input, SlotOf(*ticket).bytes);
+    SlotOf(*ticket).key.store(std::get<uint32_t>(handle), std::memory_order_relaxed);
+    Send(*ticket, Command::kRsa, input.size());
+  }
+  return reserved;
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Submit(const BulkRequest& request,
+                                                   std::span<const uint8_t> input,
+                                                   const Alarm* alarm, Time now) {
+  const auto reserved = Reserve(alarm, now);
+  if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
+    SlotOf(*ticket).bulk = request;
+    std::ranges::copy(input, slots_.BufferOf(ticket->slot, input.size()).begin());
+    Send(*ticket, Command::kBulk, input.size());
+  }
+  return reserved;
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now) {
   const std::optional<uint32_t> index = slots_.Take();
   if (!index) return CpuReason::kOverflow;
   const Ticket ticket = {*index, DeadlineFrom(now), alarm};
@@ -133,14 +155,15 @@ std::variant<Link::Ticket, CpuReason> Link::Submit(Key& key, const KeyNumbers& n
     }
     alarm->Set(ticket.deadline);
   }
-  Slot& slot = SlotOf(ticket);
-  std::ranges::copy(input, slot.bytes);
-  slot.key.store(std::get<uint32_t>(handle), std::memory_order_relaxed);
-  slot.length.store(static_cast<uint32_t>(input.size()), std::memory_order_relaxed);
-  slot.alarm.store(alarm != nullptr ? alarm->fd() : -1, std::memory_order_relaxed);
-  slot.state.store(kWaiting, std::memory_order_relaxed);
-  Push(Command::kRsa, *index);
   return ticket;
+}
+
+void Link::Send(const Ticket& ticket, Command command, size_t length) {
+  Slot& slot = SlotOf(ticket);
+  slot.length.store(static_cast<uint32_t>(length), std::memory_order_relaxed);
+  slot.alarm.store(ticket.alarm != nullptr ? ticket.alarm->fd() : -1, std::memory_order_relaxed);
+  slot.state.store(kWaiting, std::memory_order_relaxed);
+  Push(command, ticket.slot);
 }
 
 bool Link::IsOver(const Ticket& ticket) const {
@@ -164,7 +187,7 @@ void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
   while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
 }
 
-Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output) {
+Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {
   Slot& slot = SlotOf(ticket);
   const uint32_t state = slot.state;
   if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
@@ -172,12 +195,15 @@ Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output) {
     return {CpuReason::kDeadline};
   }
   const Answer answer = {FailureOf(slot.outcome), slot.batch, FromNanos(slot.answered_ns)};
-  if (!answer.failure) std::copy_n(slot.bytes, output.size(), output.begin());
+  uint8_t* const data = chain != nullptr ? ends_.channel.buffers[ticket.slot] : slot.bytes;
+  if (!answer.failure) std::copy_n(data, output.size(), output.begin());
+  if (!answer.failure && chain != nullptr) *chain = slot.bulk.chain;
   if (ticket.alarm != nullptr) ticket.alarm->Clear();
   if (slot.state == kReturned) {
     slots_.Free(ticket.slot);
   } else {
-    Wipe(slot.bytes, output.size());
+    Wipe(data, slot.length.load(std::memory_order_relaxed));
+    Wipe(slot.bytes, sizeof(slot.bytes));
     slots_.FreeWhenReturned(ticket.slot, /*overdue=*/false);
   }
   return answer;

@@ -56,12 +56,16 @@ class Link {
   std::variant<Ticket, CpuReason> Submit(Key& key, const KeyNumbers& numbers,
                                          std::span<const uint8_t> input, const Alarm* alarm,
                                          Time now);
+  // This one sends whole blocks, at most bulk::kRequestBytes.
+  std::variant<Ticket, CpuReason> Submit(const BulkRequest& request, std::span<const uint8_t> input,
+                                         const Alarm* alarm, Time now);
   // IsOver returns whether the answer is there or the deadline has passed.
   [[nodiscard]] bool IsOver(const Ticket& ticket) const;
   // `expected` is when an idle device would answer.
   void SleepUntilOver(const Ticket& ticket, Time expected) const;
   // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.
-  Answer Collect(const Ticket& ticket, std::span<uint8_t> output);
+  // For a BulkRequest it needs `chain` too, and HMAC has no output.
+  Answer Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain = nullptr);
   // After Abandon or Collect the scheduler leaves the ticket's alarm alone.
   void Abandon(const Ticket& ticket, bool overdue = false);
 
@@ -70,6 +74,9 @@ class Link {
 
  private:
   std::variant<uint32_t, CpuReason> HandleOf(Key& key, const KeyNumbers& numbers);
+  // Reserve takes a slot and hands over the alarm. Send must follow.
+  std::variant<Ticket, CpuReason> Reserve(const Alarm* alarm, Time now);
+  void Send(const Ticket& ticket, Command command, size_t length);
   [[nodiscard]] Time DeadlineFrom(Time now) const;
   [[nodiscard]] Slot& SlotOf(const Ticket& ticket) const {
     return ends_.channel.slots[ticket.slot];

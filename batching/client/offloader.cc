@@ -40,11 +40,16 @@ std::shared_ptr<const Links> Offloader::LinksFor(Offload mode, Time now) {
     if (!settled_for_always_) Maintain(mode, now);
     settled_for_always_ = true;
   } else if (now >= next_maintenance_.load(std::memory_order_relaxed) &&
-             (always || early_calls_ >= kCallsBeforeConnecting ||
-              early_calls_++ >= kCallsBeforeConnecting)) {
+             (always || IsPastEarlyCalls())) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) Maintain(mode, now);
   }
   return CurrentLinks();
+}
+
+bool Offloader::IsPastEarlyCalls() {
+  if (early_calls_ >= kCallsBeforeConnecting) return true;
+  ++early_calls_;
+  return false;
 }
 
 void Offloader::Maintain(Offload mode, Time now) {
@@ -99,6 +104,14 @@ void Offloader::Forget(Key& key) {
   if (!links) return;
   if (links->daemon) links->daemon->Forget(key);
   for (const std::shared_ptr<Link>& link : links->embedded) link->Forget(key);
+}
+
+void Offloader::SettleTallies() {
+  const std::shared_ptr<const Links> links = CurrentLinks();
+  tallies_.Drain([&](Algorithm algorithm, size_t reason, uint64_t count) {
+    process_.Record(links.get(),
+                    [&](Counters& counters) { counters[algorithm].reasons[reason].Add(count); });
+  });
 }
 
 std::vector<Offloader::DeviceReport> Offloader::Devices() {

@@ -13,6 +13,7 @@
 #include "batching/routing/load_meter.h"
 #include "batching/routing/router.h"
 #include "batching/scheduler/scheduler.h"
+#include "batching/stats/tallies.h"
 
 namespace gpussl {
 
@@ -42,6 +43,13 @@ class Offloader {
   std::shared_ptr<const Links> LinksFor(Offload mode, Time now);
   void Forget(Key& key);
 
+  // Tally counts AES or HMAC updates on the CPU. They reach the process's counters, and the daemon,
+  // with a later Tally or with SettleTallies.
+  void Tally(Algorithm algorithm, CpuReason reason, uint32_t count) {
+    if (tallies_.Add(algorithm, reason, count)) SettleTallies();
+  }
+  void SettleTallies();
+
   struct DeviceReport {
     std::string via, name, state, problem;
   };
@@ -58,6 +66,7 @@ class Offloader {
   };
 
   [[nodiscard]] std::shared_ptr<const Links> CurrentLinks();
+  [[nodiscard]] bool IsPastEarlyCalls();
   void Maintain(Offload mode, Time now);
   void StartEmbedded();
   void Publish(const Links& links);
@@ -66,6 +75,7 @@ class Offloader {
   Process& process_;
   Router router_;
   LoadMeter meter_;
+  Tallies tallies_;
   std::array<Replica, kThreadShards> replicas_;
   std::atomic<int> early_calls_ = 0;
   std::atomic<Time> next_maintenance_ = Time();

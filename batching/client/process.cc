@@ -107,13 +107,20 @@ void Process::StopEmbeddedDevices() {
   }
 }
 
+const Counters& Process::SettledCounters() {
+  for (Entry* entry = entries_; entry != nullptr; entry = entry->next) {
+    entry->offloader.SettleTallies();
+  }
+  return counters_;
+}
+
 std::string Process::StatsJson() {
   std::vector<Offloader::DeviceReport> devices;
   for (Entry* entry = entries_; entry != nullptr; entry = entry->next) {
     std::ranges::move(entry->offloader.Devices(), std::back_inserter(devices));
   }
   JsonWriter json;
-  WriteCounters(counters_, json);
+  WriteCounters(SettledCounters(), json);
   json.Add("pid", getpid());
   json.Objects("devices", devices, [&](const Offloader::DeviceReport& device) {
     json.Add("via", device.via);

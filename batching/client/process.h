@@ -23,7 +23,7 @@ class Process {
 
   Offloader& OffloaderFor(const Target& target);
 
-  [[nodiscard]] const Counters& counters() const { return counters_; }
+  [[nodiscard]] const Counters& SettledCounters();
   // Record applies `count` to the process's counters, and to the daemon's view of them.
   void Record(const Links* links, const auto& count) {
     count(counters_);

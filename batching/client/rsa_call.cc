@@ -5,8 +5,6 @@
 namespace gpussl {
 namespace {
 
-constexpr Duration kLongestStart = 120s;
-
 Duration IdleLatency(const Board& board, const Key& key) {
   const int size = rsa::SizeFor(key.prime_bits(), key.prime_bits());
   return Duration(board.latency_ns[size]) * key.prime_bits() / (32 * rsa::PrimeLimbs(size));
@@ -34,25 +32,15 @@ void MarkThreadActive(Report& report, int shard) {
 }  // namespace
 
 RsaCall::RsaCall(Offloader& offloader, Offload mode, Key& key, bool in_job)
-    : offloader_(offloader),
-      mode_(mode),
+    : Call(offloader, mode),
       key_(key),
-      start_(Clock::now()),
       facts_{.bits = key.bits(), .in_job = in_job, .shard = ThreadShard()} {
   why_cpu_ = Route();
 }
 
 RsaCall::~RsaCall() {
-  if (forked()) {
-    // The parent's links must never be destroyed here: their descriptors are closed or reused.
-    new (&links_) std::shared_ptr<const Links>();
-    return;
-  }
-  if (ticket_) link_->Abandon(*ticket_);
-  if (entered_) offloader_.router().Leave(facts_);
+  if (entered_ && !forked()) offloader_.router().Leave(facts_);
 }
-
-bool RsaCall::forked() const { return !offloader_.process().is_current(); }
 
 std::optional<CpuReason> RsaCall::Route() {
   if (mode_ == Offload::kNever) return CpuReason::kNever;
@@ -78,63 +66,19 @@ std::optional<CpuReason> RsaCall::Route() {
                                     start_);
 }
 
-// ChooseLink takes the daemon, or else the least busy embedded scheduler that is ready.
-std::optional<CpuReason> RsaCall::ChooseLink() {
-  if (!links_) return CpuReason::kStarting;
-  const auto why_not = [&](Link& link) {
-    if (mode_ == Offload::kAlways) AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
-    return link.WhyUnavailable(start_);
-  };
-  const auto why_no_daemon = links_->daemon ? why_not(*links_->daemon) : links_->why_no_daemon;
-  if (links_->daemon && !why_no_daemon) {
-    link_ = links_->daemon.get();
-    return std::nullopt;
-  }
-  CpuReason why_no_embedded = links_->why_no_embedded;
-  for (const std::shared_ptr<Link>& link : links_->embedded) {
-    if (const auto reason = why_not(*link)) {
-      why_no_embedded = *reason;
-    } else if (link_ == nullptr || link->in_flight() < link_->in_flight()) {
-      link_ = link.get();
-    }
-  }
-  if (link_ != nullptr) return std::nullopt;
-  return why_no_daemon.value_or(why_no_embedded);
-}
-
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
                      const Alarm* alarm) {
-  const auto result = link_->Submit(key_, numbers, input, alarm, Clock::now());
-  if (const auto* reason = std::get_if<CpuReason>(&result)) {
-    why_cpu_ = *reason;
-    return false;
-  }
-  ticket_ = std::get<Link::Ticket>(result);
-  return true;
-}
-
-bool RsaCall::IsOver() const { return forked() || link_->IsOver(ticket_.value()); }
-
-void RsaCall::SleepUntilOver() const {
-  link_->SleepUntilOver(ticket_.value(), start_ + IdleLatency(link_->board(), key_));
+  return Submitted(link_->Submit(key_, numbers, input, alarm, Clock::now()),
+                   IdleLatency(link_->board(), key_));
 }
 
 bool RsaCall::Collect(std::span<uint8_t> output) {
-  if (forked()) {
-    why_cpu_ = CpuReason::kForked;
-    return false;
-  }
-  const Link::Answer answer = link_->Collect(std::exchange(ticket_, std::nullopt).value(), output);
-  why_cpu_ = answer.failure;
+  const Link::Answer answer = Finish(kRsa, output);
   if (!why_cpu_ || why_cpu_ == CpuReason::kFailedCheck) key_.RecordCheck(!why_cpu_);
   if (why_cpu_) return false;
-
-  const Duration latency = Clock::now() - start_;
-  offloader_.process().Record(links_.get(), [&](Counters& counters) {
-    counters[kRsa].RecordDevice(answer.batch, latency);
-  });
+  batch_ = answer.batch;
   if (entered_) {
-    offloader_.router().RecordDevice(facts_, answer.at - start_, latency);
+    offloader_.router().RecordDevice(facts_, answer.at - start_, Clock::now() - start_);
     AddWork(&Report::offloaded_work_ns);
   }
   return true;

@@ -1,6 +1,7 @@
 #include "batching/client/slot_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cuda/wiped.h"
 
@@ -31,7 +32,13 @@ std::optional<uint32_t> SlotPool::Take() {
   }
 }
 
+std::span<uint8_t> SlotPool::BufferOf(uint32_t slot, size_t bytes) {
+  buffered_[slot] = static_cast<uint16_t>(bytes);
+  return {channel_.buffers[slot], bytes};
+}
+
 void SlotPool::Free(uint32_t slot) {
+  if (buffered_[slot] != 0) Wipe(channel_.buffers[slot], std::exchange(buffered_[slot], 0));
   Wipe(channel_.slots[slot].bytes, sizeof(Slot::bytes));
   in_use_.fetch_sub(1, std::memory_order_relaxed);
   uint64_t top = top_.load();

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "batching/channel/format.h"
@@ -18,6 +19,8 @@ class SlotPool {
   explicit SlotPool(Channel& channel);
 
   [[nodiscard]] std::optional<uint32_t> Take();
+  // BufferOf returns the start of a taken slot's buffer, which Free wipes as well.
+  [[nodiscard]] std::span<uint8_t> BufferOf(uint32_t slot, size_t bytes);
   // Free wipes a slot that the scheduler has returned, or never had.
   void Free(uint32_t slot);
   // FreeWhenReturned takes a slot that the scheduler still has.
@@ -43,6 +46,8 @@ class SlotPool {
   alignas(64) std::atomic<uint64_t> top_ = 0;
   std::atomic<uint32_t> in_use_ = 0;
   alignas(64) std::array<std::atomic<uint16_t>, kChannelSlots> below_;
+  std::array<uint16_t, kChannelSlots> buffered_ = {};
+  static_assert(bulk::kRequestBytes <= UINT16_MAX);
 
   std::mutex mutex_;
   std::vector<Orphan> orphans_;

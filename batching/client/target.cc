@@ -6,6 +6,26 @@
 
 namespace gpussl {
 
+Offload ParseOffload(std::string_view text) {
+  const std::string word = Fold(text);
+  if (word == "auto") return Offload::kAuto;
+  if (word == "always") return Offload::kAlways;
+  if (word == "never") return Offload::kNever;
+  throw std::invalid_argument("use auto, always or never");
+}
+
+uint32_t ParseInRange(std::string_view text, uint32_t least, uint32_t most,
+                      const std::string& unit) {
+  const std::optional<uint32_t> number = ParseNumber(text);
+  if (number && *number >= least && *number <= most) return *number;
+  throw std::invalid_argument("use a whole number of " + unit + " from " + std::to_string(least) +
+                              " to " + std::to_string(most));
+}
+
+Duration ParseMilliseconds(std::string_view text) {
+  return std::chrono::milliseconds(ParseInRange(text, 1, 60'000, "milliseconds"));
+}
+
 std::vector<int> ParseDevices(std::string_view text) {
   constexpr uint32_t kLargestIndex = 1023;
   const std::string folded = Fold(text);

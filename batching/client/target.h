@@ -28,8 +28,12 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-// ParseDevices reads "auto", or a list of CUDA indices or "emulator". It throws
-// std::invalid_argument with the reason.
+// These throw std::invalid_argument, which says what to use instead.
+Offload ParseOffload(std::string_view text);
+uint32_t ParseInRange(std::string_view text, uint32_t least, uint32_t most,
+                      const std::string& unit);
+Duration ParseMilliseconds(std::string_view text);
+// ParseDevices reads "auto", or a list of CUDA indices or "emulator".
 std::vector<int> ParseDevices(std::string_view text);
 std::string FormatDevices(const std::vector<int>& devices);
 

@@ -78,9 +78,7 @@ HostSample Roster::TakeSample(Time now) {
 std::pair<uint64_t, uint64_t> Roster::Operations() const {
   std::pair<uint64_t, uint64_t> sums;
   const auto add = [&sums](const Counters& counters) {
-    for (const AlgorithmCounters& each : counters) {
-      sums = {sums.first + each.device(), sums.second + each.cpu()};
-    }
+    sums = {sums.first + counters[kRsa].device(), sums.second + counters[kRsa].cpu()};
   };
   add(departed_);
   for (const Client& client : clients_) add(client.report().counters);

@@ -29,7 +29,7 @@ struct ClientStatus {
 struct Status {
   uint64_t uptime_s = 0;
   bool load_is_high = false, cores_contended = false;
-  uint64_t device_per_s = 0, cpu_per_s = 0;  // Over about the last second.
+  uint64_t device_per_s = 0, cpu_per_s = 0;  // RSA, over about the last second.
   uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0;
   Counters totals;  // Of all clients since the daemon started.
   std::vector<DeviceStatus> devices;

@@ -13,8 +13,8 @@ std::string Verdict(const Status& status) {
     return "no client is connected. A process connects at its fourth private operation;\n"
            "gpussl check --pid N says whether it has loaded the provider.";
   }
-  if (status.device_per_s + status.cpu_per_s == 0) return "idle.";
-  return std::to_string(status.device_per_s) + " operations/s on the device and " +
+  if (status.device_per_s + status.cpu_per_s == 0) return "no RSA operation in the last second.";
+  return std::to_string(status.device_per_s) + " RSA operations/s on the device and " +
          std::to_string(status.cpu_per_s) + " on the CPU; load is " +
          (status.load_is_high ? "high" : "low") +
          (status.cores_contended ? ", and the clients' cores are contended." : ".");
@@ -61,17 +61,18 @@ void WriteAlgorithms(const Counters& totals, std::ostream& out) {
 
 void WriteClients(const Status& status, std::ostream& out) {
   if (status.clients.empty()) return;
-  out << "\n     PID     UID  NAME               KEYS        DEVICE           CPU  MAINLY "
-         "BECAUSE\n";
+  out << "\n     PID     UID  NAME               KEYS    RSA DEVICE       RSA CPU  AES+HMAC DEVICE "
+         " "
+         "RSA ON THE CPU MAINLY FOR\n";
   for (const ClientStatus& client : status.clients) {
-    AlgorithmCounters all = {};
-    for (const AlgorithmCounters& each : client.counters) all.AddAll(each);
+    const AlgorithmCounters& rsa = client.counters[kRsa];
     const auto* const commonest = std::ranges::max_element(
-        all.reasons.begin(), all.reasons.begin() + kCpuReasons.size(), {}, &Count::get);
+        rsa.reasons.begin(), rsa.reasons.begin() + kCpuReasons.size(), {}, &Count::get);
     out << setw(8) << client.pid << setw(8) << client.uid << "  " << std::left << setw(16)
-        << client.name << std::right << setw(7) << client.keys << setw(14) << all.device()
-        << setw(14) << all.cpu();
-    if (commonest->get() != 0) out << "  " << kCpuReasons[commonest - all.reasons.begin()].name;
+        << client.name << std::right << setw(7) << client.keys << setw(14) << rsa.device()
+        << setw(14) << rsa.cpu() << setw(17)
+        << client.counters[kAes].device() + client.counters[kHmac].device();
+    if (commonest->get() != 0) out << "  " << kCpuReasons[commonest - rsa.reasons.begin()].name;
     out << '\n';
   }
 }

@@ -37,8 +37,11 @@ std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
       DropKey(IndexOf(entry), keys);
       return std::nullopt;
     case Command::kRsa:
-      Request request = ReadRequest(IndexOf(entry), keys);
-      request.arrived = now;
+    case Command::kBulk:
+      Request request = ReadRequest(IndexOf(entry), now);
+      if (request.refusal == Outcome::kDone) {
+        CommandOf(entry) == Command::kRsa ? AddKey(request, keys) : AddBulk(request);
+      }
       ++unanswered_;
       return request;
   }
@@ -67,17 +70,13 @@ void Endpoint::DropKey(uint32_t handle, KeyStore& keys) {
   --key_count_;
 }
 
-Request Endpoint::ReadRequest(uint32_t index, KeyStore& keys) {
+Request Endpoint::ReadRequest(uint32_t index, Time now) {
   const Slot& slot = SlotAt(index);
   Request request = {.endpoint = shared_from_this(),
                      .slot = index,
                      .length = slot.length.load(std::memory_order_relaxed),
-                     .alarm = slot.alarm.load(std::memory_order_relaxed)};
-  const uint32_t handle = slot.key.load(std::memory_order_relaxed);
-  const auto loaded = handle < handles_.size() ? handles_[handle] : std::nullopt;
-  if (!loaded) throw ProtocolError("it named a key that it had not loaded");
-  request.refusal = loaded->outcome;
-
+                     .alarm = slot.alarm.load(std::memory_order_relaxed),
+                     .arrived = now};
   if (socket_ && request.alarm >= 0) {
     if (!alarms_.contains(index)) ReadSocket();
     auto entry = alarms_.extract(index);
@@ -87,14 +86,36 @@ Request Endpoint::ReadRequest(uint32_t index, KeyStore& keys) {
     // The descriptor is lost if this process had no room for it. The caller's deadline then rings.
     if (!request.alarm_copy) request.refusal = Outcome::kBusy;
   }
-  if (request.refusal != Outcome::kDone) return request;
+  return request;
+}
+
+void Endpoint::AddKey(Request& request, KeyStore& keys) const {
+  const uint32_t handle = SlotAt(request.slot).key.load(std::memory_order_relaxed);
+  const auto loaded = handle < handles_.size() ? handles_[handle] : std::nullopt;
+  if (!loaded) throw ProtocolError("it named a key that it had not loaded");
+  request.refusal = loaded->outcome;
+  if (request.refusal != Outcome::kDone) return;
 
   if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded->index)))) {
     throw ProtocolError("it sent an input longer than its key");
   }
   keys.AddReference(loaded->index);
   request.key = loaded->index;
-  return request;
+}
+
+void Endpoint::AddBulk(Request& request) const {
+  const volatile BulkRequest& shared = SlotAt(request.slot).bulk;
+  const bulk::Op op = shared.op;
+  const uint32_t aes_bytes = shared.aes_bytes;
+  const bool hashes = op == bulk::Op::kHmac && aes_bytes == 0;
+  const bool ciphers = (op == bulk::Op::kCbcEncrypt || op == bulk::Op::kCbcDecrypt) &&
+                       (aes_bytes == 16 || aes_bytes == 24 || aes_bytes == 32);
+  if (!hashes && !ciphers) throw ProtocolError("it asked for an unknown operation or key size");
+  if (request.length > bulk::kRequestBytes ||
+      request.length % (hashes ? bulk::kSha1Block : bulk::kAesBlock) != 0) {
+    throw ProtocolError("it sent data of an impossible length");
+  }
+  request.bulk = {op, aes_bytes};
 }
 
 bool Endpoint::ReadSocket() {
@@ -129,8 +150,19 @@ void Endpoint::ReadInput(const Request& request, std::span<uint8_t> padded) cons
   std::memcpy(padded.data() + zeros, SlotAt(request.slot).bytes, request.length);
 }
 
+bulk::Task Endpoint::ReadBulk(const Request& request, bulk::KeyMaterial& key) const {
+  const BulkRequest& shared = SlotAt(request.slot).bulk;
+  key.aes_bytes = request.bulk.value().aes_bytes;
+  std::memcpy(key.aes, shared.aes, key.aes_bytes);
+  return {.chain = shared.chain,
+          .length = request.length,
+          .input = channel_->buffers[request.slot],
+          .op = request.bulk->op,
+          .resumes = true};
+}
+
 void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t batch,
-                           std::span<const uint8_t> output) {
+                           std::span<const uint8_t> output, const bulk::Chain* chain) {
   --unanswered_;
   Slot& slot = SlotAt(request.slot);
   slot.outcome = outcome;
@@ -139,7 +171,8 @@ void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t bat
     slot.outcome = Outcome::kBusy;  // A late result is dropped.
     return;
   }
-  std::ranges::copy(output, slot.bytes);
+  if (chain != nullptr) slot.bulk.chain = *chain;
+  std::ranges::copy(output, request.bulk ? channel_->buffers[request.slot] : slot.bytes);
 }
 
 void Endpoint::Notify(const Request& request) {

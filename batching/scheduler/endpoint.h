@@ -24,13 +24,19 @@ class ProtocolError : public std::runtime_error {
 
 class Endpoint;
 
-// A private operation that has been read from a channel and validated.
+// An operation that has been read from a channel and validated.
 struct Request {
+  struct Bulk {
+    bulk::Op op;
+    uint32_t aes_bytes;
+  };
   std::shared_ptr<Endpoint> endpoint;
   uint32_t slot = 0;
   uint32_t length = 0;
-  std::optional<KeyStore::Index> key;  // With a reference. If empty, `refusal` says why.
-  Outcome refusal = Outcome::kKeyInvalid;
+  // At most one of these is set. If neither is, `refusal` says why.
+  std::optional<KeyStore::Index> key;  // With a reference.
+  std::optional<Bulk> bulk;
+  Outcome refusal = Outcome::kDone;
   int alarm = -1;
   Descriptor alarm_copy;  // Owns `alarm` if the client is another process.
   Time arrived;
@@ -63,8 +69,10 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   // ReadInput fills `padded` with the request's input, after leading zeros.
   void ReadInput(const Request& request, std::span<uint8_t> padded) const;
-  void WriteAnswer(const Request& request, Outcome outcome, uint32_t batch,
-                   std::span<const uint8_t> output);
+  // ReadBulk returns a request's task, which points into the channel, and fills its key.
+  [[nodiscard]] bulk::Task ReadBulk(const Request& request, bulk::KeyMaterial& key) const;
+  void WriteAnswer(const Request& request, Outcome outcome, uint32_t batch = 0,
+                   std::span<const uint8_t> output = {}, const bulk::Chain* chain = nullptr);
 
   // Requests that Step has returned and WriteAnswer has not seen.
   [[nodiscard]] uint32_t unanswered() const { return unanswered_; }
@@ -73,7 +81,9 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] Slot& SlotAt(uint32_t index) const;
   void LoadKey(Slot& slot, KeyStore& keys);
   void DropKey(uint32_t handle, KeyStore& keys);
-  Request ReadRequest(uint32_t index, KeyStore& keys);
+  Request ReadRequest(uint32_t index, Time now);
+  void AddKey(Request& request, KeyStore& keys) const;
+  void AddBulk(Request& request) const;
 
   Descriptor socket_;
   Descriptor doorbell_;

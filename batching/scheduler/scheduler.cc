@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "batching/scheduler/service_loop.h"
+#include "batching/system/private_context.h"
 #include "batching/system/threads.h"
 
 namespace gpussl {
@@ -13,15 +14,9 @@ namespace {
 
 constexpr Duration kLongestStart = 20s;
 
-// A context of our own keeps blinding clear of the application's providers and their lifetimes. It
-// is never freed, because a scheduler may stop after OPENSSL_cleanup.
-OSSL_LIB_CTX* PrivateContext() {
-  static OSSL_LIB_CTX* const context = OSSL_LIB_CTX_new();
-  if (context == nullptr) throw std::bad_alloc();
-  return context;
-}
-
-void Describe(const DeviceInfo& info, Board& board) {
+void Describe(Device& device, Board& board) {
+  const DeviceInfo& info = device.info();
+  board.kib_latency_ns = device.bulk().kib_latency().count();
   std::snprintf(board.name, sizeof(board.name), "%s", info.name.c_str());
   board.width = info.width;
   for (int size = 0; size < rsa::kSizes; ++size) {
@@ -33,7 +28,7 @@ void RunThread(const DeviceOpener& open, SchedulerShared& shared) {
   try {
     const std::unique_ptr<Device> device = open();
     ServiceLoop loop(shared, *device, PrivateContext());
-    Describe(device->info(), *shared.board);
+    Describe(*device, *shared.board);
     shared.SetState(DeviceState::kReady);
     loop.Run();
   } catch (const std::exception& error) {

@@ -41,7 +41,8 @@ ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* 
       board_(*shared.board),
       client_share_(kWidthsPerClient * device.info().width),
       keys_(device, context),
-      launcher_(device, keys_, context, shared.rsa) {}
+      rsa_(device, keys_, context, shared.rsa, answered_),
+      bulk_(device.bulk(), answered_) {}
 
 void ServiceLoop::Run() {
   for (;;) {
@@ -54,11 +55,12 @@ void ServiceLoop::Run() {
     } catch (const DeviceError& error) {
       if (!std::exchange(failed_, true)) Say(std::string(error.what()) + "; the CPU takes over");
       shared_.SetState(DeviceState::kFailed, error.what());
-      launcher_.FailAll();
+      rsa_.FailAll();
+      bulk_.FailAll();
     }
     Publish(now);
     if (worked) continue;
-    if (stopping && launcher_.queued() + launcher_.running() == 0) return;
+    if (stopping && backlog() == 0) return;
     Rest(now);
   }
 }
@@ -67,10 +69,12 @@ bool ServiceLoop::Turn(Time now) {
   if (shared_.has_arrivals) AcceptArrivals();
   if (now >= next_socket_read_) ReadSockets();
   bool worked = Admit(now);
-  worked |= launcher_.Launch(now);
-  launcher_.Collect(now);
-  if (!launcher_.answered().empty()) {
-    wakers_.Wake(launcher_.answered());
+  worked |= rsa_.Launch(now);
+  worked |= bulk_.Launch(now);
+  rsa_.Collect(now);
+  bulk_.Collect(now);
+  if (!answered_.empty()) {
+    wakers_.Wake(answered_);
     last_answer_ = Clock::now();
     worked = true;
   }
@@ -103,10 +107,12 @@ bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
     std::optional<Request> request = endpoint.Step(keys_, now);
     if (!request) break;  // Loading a key is slow, so the others get a turn.
     if (request->key && !failed_) {
-      launcher_.Queue(std::move(*request));
+      rsa_.Queue(std::move(*request));
+    } else if (request->bulk && !failed_) {
+      bulk_.Queue(std::move(*request));
     } else {
       const Outcome outcome = failed_ ? Outcome::kDeviceError : request->refusal;
-      launcher_.Refuse(std::move(*request), outcome);
+      rsa_.Refuse(std::move(*request), outcome);
     }
   }
   return steps != 0;
@@ -156,14 +162,13 @@ void ServiceLoop::End(Endpoint& endpoint, const char* offence) {
 }
 
 void ServiceLoop::Publish(Time now) {
-  const size_t backlog = launcher_.queued() + launcher_.running();
   // A backlog that has just begun has had no time to make progress.
-  const bool fresh = backlog == 0 || board_.backlog.load(std::memory_order_relaxed) == 0;
+  const bool fresh = backlog() == 0 || board_.backlog.load(std::memory_order_relaxed) == 0;
   if (fresh || last_answer_ >= now) {
     shared_.last_progress_ns.store(ToNanos(now), std::memory_order_relaxed);
   }
-  Store(board_.backlog, backlog);
-  Store(shared_.queued, launcher_.queued());
+  Store(board_.backlog, backlog());
+  Store(shared_.queued, queued());
   Store(shared_.keys, keys_.count());
 }
 
@@ -171,10 +176,10 @@ void ServiceLoop::Publish(Time now) {
 void ServiceLoop::Rest(Time now) {
   const bool full = board_.cores_are_full.load(std::memory_order_relaxed) != 0;
   if (!full && now < last_answer_ + kPollAfterAnswer) return;
-  const std::optional<Time> next = launcher_.NextEvent();
-  if (!next) return Sleep(std::nullopt);
+  if (backlog() == 0) return Sleep(std::nullopt);
 
-  const Duration early = *next - now;
+  const Time next = std::min(rsa_.NextEvent(), bulk_.NextEvent());
+  const Duration early = next - now;
   // The later a launch is, the less a prompt look gains.
   const Duration backoff = std::min<Duration>(-early / 8, 20ms);
   if (full) return std::this_thread::sleep_for(std::max({early / 4, backoff, kNapOnFullCores}));

@@ -5,8 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "batching/scheduler/bulk_launcher.h"
 #include "batching/scheduler/key_store.h"
-#include "batching/scheduler/launcher.h"
+#include "batching/scheduler/rsa_launcher.h"
 #include "batching/scheduler/scheduler.h"
 #include "batching/scheduler/wakers.h"
 
@@ -30,6 +31,8 @@ class ServiceLoop {
   void ReadSockets();
   void End(Endpoint& endpoint, const char* offence = nullptr);
   void Publish(Time now);
+  [[nodiscard]] size_t queued() const { return rsa_.queued() + bulk_.queued(); }
+  [[nodiscard]] size_t backlog() const { return queued() + rsa_.running() + bulk_.running(); }
 
   void Rest(Time now);
   void Sleep(std::optional<Duration> limit);
@@ -38,7 +41,9 @@ class ServiceLoop {
   Board& board_;
   const uint32_t client_share_;
   KeyStore keys_;
-  Launcher launcher_;
+  std::vector<Request> answered_;
+  RsaLauncher rsa_;
+  BulkLauncher bulk_;
   Wakers wakers_;
   std::vector<std::shared_ptr<Endpoint>> endpoints_;
   bool failed_ = false;

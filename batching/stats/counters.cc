@@ -16,10 +16,10 @@ uint64_t TopOf(size_t bucket) {
 
 }  // namespace
 
-void Latencies::Record(Duration latency) {
+void Latencies::Record(Duration latency, uint64_t count) {
   const auto micros = static_cast<uint64_t>(std::max<int64_t>(latency / 1us, 0));
   const size_t shift = std::max<size_t>(std::bit_width(micros / kSteps), 1) - 1;
-  (*this)[std::min(shift * kSteps + (micros >> shift), size() - 1)].Add();
+  (*this)[std::min(shift * kSteps + (micros >> shift), size() - 1)].Add(count);
 }
 
 uint64_t Latencies::Percentile(double fraction) const {

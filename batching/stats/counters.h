@@ -37,28 +37,30 @@ struct Counts : std::array<Count, kSize> {
     return total;
   }
   void AddAll(const Counts& other) {
-    for (size_t i = 0; i < kSize; ++i) (*this)[i].Add(other[i].get());
+    for (size_t i = 0; i < kSize; ++i) {
+      if (const uint64_t count = other[i].get()) (*this)[i].Add(count);
+    }
   }
 };
 
 // Operations by the size of their launch: bucket i is for sizes up to 2^i.
-struct BatchSizes : Counts<8> {
-  void Record(uint32_t batch) {
-    (*this)[std::min<size_t>(std::bit_width(batch - 1), size() - 1)].Add();
+struct BatchSizes : Counts<15> {
+  void Record(uint32_t batch, uint64_t count = 1) {
+    (*this)[std::min<size_t>(std::bit_width(batch - 1), size() - 1)].Add(count);
   }
 };
 
 // Operations by latency, in microseconds, with eight buckets to each doubling.
 struct Latencies : Counts<200> {
-  void Record(Duration latency);
+  void Record(Duration latency, uint64_t count = 1);
   // Percentile returns the top of the bucket that holds that fraction, or 0 if there are none.
   [[nodiscard]] uint64_t Percentile(double fraction) const;
 };
 
 struct AlgorithmCounters {
-  void RecordDevice(uint32_t batch, Duration latency) {
-    batch_sizes.Record(batch);
-    latencies.Record(latency);
+  void RecordDevice(uint32_t batch, Duration latency, uint64_t count = 1) {
+    batch_sizes.Record(batch, count);
+    latencies.Record(latency, count);
   }
   void RecordCpu(CpuReason reason) { reasons[static_cast<size_t>(reason)].Add(); }
   void AddAll(const AlgorithmCounters& other);

@@ -34,6 +34,9 @@ enum class CpuReason : uint8_t {
   kNoDaemon,
   kClientLimit,
   kDaemonVersion,
+  kSmallInput,
+  kOtherDigest,
+  kTlsRecord,
 };
 
 struct CpuReasonText {
@@ -61,12 +64,15 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"key_exponent", "the public exponent is 2^32 or more"},
     {"key_invalid", "the key's numbers do not fit each other"},
     {"key_limit", "the limit on keys was reached"},
-    {"bad_input", "the input was invalid, and OpenSSL gave the error"},
+    {"bad_input", "the input or the call was invalid, and OpenSSL answered"},
     {"padding", "this OpenSSL treats the padding in a way that gpussl does not know"},
     {"no_daemon", "the daemon has stopped or does not answer"},
     {"client_limit", "the daemon's limit on clients was reached"},
     {"daemon_version", "the daemon speaks another version of the channel"},
+    {"small_input", "the update was under 1 KiB"},
+    {"other_digest", "the HMAC was not plain HMAC-SHA1"},
+    {"tls_record", "OpenSSL must check this kind of TLS record itself, in constant time"},
 });
-static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kDaemonVersion) + 1);
+static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kTlsRecord) + 1);
 
 }  // namespace gpussl

@@ -86,13 +86,6 @@ Subject::Subject(const Context& where, std::span<const RawKey> raw_keys) : conte
   for (const RawKey& key : raw_keys) keys.push_back(key.Import(context.get()));
 }
 
-double Median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 Measurement Measure(const Subject& subject, Operation operation, Callers callers, Duration warm_up,
                     Duration window) {
   std::deque<Caller> all;
@@ -101,7 +94,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
   }
   // The callers keep the window themselves: under load, no other thread runs on time.
   std::atomic<Time> opens = Time();
-  const RsaCounts counts_before = subject.context.counts();
+  const Split counts_before = subject.context.counts();
   std::atomic<Duration> cpu_at_open = 0ns;
   std::atomic<Duration> cpu_at_close = 0ns;
   const auto note_once = [](std::atomic<Duration>& mark) {
@@ -126,7 +119,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
     for (const Duration latency : caller.latencies()) latencies.push_back(Seconds(latency).count());
   }
   const auto done = static_cast<double>(latencies.size());
-  const RsaCounts counts = subject.context.counts() - counts_before;
+  const Split counts = subject.context.counts() - counts_before;
   return {.rate = done / Seconds(window).count(),
           .median_ms = 1e3 * Median(std::move(latencies)),
           .cpu_us = 1e6 * Seconds(cpu_at_close.load() - cpu_at_open.load()).count() / done,

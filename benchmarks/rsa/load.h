@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "batching/system/clock.h"
+#include "benchmarks/bench.h"
 #include "tests/support/callers.h"
 #include "tests/support/context.h"
 #include "tests/support/keys.h"
@@ -33,7 +33,5 @@ struct Measurement {
 // Measure throws if any operation fails or returns the wrong bytes.
 Measurement Measure(const Subject& subject, Operation operation, Callers callers, Duration warm_up,
                     Duration window);
-
-double Median(std::vector<double> values);
 
 }  // namespace gpussl::test

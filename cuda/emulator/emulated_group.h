@@ -27,7 +27,7 @@ struct EmulatedBlock {
   int index = 0;
   int threads = 0;
   bool trapped = false;
-  bool any = false;
+  uint32_t any = 0;
   Mailbox mailboxes[2] = {};
 };
 
@@ -41,9 +41,9 @@ class EmulatedGroup {
   void Barrier() { block_.fibers.Switch(thread_, thread_ + 1 < block_.threads ? thread_ + 1 : 0); }
 
   bool AnyInBlock(bool vote) {
-    block_.any = vote | (thread_ != 0 && block_.any);
+    block_.any = static_cast<uint32_t>(vote) | (thread_ != 0 ? block_.any : 0);
     Barrier();
-    const bool any = block_.any;
+    const bool any = block_.any != 0;
     Barrier();
     return any;
   }

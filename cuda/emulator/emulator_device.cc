@@ -71,10 +71,7 @@ class EmulatorDevice final : public Device {
   EmulatorDevice() {
     const int streams =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, kMaxStreams);
-    info_ = {.name = "emulator (the kernels on the CPU, not a GPU)",
-             .streams = streams,
-             .max_batch = kMaxBatch,
-             .width = streams};
+    info_ = {.name = kEmulatorName, .streams = streams, .max_batch = kMaxBatch, .width = streams};
     for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
     EstimateLatencies();
   }
@@ -88,6 +85,8 @@ class EmulatorDevice final : public Device {
   void CheckHealth(int stream) override {
     if (streams_.at(stream).failed()) throw DeviceError("the emulator failed in a kernel");
   }
+
+  [[nodiscard]] BulkDevice& bulk() override { return *bulk_; }
 
  private:
   // Timing every kernel would take a second, so one short run is scaled by the work in each.
@@ -108,6 +107,7 @@ class EmulatorDevice final : public Device {
   DeviceInfo info_;
   SecretPages<std::array<rsa::KeyImage, kMaxDeviceKeys>> keys_;
   std::deque<Stream> streams_;
+  const std::unique_ptr<BulkDevice> bulk_ = OpenBulkDevice(kEmulator, bulk::kSchedulerShape);
 };
 
 }  // namespace

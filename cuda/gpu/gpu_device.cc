@@ -8,6 +8,7 @@
 
 #include "cuda/calibrate.h"
 #include "cuda/gpu/rsa_kernels.h"
+#include "cuda/gpu/runtime.h"
 #include "cuda/rsa/basis.h"
 #include "cuda/wiped.h"
 
@@ -16,54 +17,6 @@ namespace {
 
 constexpr int kStreams = 64;
 constexpr int kMaxBatch = 128;
-constexpr int kMinMajor = 8;  // The first generation with mma.m16n8k32.
-
-void Check(cudaError_t status, const char* doing) {
-  if (status != cudaSuccess) {
-    throw DeviceError(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(status));
-  }
-}
-
-std::string Version(int cuda_version) {
-  return std::to_string(cuda_version / 1000) + "." + std::to_string(cuda_version % 1000 / 10);
-}
-
-int CountGpus() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    throw DeviceError("no NVIDIA driver was found (libcuda.so.1); install one to use a GPU");
-  }
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver) {
-    throw DeviceError("the NVIDIA driver supports CUDA " + Version(driver) + " and gpussl needs " +
-                      Version(CUDART_VERSION) + "; upgrade the driver or build with an older nvcc");
-  }
-  if (status == cudaErrorNoDevice) {
-    throw DeviceError("the NVIDIA driver shows no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES");
-  }
-  Check(status, "to list GPUs");
-  return count;
-}
-
-int Attribute(cudaDeviceAttr attribute, int index) {
-  int value = 0;
-  Check(cudaDeviceGetAttribute(&value, attribute, index), "to describe the GPU");
-  return value;
-}
-
-int ChooseGpu(int number) {
-  const int count = CountGpus();
-  if (number >= count) {
-    throw DeviceError("there is no GPU " + std::to_string(number) + ": the driver shows " +
-                      std::to_string(count) + ", numbered from 0; correct the device setting");
-  }
-  const bool any = number == kFirstUsableGpu;
-  for (int index = any ? 0 : number; index < (any ? count : number + 1); ++index) {
-    if (Attribute(cudaDevAttrComputeCapabilityMajor, index) >= kMinMajor) return index;
-  }
-  throw DeviceError("the GPU is too old: gpussl needs compute capability 8.0 or later");
-}
 
 // What a device owns. It is a class of its own so that a failed start also releases it.
 struct Resources {
@@ -98,7 +51,7 @@ struct Resources {
 
 class GpuDevice final : public Device {
  public:
-  explicit GpuDevice(int index) {
+  explicit GpuDevice(int index) : bulk_(OpenBulkDevice(index, bulk::kSchedulerShape)) {
     cudaDeviceProp properties = {};
     Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
     info_ = {.name = properties.name,
@@ -147,6 +100,8 @@ class GpuDevice final : public Device {
     if (status != cudaErrorNotReady) Check(status, "in a kernel");
   }
 
+  [[nodiscard]] BulkDevice& bulk() override { return *bulk_; }
+
  private:
   // Under a debugging tool, whole operations would make the start take minutes.
   std::chrono::nanoseconds MeasureLatency(int size, rsa::Plan plan) {
@@ -181,6 +136,7 @@ class GpuDevice final : public Device {
     Check(cudaStreamSynchronize(own_.streams.back()), "to copy to the GPU");
   }
 
+  const std::unique_ptr<BulkDevice> bulk_;
   DeviceInfo info_;
   Resources own_;
 };

@@ -10,12 +10,14 @@
 #define GPUSSL_DEVICE __device__ __forceinline__
 #define GPUSSL_PORTABLE __host__ __device__ __forceinline__
 #define GPUSSL_UNROLL _Pragma("unroll")
+#define GPUSSL_UNROLL_ON_HOST_TOO _Pragma("unroll")
 #define GPUSSL_UNROLL_BY_8 _Pragma("unroll 8")
 #define GPUSSL_NO_UNROLL _Pragma("unroll 1")
 #else
 #define GPUSSL_DEVICE inline
 #define GPUSSL_PORTABLE inline
 #define GPUSSL_UNROLL
+#define GPUSSL_UNROLL_ON_HOST_TOO _Pragma("GCC unroll 80")
 #define GPUSSL_UNROLL_BY_8
 #define GPUSSL_NO_UNROLL
 #endif
@@ -83,6 +85,23 @@ GPUSSL_PORTABLE uint32_t SwapBytes(uint32_t word) {
 #endif
 }
 
+// FunnelRight returns the low word of high:low >> (shift modulo 32).
+GPUSSL_PORTABLE uint32_t FunnelRight(uint32_t low, uint32_t high, uint32_t shift) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_r(low, high, shift);
+#else
+  return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> shift % 32);
+#endif
+}
+
+GPUSSL_PORTABLE uint32_t RotateRight(uint32_t word, uint32_t shift) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_r(word, word, shift);
+#else
+  return word >> shift % 32 | word << (32 - shift) % 32;
+#endif
+}
+
 // BitWidth returns the position of the highest set bit, plus one. `word` is public.
 GPUSSL_PORTABLE int BitWidth(uint32_t word) {
 #ifdef __CUDA_ARCH__
@@ -141,6 +160,9 @@ struct GpuGroup {
   // Trap ends the launch with an error.
   GPUSSL_DEVICE void Trap() const { __trap(); }
 };
+
+// GridThread numbers the threads of a launch whose threads do not cooperate.
+GPUSSL_DEVICE uint32_t GridThread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 #endif  // __CUDACC__
 

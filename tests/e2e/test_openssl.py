@@ -1,5 +1,7 @@
 """The openssl command, unchanged."""
 
+import json
+import os
 import subprocess
 
 import pytest
@@ -37,8 +39,7 @@ def test_s_server_handshakes_on_the_device(device, folder, handshake):
     (line,) = read_stats(stats)
     assert (line["rsa"]["device"], line["rsa"]["cpu"]) == (1, 0)
     assert ("emulator" in line["devices"][0]["name"]) == (device == "emulator")
-    for algorithm in ("aes", "hmac"):
-        assert (line[algorithm]["device"], line[algorithm]["cpu"]) == (0, 0)
+    assert line["hmac"]["cpu_reasons"]["other_digest"] > 0
 
 
 @pytest.mark.parametrize("jobs", [[], ["-async_jobs", "16"]], ids=["blocking", "async"])
@@ -71,3 +72,33 @@ def test_keys_certificates_and_signatures(device, folder):
         assert run("openssl", *command, **ours).stdout == run("openssl", *command).stdout != ""
     lines = read_stats(folder / "stats")
     assert [line["rsa"]["device"] for line in lines] == [0, 1, 0, 1]
+
+
+def test_enc_and_mac(device, folder):
+    ours = forced(device, GPUSSL_STATS_FILE=folder / "stats")
+    (folder / "plain").write_bytes(os.urandom(100_001))
+    cipher = ["enc", "-aes-192-cbc", "-a", "-K", "11" * 24, "-iv", "22" * 16]
+    mac = ["mac", "-digest", "SHA1", "-macopt", "key:k", "-in", folder / "plain", "HMAC"]
+    for command in (mac, [*cipher, "-in", folder / "plain"]):
+        output = run("openssl", *command, **ours).stdout
+        assert output == run("openssl", *command).stdout != ""
+    run("openssl", *cipher, "-d", "-out", folder / "again", stdin=output, **ours)
+    assert (folder / "again").read_bytes() == (folder / "plain").read_bytes()
+    hashed, encrypted, decrypted = read_stats(folder / "stats")
+    assert hashed["hmac"]["device"] and encrypted["aes"]["device"] and decrypted["aes"]["device"]
+
+
+def test_encrypt_files_example_is_readable_by_enc(device, folder):
+    secret = folder / "secret"
+    secret.write_text(run("openssl", "rand", "-hex", "32").stdout)
+    files = [folder / str(size) for size in (0, 1, 16, 5000, 200_000)]
+    for file in files:
+        file.write_bytes(os.urandom(int(file.name)))
+    command = [BUILD / "examples/encrypt_files", secret, *files]
+    result = run(*command, **forced(device))
+    assert json.loads(result.stdout)["aes"]["device"] == len(files), result.stderr
+    decrypt = ["openssl", "enc", "-d", "-aes-256-cbc", "-iter", "1", "-pass", f"file:{secret}"]
+    for file in files:
+        assert run(*decrypt, "-in", f"{file}.enc", "-out", folder / "again").returncode == 0
+        assert (folder / "again").read_bytes() == file.read_bytes()
+    assert "0.enc: File exists" in run(*command, GPUSSL_OFFLOAD="never").stderr

@@ -1,6 +1,9 @@
 """Stock nginx and HAProxy lose no handshake, whatever happens around them."""
 
 import contextlib
+import functools
+import http.client
+import http.server
 import os
 import pwd
 import shutil
@@ -9,6 +12,7 @@ import socket
 import ssl
 import struct
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -235,3 +239,41 @@ def test_tls_load_counts_failures(folder):
         ]
         output = subprocess.run(command, capture_output=True, text=True).stdout
     assert '"completed": 0,' in output and '"failed": 0,' not in output
+
+
+@pytest.mark.parametrize("suite", ["AES128-SHA", "ECDHE-RSA-AES256-SHA"])
+def test_files_arrive_intact_on_cbc_suites(proxy, daemon, folder, suite):
+    content = os.urandom(1_000_003)
+    (folder / "www").mkdir()
+    (folder / "www/file").write_bytes(content)
+    own = folder / "certs/localhost.pem"
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder / "www")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as files:
+        files.timeout = 60
+        proxy.add_configuration(
+            nginx=f"server {{ listen 127.0.0.1:{proxy.second_port} ssl; ssl_certificate {own};"
+            f" ssl_certificate_key {own};"
+            f" location / {{ proxy_pass http://127.0.0.1:{files.server_port}; }} }}",
+            haproxy=f"listen files\n bind 127.0.0.1:{proxy.second_port} ssl crt {own}\n"
+            f" server one 127.0.0.1:{files.server_port}",
+        )
+        proxy.variables["GPUSSL_DEADLINE_MS"] = 60000
+        daemon.start()
+        proxy.start()
+        threading.Thread(target=files.handle_request).start()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(own)
+        context.check_hostname = False
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.set_ciphers(suite)
+        client = http.client.HTTPSConnection("127.0.0.1", proxy.second_port, context=context)
+        with contextlib.closing(client):
+            client.request("GET", "/file")
+            assert client.getresponse().read() == content
+
+    status = daemon.status()
+    assert status["rsa"]["device"] == 1
+    for algorithm in ("aes", "hmac"):
+        # A record holds 16 KiB at most. The handshake's own are too short for the device.
+        assert status[algorithm]["device"] >= len(content) // 16384
+        assert set(status[algorithm]["cpu_reasons"]) <= {"small_input", "other_digest"}

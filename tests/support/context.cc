@@ -67,10 +67,11 @@ void Context::Ask(OSSL_PARAM* request) const {
   Require(OSSL_PROVIDER_do_all(get(), ask, request) == 1, "reading the provider's parameters");
 }
 
-RsaCounts Context::counts() const {
-  RsaCounts counts;
-  OSSL_PARAM request[] = {OSSL_PARAM_uint64("rsa.device", &counts.device),
-                          OSSL_PARAM_uint64("rsa.cpu", &counts.cpu), OSSL_PARAM_END};
+Split Context::counts(const std::string& algorithm) const {
+  Split counts;
+  const std::string names[] = {algorithm + ".device", algorithm + ".cpu"};
+  OSSL_PARAM request[] = {OSSL_PARAM_uint64(names[0].c_str(), &counts.device),
+                          OSSL_PARAM_uint64(names[1].c_str(), &counts.cpu), OSSL_PARAM_END};
   Ask(request);
   return counts;
 }
@@ -83,7 +84,14 @@ std::string Context::Text(const char* parameter) const {
   return text.data();
 }
 
-uint64_t Context::Stat(const std::string& name) const { return NumberIn(Text("stats"), name); }
+uint64_t Context::Stat(const std::string& name, const std::string& algorithm) const {
+  return NumberIn(CountersOf(Text("stats"), algorithm), name);
+}
+
+std::string CountersOf(const std::string& json, const std::string& algorithm) {
+  const size_t start = std::min(json.find('"' + algorithm + "\": {"), json.size());
+  return json.substr(start, json.find("}}", start) - start);
+}
 
 uint64_t NumberIn(const std::string& json, const std::string& name) {
   const size_t at = json.find('"' + name + "\": ");

@@ -38,16 +38,19 @@ std::string StockConfiguration();
 
 // NumberIn returns the value of the first member of that name, or 0.
 uint64_t NumberIn(const std::string& json, const std::string& name);
+// CountersOf returns one algorithm's part of the JSON counters.
+std::string CountersOf(const std::string& json, const std::string& algorithm);
 
-struct RsaCounts {
+// Operations, by where they ran.
+struct Split {
   uint64_t device = 0;
   uint64_t cpu = 0;
 
-  RsaCounts operator-(const RsaCounts& earlier) const {
+  Split operator-(const Split& earlier) const {
     return {device - earlier.device, cpu - earlier.cpu};
   }
-  bool operator==(const RsaCounts&) const = default;
-  friend std::ostream& operator<<(std::ostream& out, const RsaCounts& counts) {
+  bool operator==(const Split&) const = default;
+  friend std::ostream& operator<<(std::ostream& out, const Split& counts) {
     return out << counts.device << " on the device, " << counts.cpu << " on the CPU";
   }
 };
@@ -61,9 +64,9 @@ class Context {
 
   [[nodiscard]] OSSL_LIB_CTX* get() const { return context_.get(); }
   // The counters are the whole process's. They are zeros without gpussl.
-  [[nodiscard]] RsaCounts counts() const;
-  // Stat returns the first number of that name in the JSON counters, or 0.
-  [[nodiscard]] uint64_t Stat(const std::string& name) const;
+  [[nodiscard]] Split counts(const std::string& algorithm = "rsa") const;
+  // Stat returns the number of that name in one algorithm's JSON counters, or 0.
+  [[nodiscard]] uint64_t Stat(const std::string& name, const std::string& algorithm = "rsa") const;
   [[nodiscard]] uint64_t CpuBecause(const std::string& reason) const { return Stat(reason); }
   [[nodiscard]] std::string Text(const char* parameter) const;
 

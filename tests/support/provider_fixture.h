@@ -28,8 +28,8 @@ class ProviderFixture : public EachDevice {
 
   // ExpectCounts checks where the operations since the last call ran. Without it, a broken device
   // would pass by falling back to the CPU.
-  void ExpectCounts(RsaCounts expected) {
-    const RsaCounts now = ours_.counts();
+  void ExpectCounts(Split expected) {
+    const Split now = ours_.counts();
     EXPECT_EQ(now - std::exchange(seen_, now), expected) << ours_.Text("stats");
   }
 
@@ -37,7 +37,7 @@ class ProviderFixture : public EachDevice {
   const Context ours_ = Context::With(Forced());
 
  private:
-  RsaCounts seen_ = ours_.counts();
+  Split seen_ = ours_.counts();
 };
 
 // Eventually polls `condition` for up to a minute.

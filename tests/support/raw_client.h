@@ -49,6 +49,15 @@ class RawClient {
     Push(RingEntry(Command::kRsa, slot_index));
   }
 
+  void SubmitBulk(uint32_t slot_index, const BulkRequest& request, uint32_t length) {
+    Slot& slot = channel().slots[slot_index];
+    slot.bulk = request;
+    slot.length = length;
+    slot.alarm = -1;
+    slot.state = kWaiting;
+    Push(RingEntry(Command::kBulk, slot_index));
+  }
+
   // Await returns the slot once the daemon has given it back.
   const Slot& Await(uint32_t slot_index) const {
     const Slot& slot = channel().slots[slot_index];

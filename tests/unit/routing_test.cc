@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "batching/routing/bulk_trial.h"
 #include "batching/routing/host_view.h"
 #include "batching/routing/load_meter.h"
 #include "batching/routing/router.h"
@@ -32,6 +33,30 @@ Time Feed(LoadMeter& meter, Duration period) {
   Time now = kStart;
   for (; now < kStart + 30s; now += period) meter.Add(1ms, now);
   return now;
+}
+
+// ShareOnDevice runs a loop for two minutes, and returns the share of its time spent offloading.
+double ShareOnDevice(Duration cpu_cost, Duration device_cost, Duration other_work) {
+  BulkTrial trial;
+  Duration on_device = {};
+  for (Time now = kStart; now < kStart + 120s; now += other_work) {
+    if (trial.WantsDevice(now)) {
+      trial.RecordDevice(16384);
+      now += device_cost;
+      on_device += device_cost + other_work;
+    } else {
+      trial.RecordCpu(16384, cpu_cost);
+      now += cpu_cost;
+    }
+  }
+  return std::chrono::duration<double>(on_device) / 120s;
+}
+
+TEST(BulkTrialTest, KeepsTheDeviceOnlyWhileItGetsMoreDone) {
+  EXPECT_GT(ShareOnDevice(150us, 80us, 10us), 0.99);
+  EXPECT_LT(ShareOnDevice(150us, 140us, 10us), 0.005);
+  EXPECT_LT(ShareOnDevice(150us, 2ms, 10us), 0.005);
+  EXPECT_EQ(ShareOnDevice(150us, 10us, 200us), 0);  // Such a loop has other things to do.
 }
 
 TEST(LoadMeterTest, ThresholdIsATenthOfACore) {

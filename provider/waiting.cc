@@ -1,5 +1,6 @@
-#include "provider/private_operation.h"
+#include "provider/waiting.h"
 
+#include "batching/client/process.h"
 #include "batching/system/alarm.h"
 
 namespace gpussl {
@@ -13,7 +14,7 @@ namespace {
 struct Waiter {
   Alarm alarm;
   const Process* process = &Process::Current();  // A forked child shares the alarm with its parent.
-  std::unique_ptr<RsaCall> paused;               // Destroyed before the alarm.
+  std::unique_ptr<Call> paused;                  // Destroyed before the alarm.
 };
 
 constexpr char kWaiterKey = 0;  // Its address names our entry.
@@ -38,6 +39,8 @@ void Register(ASYNC_WAIT_CTX* context, std::unique_ptr<Waiter> waiter) {
   [[maybe_unused]] const Waiter* const freed_with_the_context = waiter.release();
 }
 
+}  // namespace
+
 // A job waits as a thread would if its alarm is not its own: jobs share a context, or a fork has.
 ASYNC_WAIT_CTX* PausableContext() {
   ASYNC_JOB* const job = ASYNC_get_current_job();
@@ -48,44 +51,27 @@ ASYNC_WAIT_CTX* PausableContext() {
                                                                                  : nullptr;
 }
 
-}  // namespace
-
-PrivateOperation::PrivateOperation(Routing& routing, Key& key, const KeyNumbers& numbers)
-    : numbers_(numbers),
-      wait_context_(PausableContext()),
-      call_(std::make_unique<RsaCall>(routing.gateway.Get(),
-                                      routing.usable ? routing.offload : Offload::kNever, key,
-                                      /*in_job=*/wait_context_ != nullptr)) {
-  if (!routing.usable) Decline(CpuReason::kBadSetting);
-}
-
-bool PrivateOperation::RunOnDevice(std::span<uint8_t> block) {
-  if (wait_context_ != nullptr) return RunInJob(block);
-  if (!call_->Submit(numbers_, block, nullptr)) return false;
-  call_->SleepUntilOver();
-  return call_->Collect(block);
-}
-
 // An event loop learns of a descriptor only at a pause, and HAProxy aborts if it closes a context
 // with one that it never learnt of. So a descriptor is added only when a pause is certain.
-bool PrivateOperation::RunInJob(std::span<uint8_t> block) {
+bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call,
+                    const std::function<bool(const Alarm*)>& submit) {
   std::unique_ptr<Waiter> fresh;
-  Waiter* waiter = FindWaiter(wait_context_);
+  Waiter* waiter = FindWaiter(context);
   if (waiter == nullptr) waiter = (fresh = std::make_unique<Waiter>()).get();
   if (!waiter->alarm) {
-    Decline(CpuReason::kNoDescriptor);
+    call->Decline(CpuReason::kNoDescriptor);
     return false;
   }
-  if (!call_->Submit(numbers_, block, &waiter->alarm)) return false;
-  waiter->paused = std::move(call_);
-  if (fresh) Register(wait_context_, std::move(fresh));
+  if (!submit(&waiter->alarm)) return false;
+  waiter->paused = std::move(call);
+  if (fresh) Register(context, std::move(fresh));
 
   // An application may resume a job at any time, so each resumption only prompts a look.
   do {
     ASYNC_pause_job();
   } while (!waiter->paused->IsOver());
-  call_ = std::move(waiter->paused);
-  return call_->Collect(block);
+  call = std::move(waiter->paused);
+  return true;
 }
 
 }  // namespace gpussl

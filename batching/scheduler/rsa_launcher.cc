@@ -1,4 +1,4 @@
-#include "batching/scheduler/launcher.h"
+#include "batching/scheduler/rsa_launcher.h"
 
 #include <algorithm>
 
@@ -13,35 +13,36 @@ std::span<uint8_t> BytesOf(uint32_t* words, int size) {
 
 }  // namespace
 
-Launcher::Launcher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context,
-                   AlgorithmCounters& counters)
+RsaLauncher::RsaLauncher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context,
+                         AlgorithmCounters& counters, std::vector<Request>& answered)
     : device_(device),
       info_(device.info()),
       keys_(keys),
       blinding_(context),
       counters_(counters),
+      answered_(answered),
       flights_(info_.streams) {
   for (int stream = info_.streams - 1; stream >= 0; --stream) free_streams_.push_back(stream);
 }
 
-void Launcher::Queue(Request request) {
+void RsaLauncher::Queue(Request request) {
   queues_[keys_.SizeOf(request.key.value())].push_back(std::move(request));
   ++queued_;
 }
 
-void Launcher::Refuse(Request request, Outcome outcome) {
+void RsaLauncher::Refuse(Request request, Outcome outcome) {
   Answer(std::move(request), outcome, 0, {});
 }
 
 // Once a quarter of the streams are busy, launches are spaced so that the rest last until the first
 // comes free. Otherwise a burst would take them all, and then wait for a whole kernel.
-Time Launcher::EarliestLaunch() const {
+Time RsaLauncher::EarliestLaunch() const {
   const bool full_batch = queued_ >= static_cast<size_t>(info_.max_batch);
   if (full_batch || 4 * busy_streams_.size() < flights_.size() + 4) return last_launch_;
   return last_launch_ + 2 * typical_flight_ / info_.streams;
 }
 
-bool Launcher::Launch(Time now) {
+bool RsaLauncher::Launch(Time now) {
   if (queued_ == 0 || free_streams_.empty() || now < EarliestLaunch()) return false;
   const auto oldest = std::ranges::min_element(queues_, {}, [](const std::deque<Request>& queue) {
     return queue.empty() ? Time::max() : queue.front().arrived;
@@ -75,14 +76,14 @@ bool Launcher::Launch(Time now) {
   return true;
 }
 
-void Launcher::Fill(rsa::Job& job, const Request& request, int size) {
+void RsaLauncher::Fill(rsa::Job& job, const Request& request, int size) {
   job.verdict = rsa::kPending;
   job.key = request.key.value();
   request.endpoint->ReadInput(request, BytesOf(job.input, size));
   blinding_.Draw(std::span(job.blinding).first(rsa::PrimeLimbs(size)));
 }
 
-void Launcher::Collect(Time now) {
+void RsaLauncher::Collect(Time now) {
   for (size_t i = 0; i < busy_streams_.size();) {
     if (CollectStream(busy_streams_[i], now)) {
       free_streams_.push_back(busy_streams_[i]);
@@ -93,7 +94,7 @@ void Launcher::Collect(Time now) {
   }
 }
 
-bool Launcher::CollectStream(int stream, Time now) {
+bool RsaLauncher::CollectStream(int stream, Time now) {
   Flight& flight = flights_[stream];
   const auto batch = static_cast<uint32_t>(flight.requests.size());
   for (rsa::Job& job : device_.jobs(stream).subspan(flight.collected, batch - flight.collected)) {
@@ -127,14 +128,14 @@ bool Launcher::CollectStream(int stream, Time now) {
   return true;
 }
 
-void Launcher::Answer(Request request, Outcome outcome, uint32_t batch,
-                      std::span<const uint8_t> output) {
+void RsaLauncher::Answer(Request request, Outcome outcome, uint32_t batch,
+                         std::span<const uint8_t> output) {
   request.endpoint->WriteAnswer(request, outcome, batch, output);
   if (request.key) keys_.Release(*request.key);
   answered_.push_back(std::move(request));
 }
 
-void Launcher::FailAll() {
+void RsaLauncher::FailAll() {
   const auto fail = [this](auto& requests, size_t first) {
     for (size_t i = first; i < requests.size(); ++i) {
       Refuse(std::move(requests[i]), Outcome::kDeviceError);
@@ -148,8 +149,8 @@ void Launcher::FailAll() {
   queued_ = running_ = 0;
 }
 
-std::optional<Time> Launcher::NextEvent() const {
-  if (queued_ + running_ == 0) return std::nullopt;
+Time RsaLauncher::NextEvent() const {
+  if (queued_ + running_ == 0) return Time::max();
   Time next = queued_ != 0 && !free_streams_.empty() ? EarliestLaunch() : Time::max();
   for (const int stream : busy_streams_) next = std::min(next, flights_[stream].due);
   return next;

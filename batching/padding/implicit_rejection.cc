@@ -1,4 +1,4 @@
-#include "provider/implicit_rejection.h"
+#include "batching/padding/implicit_rejection.h"
 
 #include <openssl/rsa.h>
 #include <openssl/sha.h>
@@ -9,8 +9,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "batching/padding/constant_time.h"
 #include "cuda/wiped.h"
-#include "provider/constant_time.h"
 
 namespace gpussl {
 namespace {

@@ -1,9 +1,8 @@
-// Coalesces requests into launches, and turns verdicts into answers.
+// Coalesces RSA requests into launches, and turns verdicts into answers.
 #pragma once
 
 #include <array>
 #include <deque>
-#include <optional>
 #include <vector>
 
 #include "batching/scheduler/blinding_source.h"
@@ -14,11 +13,13 @@
 namespace gpussl {
 
 // There is no batching timer while the device has room: what has arrived is launched, and batches
-// grow by themselves under load. A Launcher belongs to the scheduler's thread. Launch and Collect
-// throw DeviceError, after which only FailAll and Refuse are of use.
-class Launcher {
+// grow by themselves under load. A RsaLauncher belongs to the scheduler's thread. Launch and
+// Collect throw DeviceError, after which only FailAll and Refuse are of use.
+class RsaLauncher {
  public:
-  Launcher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context, AlgorithmCounters& counters);
+  // `answered` receives requests with an answer in their slots, whose callers must be woken.
+  RsaLauncher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context, AlgorithmCounters& counters,
+              std::vector<Request>& answered);
 
   // Queue takes a request that has a key. Refuse answers any request at once.
   void Queue(Request request);
@@ -30,12 +31,10 @@ class Launcher {
   void Collect(Time now);
   void FailAll();
 
-  // Requests with an answer in their slots, whose callers the scheduler must wake.
-  [[nodiscard]] std::vector<Request>& answered() { return answered_; }
   [[nodiscard]] size_t queued() const { return queued_; }
   [[nodiscard]] size_t running() const { return running_; }
-  // NextEvent returns when a launch should end or start. It may be past.
-  [[nodiscard]] std::optional<Time> NextEvent() const;
+  // NextEvent returns when a launch should end or start. It may be past, or Time::max().
+  [[nodiscard]] Time NextEvent() const;
 
  private:
   struct Flight {
@@ -56,12 +55,13 @@ class Launcher {
   KeyStore& keys_;
   BlindingSource blinding_;
   AlgorithmCounters& counters_;
+  std::vector<Request>& answered_;
 
   std::array<std::deque<Request>, rsa::kSizes> queues_;
   std::vector<Flight> flights_;  // By stream.
   std::vector<int> free_streams_;
   std::vector<int> busy_streams_;  // Oldest launch first.
-  std::vector<Request> answered_;
+
   size_t queued_ = 0;
   size_t running_ = 0;
   Time last_launch_;

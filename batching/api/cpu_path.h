@@ -1,0 +1,28 @@
+// Hands AES and HMAC messages to the workers.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "batching/api/progress.h"
+#include "batching/api/workers.h"
+#include "batching/stats/counters.h"
+
+namespace gpussl::api {
+
+// A message whose data is on the device gets GPUSSL_DEVICE_ERROR.
+class CpuPath {
+ public:
+  CpuPath(Workers& workers, Counters& counters) : workers_(workers), counters_(counters) {}
+
+  // Take does a job's messages from `first` on, other than RSA.
+  void Take(std::shared_ptr<Job> job, size_t first, CpuReason reason);
+  // This one finishes messages that the device has begun.
+  void Take(std::vector<Progress> begun, CpuReason reason);
+
+ private:
+  Workers& workers_;
+  Counters& counters_;
+};
+
+}  // namespace gpussl::api

@@ -1,0 +1,50 @@
+// Whether a payload's AES and HMAC end sooner on the CPU, for offload=auto. This reads no clock.
+#pragma once
+
+#include <algorithm>
+
+#include "batching/api/validation.h"
+#include "cuda/bulk/launch_builder.h"
+
+namespace gpussl::api {
+
+struct Contenders {
+  Duration kib_latency;  // BulkDevice's.
+  int width;             // Likewise.
+  size_t cpu_threads;
+  size_t cpu_backlog;  // Steps that wait for a worker.
+};
+
+// The rates are round figures for a server's core with AES-NI and for PCIe 4, in bytes a
+// nanosecond.
+constexpr bool CpuIsQuicker(const Survey& survey, bulk::Places places, const Contenders& both) {
+  constexpr double kCoreSerial = 1;
+  constexpr double kCoreParallel = 5;
+  constexpr double kBus = 20;
+  constexpr double kStaging = 3;  // One thread copies ordinary memory in and out.
+  constexpr double kCoreMessageNs = 300;
+  constexpr double kDeviceMessageNs = 60;
+  constexpr double kStepNs = 100'000;
+  const auto real = [](auto value) { return static_cast<double>(value); };
+
+  const double messages = real(survey.bulk_messages);
+  const double work = real(survey.serial_bytes) / kCoreSerial +
+                      real(survey.parallel_bytes) / kCoreParallel + messages * kCoreMessageNs;
+  const double cpu =
+      std::max(work / std::min(real(both.cpu_threads), messages),
+               real(std::max(survey.longest_aes, survey.longest_hash)) / kCoreSerial) +
+      kStepNs * real(both.cpu_backlog) / real(both.cpu_threads);
+
+  const double bytes = real(survey.serial_bytes + survey.parallel_bytes);
+  const bool staged =
+      places.input == bulk::Memory::kOrdinary || places.output == bulk::Memory::kOrdinary;
+  const double rate =
+      std::min(staged ? kStaging : kBus, 1024 * both.width / real(both.kib_latency.count()));
+  const Duration slowest =
+      std::max(bulk::SerialLatency(bulk::Op::kCbcEncrypt, survey.longest_aes, both.kib_latency),
+               bulk::SerialLatency(bulk::Op::kHmac, survey.longest_hash, both.kib_latency));
+  return cpu < real((slowest + 2 * bulk::kLaunchLatency).count()) +
+                   std::max(bytes / rate, messages * kDeviceMessageNs);
+}
+
+}  // namespace gpussl::api

@@ -1,0 +1,66 @@
+// One launch of the batch API, from the first message that joins it until its results are out.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "batching/api/progress.h"
+#include "cuda/bulk/launch_builder.h"
+
+namespace gpussl::api {
+
+// A KeyIndex finds the key that an earlier message of a launch named by the same offsets, so that
+// its schedule is expanded once. It looks at no key's bytes.
+class KeyIndex {
+ public:
+  struct Name {
+    const void* buffer;
+    uint32_t aes_offset, aes_length, mac_offset, mac_length;
+    bool operator==(const Name&) const = default;
+  };
+
+  void Clear() { names_.clear(); }
+  // Find returns the key's number, which for a new name is the next.
+  [[nodiscard]] uint32_t Find(const Name& name);
+
+ private:
+  struct Entry {
+    Name name;
+    uint32_t place;
+  };
+
+  std::vector<Entry> names_;
+  // Open addressing. A place counts only if the entry that it names points back, so clearing is
+  // free.
+  std::vector<uint16_t> table_ = std::vector<uint16_t>(2 * bulk::kMaxTasks);
+};
+
+class Flight {
+ public:
+  // `keys` is this flight's until it starts.
+  Flight(BulkDevice& device, int lane, KeyIndex& keys);
+
+  // Add takes the message's next piece, or returns false and leaves it: the launch is full.
+  [[nodiscard]] bool Add(Progress& progress);
+  [[nodiscard]] const bulk::Launch& launch() const { return builder_.launch(); }
+  // expected is about how long the launch takes on an idle device.
+  [[nodiscard]] Duration expected() const;
+
+  // Land is for a launch that is done. Messages with more to do go to `unfinished`.
+  void Land(Counters& counters, std::deque<Progress>& unfinished);
+  // Withdraw gives up the messages in ordinary memory, which the device cannot reach.
+  [[nodiscard]] std::vector<Progress> Withdraw();
+  // Fail is for a device that has stopped. It returns the messages whose input is still whole.
+  [[nodiscard]] std::vector<Progress> Fail();
+
+ private:
+  BulkDevice& device_;
+  KeyIndex& keys_;
+  bulk::LaunchBuilder builder_;
+  std::vector<std::optional<Progress>> messages_;  // By task.
+  Duration longest_ = {};
+  uint64_t bytes_ = 0;
+  uint64_t weight_ = 0;
+};
+
+}  // namespace gpussl::api

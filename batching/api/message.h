@@ -1,0 +1,39 @@
+// What a descriptor's operation means to the kernels.
+#pragma once
+
+#include <gpussl/gpussl.h>
+
+#include "batching/stats/counters.h"
+#include "cuda/bulk/task.h"
+
+namespace gpussl::api {
+
+constexpr bool IsRsa(const gpussl_message& message) { return message.operation >= GPUSSL_RSA_SIGN; }
+
+// The functions below take a message with a known operation other than RSA.
+constexpr bulk::Op OpOf(const gpussl_message& message) {
+  using bulk::Op;
+  constexpr Op kOps[] = {Op::kCbcEncrypt,  Op::kCbcDecrypt, Op::kCtr,  Op::kCfbEncrypt,
+                         Op::kCfbDecrypt,  Op::kOfb,        Op::kHmac, Op::kSealMacFirst,
+                         Op::kSealMacLast, Op::kOpen};
+  return kOps[message.operation - GPUSSL_AES_CBC_ENCRYPT];
+}
+
+constexpr bool UsesAes(const gpussl_message& message) {
+  return message.operation != GPUSSL_HMAC_SHA1;
+}
+constexpr bool UsesMac(const gpussl_message& message) {
+  return message.operation >= GPUSSL_HMAC_SHA1;
+}
+
+// Finishes is bulk::Task::finishes for the last piece.
+constexpr bool Finishes(const gpussl_message& message) {
+  return UsesMac(message) || message.padding == GPUSSL_PADDING_PKCS7;
+}
+
+// Records count as AES.
+constexpr Algorithm AlgorithmOf(const gpussl_message& message) {
+  return UsesAes(message) ? kAes : kHmac;
+}
+
+}  // namespace gpussl::api

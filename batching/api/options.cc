@@ -1,0 +1,57 @@
+#include "batching/api/options.h"
+
+#include <algorithm>
+#include <map>
+
+#include "batching/api/refusal.h"
+#include "batching/system/environment.h"
+
+namespace gpussl::api {
+namespace {
+
+using Text = std::string_view;
+
+constexpr std::pair<Text, void (*)(Text, Options&)> kParsers[] = {
+    {"offload", [](Text text, Options& to) { to.offload = ParseOffload(text); }},
+    {"device", [](Text text, Options& to) { to.device = ParseDevices(text).front(); }},
+    {"deadline_ms", [](Text text, Options& to) { to.deadline = ParseMilliseconds(text); }},
+    {"cpu_threads",
+     [](Text text, Options& to) {
+       to.cpu_threads = static_cast<int>(ParseInRange(text, 1, 256, "threads"));
+     }},
+    {"pool_mib", [](Text text, Options& to) { to.pool_mib = ParseInRange(text, 1, 16384, "MiB"); }},
+};
+
+}  // namespace
+
+Options ReadOptions(const char* const* settings) {
+  std::map<std::string, std::string> given;
+  for (; settings != nullptr && *settings != nullptr; ++settings) {
+    const Text text = *settings;
+    const size_t equals = text.find('=');
+    const std::string name = Fold(text.substr(0, equals));
+    if (equals == Text::npos ||
+        std::ranges::count(kParsers, name, [](auto& each) { return each.first; }) == 0) {
+      throw Refusal("\"" + std::string(text) +
+                    "\" is no setting: use name=value with offload, device, deadline_ms, "
+                    "cpu_threads or pool_mib");
+    }
+    given[name] = text.substr(equals + 1);
+  }
+
+  Options options;
+  for (const auto& [key, parse] : kParsers) {
+    const std::string name(key);
+    const bool named = given.contains(name);
+    const std::string value(Trim(named ? given[name] : FromEnvironment(name).value_or("")));
+    try {
+      if (!value.empty()) parse(value, options);
+    } catch (const std::invalid_argument& error) {
+      throw Refusal(name + " = \"" + value + (named ? "\"" : "\" in the environment") +
+                    " is wrong: " + error.what());
+    }
+  }
+  return options;
+}
+
+}  // namespace gpussl::api

@@ -1,0 +1,65 @@
+#include "batching/api/workers.h"
+
+#include <system_error>
+
+#include "batching/system/threads.h"
+
+namespace gpussl::api {
+
+Workers::Workers(int most) : most_(most) {
+  threads_.reserve(most_);
+  threads_.push_back(StartThread("gpussl-cpu", [this] { Serve(); }));
+}
+
+Workers::~Workers() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  work_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Workers::Post(const Step& step, size_t copies) {
+  const std::lock_guard lock(mutex_);
+  for (; copies != 0; --copies) {
+    queue_.push_back(step);
+    work_.notify_one();
+    try {
+      if (queue_.size() > idle_ && threads_.size() < most_) {
+        threads_.push_back(StartThread("gpussl-cpu", [this] { Serve(); }));
+      }
+    } catch (const std::system_error&) {
+      // The threads that there are will do it.
+    }
+  }
+}
+
+size_t Workers::waiting() {
+  const std::lock_guard lock(mutex_);
+  return queue_.size();
+}
+
+void Workers::Serve() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    ++idle_;
+    work_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+    --idle_;
+    if (queue_.empty()) return;
+    try {
+      Step step = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      if (step()) {
+        lock.lock();
+        queue_.push_back(std::move(step));
+      }
+    } catch (const std::exception&) {
+      // Its messages keep the status that they started with.
+    }
+    if (!lock) lock.lock();
+  }
+}
+
+}  // namespace gpussl::api

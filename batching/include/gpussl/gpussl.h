@@ -1,0 +1,152 @@
+/* gpussl's batch API: AES, HMAC-SHA1, TLS records and RSA for programs that hold many messages at
+ * once. docs/batch-api.md is the reference. Any thread may call any function. */
+#ifndef GPUSSL_GPUSSL_H
+#define GPUSSL_GPUSSL_H
+
+#include <openssl/types.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming): these are C's conventions. */
+#pragma GCC visibility push(default)
+
+typedef enum gpussl_status {
+  GPUSSL_OK = 0,
+  GPUSSL_BAD_ARGUMENT = 1,
+  GPUSSL_BAD_DESCRIPTOR = 2, /* The payload was refused, and nothing was written. */
+  GPUSSL_NO_RESOURCES = 3,   /* Memory, threads or descriptors ran out. */
+  GPUSSL_DEVICE_ERROR = 4,   /* The GPU failed, and the CPU could not take over. */
+  GPUSSL_BAD_PADDING = 5,    /* CBC or OAEP. */
+  GPUSSL_BAD_RECORD = 6,     /* Its MAC, header or padding. */
+  GPUSSL_BAD_INPUT = 7       /* An RSA input does not fit the key. */
+} gpussl_status;
+
+typedef enum gpussl_operation {
+  GPUSSL_AES_CBC_ENCRYPT = 1,
+  GPUSSL_AES_CBC_DECRYPT = 2,
+  GPUSSL_AES_CTR = 3, /* Either direction. */
+  GPUSSL_AES_CFB_ENCRYPT = 4,
+  GPUSSL_AES_CFB_DECRYPT = 5,
+  GPUSSL_AES_OFB = 6, /* Either direction. */
+  GPUSSL_HMAC_SHA1 = 7,
+  /* Whole TLS 1.1 or 1.2 records of an AES-CBC-SHA suite, with their headers. */
+  GPUSSL_SEAL_MAC_THEN_ENCRYPT = 8,
+  GPUSSL_SEAL_ENCRYPT_THEN_MAC = 9,
+  GPUSSL_OPEN_ENCRYPT_THEN_MAC = 10,
+  GPUSSL_RSA_SIGN = 11,
+  GPUSSL_RSA_DECRYPT = 12
+} gpussl_operation;
+
+typedef enum gpussl_padding {
+  GPUSSL_PADDING_NONE = 0,
+  GPUSSL_PADDING_PKCS7 = 1,        /* CBC. */
+  GPUSSL_PADDING_PKCS1 = 2,        /* RSA, v1.5. Decryption rejects implicitly. */
+  GPUSSL_PADDING_PSS = 3,          /* RSA signing. */
+  GPUSSL_PADDING_X931 = 4,         /* RSA signing. */
+  GPUSSL_PADDING_OAEP = 5,         /* RSA decryption, with no label. */
+  GPUSSL_PADDING_TLS_PREMASTER = 6 /* RSA decryption. Bad padding gives random bytes. */
+} gpussl_padding;
+
+typedef enum gpussl_digest {
+  GPUSSL_DIGEST_NONE = 0,
+  GPUSSL_DIGEST_SHA1 = 1,
+  GPUSSL_DIGEST_SHA224 = 2,
+  GPUSSL_DIGEST_SHA256 = 3,
+  GPUSSL_DIGEST_SHA384 = 4,
+  GPUSSL_DIGEST_SHA512 = 5
+} gpussl_digest;
+
+typedef enum gpussl_memory { GPUSSL_MEMORY_PINNED = 1, GPUSSL_MEMORY_DEVICE = 2 } gpussl_memory;
+
+#define GPUSSL_NO_SALT 0xffff
+
+/* A message's descriptor. Fields that its operation does not use are ignored. */
+typedef struct gpussl_message {
+  uint64_t input_offset;
+  uint64_t input_length;
+  uint64_t output_offset; /* gpussl_output_size bytes from here are written. */
+  uint64_t sequence;      /* Of a record. */
+  uint32_t key_offset;    /* The AES key, in the key buffer: 16, 24 or 32 bytes. */
+  uint32_t key_length;
+  uint32_t mac_key_offset; /* The HMAC key, of any length. */
+  uint32_t mac_key_length;
+  uint8_t iv[16];
+  uint32_t rsa_key;     /* A handle from gpussl_rsa_import. */
+  uint16_t salt_length; /* PSS: 0 for the digest's length, or GPUSSL_NO_SALT. */
+  uint16_t tls_version; /* Of a record to seal, or the one that a premaster secret must hold. */
+  uint8_t operation;    /* A gpussl_operation. */
+  uint8_t padding;      /* A gpussl_padding. */
+  uint8_t digest;       /* A gpussl_digest. */
+  uint8_t content_type; /* Of a record to seal. */
+  uint32_t reserved;    /* Must be 0. */
+} gpussl_message;
+
+typedef struct gpussl_result {
+  uint64_t length; /* Of the output. 0 unless the status is GPUSSL_OK. */
+  gpussl_status status;
+} gpussl_result;
+
+/* Everything that a payload points to belongs to gpussl until gpussl_wait returns. */
+typedef struct gpussl_payload {
+  const void* input; /* Ordinary, pinned or device memory. */
+  size_t input_size;
+  void* output; /* Likewise. It may be the input buffer. */
+  size_t output_size;
+  const void* keys; /* This and the rest are in host memory. */
+  size_t keys_size;
+  const gpussl_message* messages;
+  gpussl_result* results; /* In the messages' order. */
+  size_t count;
+} gpussl_payload;
+
+typedef struct gpussl_engine gpussl_engine;
+typedef struct gpussl_job gpussl_job;
+
+/* Says why this thread's last failed call failed. The text lasts until its next call. */
+const char* gpussl_last_error(void);
+const char* gpussl_status_text(gpussl_status status);
+
+/* `settings` is null, or a null-terminated list of "name=value". With no usable GPU this succeeds,
+ * and the CPU does the work. */
+gpussl_status gpussl_open(const char* const* settings, gpussl_engine** engine);
+/* Finishes what was submitted, and then frees the engine's keys and buffers. */
+void gpussl_close(gpussl_engine* engine);
+
+/* Buffers start as zeros and are wiped when freed. With no GPU both kinds are ordinary memory. */
+gpussl_status gpussl_alloc(gpussl_engine* engine, gpussl_memory kind, size_t size, void** buffer);
+gpussl_status gpussl_free(gpussl_engine* engine, void* buffer);
+/* Copies between any two kinds of memory, and waits. */
+gpussl_status gpussl_copy(gpussl_engine* engine, void* to, const void* from, size_t size);
+
+/* Copies a private key. A handle is never 0. Payloads in flight keep a key that is forgotten. */
+gpussl_status gpussl_rsa_import(gpussl_engine* engine, EVP_PKEY* key, uint32_t* handle);
+gpussl_status gpussl_rsa_forget(gpussl_engine* engine, uint32_t handle);
+
+/* The room that a message's output needs. It ignores the offsets. */
+gpussl_status gpussl_output_size(gpussl_engine* engine, const gpussl_message* message,
+                                 uint64_t* size);
+
+/* Checks every descriptor, starts the work and returns. With GPUSSL_BAD_DESCRIPTOR it stores the
+ * index in `refused`, unless that is null. */
+gpussl_status gpussl_submit(gpussl_engine* engine, const gpussl_payload* payload, gpussl_job** job,
+                            size_t* refused);
+/* A descriptor that is readable once the job is done, or -1. It is closed by gpussl_wait. */
+int gpussl_job_fd(gpussl_job* job);
+/* Sleeps until the job is done, and frees it. Returns the first status that is not GPUSSL_OK. */
+gpussl_status gpussl_wait(gpussl_job* job);
+
+/* Writes the engine's counters as JSON, as snprintf would, and returns their length. */
+size_t gpussl_stats(gpussl_engine* engine, char* text, size_t size);
+
+#pragma GCC visibility pop
+/* NOLINTEND(readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,57 @@
+// The device memory through which the kernels of one launch pass their work.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cuda/bulk/aes.h"
+#include "cuda/bulk/sha1.h"
+#include "cuda/bulk/task.h"
+#include "cuda/bulk_device.h"
+
+namespace gpussl::bulk {
+
+// A key is expanded once for all the tasks that name it.
+struct alignas(128) Schedule {
+  AesSchedule aes;
+  HmacSchedule mac;
+};
+
+// The kernels' one argument. Arrays are by task, unless they are by key.
+struct Workspace {
+  Task* tasks;
+  KeyMaterial* keys;
+  Schedule* schedules;
+  uint32_t* units;
+  uint32_t* first_unit;  // The prefix sums of `units`.
+  uint32_t* ranks;       // The operation, the length and, in the low kTaskIndexBits, the task.
+  uint32_t* order;       // `ranks`, sorted.
+  Result* results;       // In host memory.
+  Counts counts;
+};
+
+// CarveWorkspace takes the arrays from a Carver.
+inline Workspace CarveWorkspace(auto& carver, uint32_t tasks, Result* results) {
+  const auto words = [&] { return carver.template Take<uint32_t>(tasks).data(); };
+  return {.tasks = carver.template Take<Task>(tasks).data(),
+          .keys = carver.template Take<KeyMaterial>(tasks).data(),
+          .schedules = carver.template Take<Schedule>(tasks).data(),
+          .units = words(),
+          .first_unit = words(),
+          .ranks = words(),
+          .order = words(),
+          .results = results};
+}
+
+// SecretsOf returns, as the destinations of moves, the device memory that a launch must wipe.
+inline std::array<Move, 5> SecretsOf(const Lane& lane, const Workspace& work,
+                                     const Launch& launch) {
+  const auto used = [](auto* start, size_t count) {
+    return Move{nullptr, reinterpret_cast<uint8_t*>(start), count * sizeof(*start)};
+  };
+  return {used(lane.input.data(), launch.input_bytes),
+          used(lane.output.data(), launch.output_bytes), used(work.tasks, launch.counts.tasks),
+          used(work.keys, launch.counts.keys), used(work.schedules, launch.counts.keys)};
+}
+
+}  // namespace gpussl::bulk

@@ -1,0 +1,12 @@
+// The AES and HMAC kernels on the CPU.
+#pragma once
+
+#include <memory>
+
+#include "cuda/bulk_device.h"
+
+namespace gpussl {
+
+std::unique_ptr<BulkDevice> OpenBulkEmulator(const bulk::Shape& shape);
+
+}  // namespace gpussl

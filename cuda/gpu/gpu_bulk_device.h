@@ -1,0 +1,13 @@
+// AES and HMAC on a CUDA device.
+#pragma once
+
+#include <memory>
+
+#include "cuda/bulk_device.h"
+
+namespace gpussl {
+
+// OpenBulkGpu takes a CUDA index or kFirstUsableGpu.
+std::unique_ptr<BulkDevice> OpenBulkGpu(int number, const bulk::Shape& shape);
+
+}  // namespace gpussl

@@ -1,0 +1,196 @@
+#include "provider/bulk_operations.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "provider/cbc_stream.h"
+#include "provider/dispatch.h"
+#include "provider/hmac_stream.h"
+
+namespace gpussl {
+namespace {
+
+// From OpenSSL 3.5.
+constexpr int kMacInitWithObject = 13;
+constexpr int kSecretKeyImport = 2;
+constexpr int kSecretKeyGenerate = 4;
+
+using Function = void (*)();
+
+// Method turns a member function into one that takes the object first, as OpenSSL calls it.
+template <auto kMember>
+struct Method;
+template <typename Class, typename... Args, int (Class::*kMember)(Args...)>
+struct Method<kMember> {
+  static int Call(void* self, Args... args) {
+    return (static_cast<Class*>(self)->*kMember)(args...);
+  }
+};
+
+template <typename Class>
+void* Copy(void* self) {
+  return new Class(*static_cast<Class*>(self));
+}
+template <typename Class>
+void Destroy(void* self) {
+  delete static_cast<Class*>(self);
+}
+
+// Fill returns false if the table lacks the function.
+template <typename Signature>
+bool Fill(Signature*& function, const OSSL_DISPATCH* table, int id) {
+  return (function = Find<Signature>(table, id)) != nullptr;
+}
+
+// Wrap keeps of `stock` only functions that use no context. Any other, even one newer than our
+// headers, would be given our context in place of its own.
+std::vector<OSSL_DISPATCH> Wrap(const OSSL_DISPATCH* stock, std::initializer_list<int> kept,
+                                std::initializer_list<OSSL_DISPATCH> ours) {
+  std::vector<OSSL_DISPATCH> table;
+  for (; stock->function_id != 0; ++stock) {
+    const auto* const own =
+        std::ranges::find(ours, stock->function_id, &OSSL_DISPATCH::function_id);
+    if (own != ours.end()) table.push_back(*own);
+    if (std::ranges::count(kept, stock->function_id) != 0) table.push_back(*stock);
+  }
+  table.push_back({0, nullptr});
+  return table;
+}
+
+template <int kBits>
+StockCipher stock_cbc;
+StockMac stock_hmac;
+
+template <int kBits>
+void* NewCbc(void* provider_context) {
+  return new CbcStream(stock_cbc<kBits>, Instance::From(provider_context));
+}
+
+template <bool kEncrypts>
+int InitCbc(void* self, const uint8_t* key, size_t key_length, const uint8_t* iv, size_t iv_length,
+            const OSSL_PARAM* params) {
+  return static_cast<CbcStream*>(self)->Init(kEncrypts, key, key_length, iv, iv_length, params);
+}
+
+template <int kBits>
+std::vector<OSSL_DISPATCH> CbcTable(const OSSL_DISPATCH* table) {
+  StockCipher& stock = stock_cbc<kBits>;
+  const bool complete = Fill(stock.create, table, OSSL_FUNC_CIPHER_NEWCTX) &&
+                        Fill(stock.destroy, table, OSSL_FUNC_CIPHER_FREECTX) &&
+                        Fill(stock.copy, table, OSSL_FUNC_CIPHER_DUPCTX) &&
+                        Fill(stock.init[0], table, OSSL_FUNC_CIPHER_DECRYPT_INIT) &&
+                        Fill(stock.init[1], table, OSSL_FUNC_CIPHER_ENCRYPT_INIT) &&
+                        Fill(stock.update, table, OSSL_FUNC_CIPHER_UPDATE) &&
+                        Fill(stock.finish, table, OSSL_FUNC_CIPHER_FINAL) &&
+                        Fill(stock.blocks, table, OSSL_FUNC_CIPHER_CIPHER) &&
+                        Fill(stock.get, table, OSSL_FUNC_CIPHER_GET_CTX_PARAMS) &&
+                        Fill(stock.set, table, OSSL_FUNC_CIPHER_SET_CTX_PARAMS);
+  if (!complete) return {};
+  return Wrap(
+      table,
+      {OSSL_FUNC_CIPHER_GET_PARAMS, OSSL_FUNC_CIPHER_GETTABLE_PARAMS,
+       OSSL_FUNC_CIPHER_GETTABLE_CTX_PARAMS, OSSL_FUNC_CIPHER_SETTABLE_CTX_PARAMS},
+      {Entry<OSSL_FUNC_cipher_newctx_fn, NewCbc<kBits>>(OSSL_FUNC_CIPHER_NEWCTX),
+       Entry<OSSL_FUNC_cipher_freectx_fn, Destroy<CbcStream>>(OSSL_FUNC_CIPHER_FREECTX),
+       Entry<OSSL_FUNC_cipher_dupctx_fn, Copy<CbcStream>>(OSSL_FUNC_CIPHER_DUPCTX),
+       Entry<OSSL_FUNC_cipher_encrypt_init_fn, InitCbc<true>>(OSSL_FUNC_CIPHER_ENCRYPT_INIT),
+       Entry<OSSL_FUNC_cipher_decrypt_init_fn, InitCbc<false>>(OSSL_FUNC_CIPHER_DECRYPT_INIT),
+       Entry<OSSL_FUNC_cipher_update_fn, Method<&CbcStream::Update>::Call>(OSSL_FUNC_CIPHER_UPDATE),
+       Entry<OSSL_FUNC_cipher_final_fn, Method<&CbcStream::Final>::Call>(OSSL_FUNC_CIPHER_FINAL),
+       Entry<OSSL_FUNC_cipher_cipher_fn, Method<&CbcStream::Cipher>::Call>(OSSL_FUNC_CIPHER_CIPHER),
+       Entry<OSSL_FUNC_cipher_get_ctx_params_fn, Method<&CbcStream::Get>::Call>(
+           OSSL_FUNC_CIPHER_GET_CTX_PARAMS),
+       Entry<OSSL_FUNC_cipher_set_ctx_params_fn, Method<&CbcStream::Set>::Call>(
+           OSSL_FUNC_CIPHER_SET_CTX_PARAMS)});
+}
+
+void* NewHmac(void* provider_context) {
+  return new HmacStream(stock_hmac, Instance::From(provider_context));
+}
+
+std::vector<OSSL_DISPATCH> HmacTable(const OSSL_DISPATCH* table) {
+  StockMac& stock = stock_hmac;
+  Fill(stock.init_with_object, table, kMacInitWithObject);
+  const bool complete = Fill(stock.create, table, OSSL_FUNC_MAC_NEWCTX) &&
+                        Fill(stock.destroy, table, OSSL_FUNC_MAC_FREECTX) &&
+                        Fill(stock.copy, table, OSSL_FUNC_MAC_DUPCTX) &&
+                        Fill(stock.init, table, OSSL_FUNC_MAC_INIT) &&
+                        Fill(stock.update, table, OSSL_FUNC_MAC_UPDATE) &&
+                        Fill(stock.finish, table, OSSL_FUNC_MAC_FINAL) &&
+                        Fill(stock.get, table, OSSL_FUNC_MAC_GET_CTX_PARAMS) &&
+                        Fill(stock.set, table, OSSL_FUNC_MAC_SET_CTX_PARAMS);
+  if (!complete) return {};
+  return Wrap(
+      table, {OSSL_FUNC_MAC_GETTABLE_CTX_PARAMS, OSSL_FUNC_MAC_SETTABLE_CTX_PARAMS},
+      {Entry<OSSL_FUNC_mac_newctx_fn, NewHmac>(OSSL_FUNC_MAC_NEWCTX),
+       Entry<OSSL_FUNC_mac_freectx_fn, Destroy<HmacStream>>(OSSL_FUNC_MAC_FREECTX),
+       Entry<OSSL_FUNC_mac_dupctx_fn, Copy<HmacStream>>(OSSL_FUNC_MAC_DUPCTX),
+       Entry<OSSL_FUNC_mac_init_fn, Method<&HmacStream::Init>::Call>(OSSL_FUNC_MAC_INIT),
+       Entry<int(void*, void*, const OSSL_PARAM*), Method<&HmacStream::InitWithObject>::Call>(
+           kMacInitWithObject),
+       Entry<OSSL_FUNC_mac_update_fn, Method<&HmacStream::Update>::Call>(OSSL_FUNC_MAC_UPDATE),
+       Entry<OSSL_FUNC_mac_final_fn, Method<&HmacStream::Final>::Call>(OSSL_FUNC_MAC_FINAL),
+       Entry<OSSL_FUNC_mac_get_ctx_params_fn, Method<&HmacStream::Get>::Call>(
+           OSSL_FUNC_MAC_GET_CTX_PARAMS),
+       Entry<OSSL_FUNC_mac_set_ctx_params_fn, Method<&HmacStream::Set>::Call>(
+           OSSL_FUNC_MAC_SET_CTX_PARAMS)});
+}
+
+// A Relay stands in for up to kCount of the default provider's constructors, and hands each that
+// provider's own context.
+template <size_t kCount, typename... Args>
+class Relay {
+ public:
+  // For returns an entry with no function if there is none to stand in for, or no stand-in left.
+  static OSSL_DISPATCH For(const OSSL_DISPATCH* table, int id) {
+    auto* const target = Find<void*(void*, Args...)>(table, id);
+    if (target == nullptr || used == kCount) return {id, nullptr};
+    targets[used] = target;
+    return {id, StandIn(used++, std::make_index_sequence<kCount>())};
+  }
+
+ private:
+  template <size_t kIndex>
+  static void* Call(void* provider_context, Args... args) noexcept {
+    return targets[kIndex](Instance::From(provider_context).default_context, args...);
+  }
+  template <size_t... kIndices>
+  static Function StandIn(size_t index, std::index_sequence<kIndices...> /*all*/) {
+    return reinterpret_cast<Function>(std::array{&Call<kIndices>...}[index]);
+  }
+
+  static inline std::array<void* (*)(void*, Args...), kCount> targets;
+  static inline size_t used = 0;
+};
+
+// An EVP_SKEY works only with ciphers and MACs of the provider that holds it. Where there are such
+// objects gpussl must hold them, for its own algorithms, and so must offer all the others too.
+std::vector<OSSL_DISPATCH> PassThrough(const OSSL_DISPATCH* stock, int constructor) {
+  if (OPENSSL_version_minor() < 5) return {};
+  const OSSL_DISPATCH relay = Relay<256>::For(stock, constructor);
+  return relay.function != nullptr ? Override(stock, {relay}) : std::vector<OSSL_DISPATCH>();
+}
+
+}  // namespace
+
+std::vector<OSSL_DISPATCH> AdaptCipher(std::string_view name, const OSSL_DISPATCH* stock,
+                                       void* /*stock_context*/) {
+  if (name == "AES-128-CBC") return CbcTable<128>(stock);
+  if (name == "AES-192-CBC") return CbcTable<192>(stock);
+  if (name == "AES-256-CBC") return CbcTable<256>(stock);
+  return PassThrough(stock, OSSL_FUNC_CIPHER_NEWCTX);
+}
+
+std::vector<OSSL_DISPATCH> AdaptMac(std::string_view name, const OSSL_DISPATCH* stock,
+                                    void* /*stock_context*/) {
+  return name == "HMAC" ? HmacTable(stock) : PassThrough(stock, OSSL_FUNC_MAC_NEWCTX);
+}
+
+std::vector<OSSL_DISPATCH> AdaptSecretKeys(std::string_view /*name*/, const OSSL_DISPATCH* stock,
+                                           void* /*stock_context*/) {
+  return Override(stock, {Relay<8, int, const OSSL_PARAM*>::For(stock, kSecretKeyImport),
+                          Relay<8, const OSSL_PARAM*>::For(stock, kSecretKeyGenerate)});
+}
+
+}  // namespace gpussl

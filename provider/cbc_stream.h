@@ -1,0 +1,74 @@
+// An AES-CBC context: the default provider's, with the middle of large updates sent to the device.
+#pragma once
+
+#include <openssl/core_dispatch.h>
+
+#include "cuda/wiped.h"
+#include "provider/updates.h"
+
+namespace gpussl {
+
+// The default provider's functions for one key size.
+struct StockCipher {
+  OSSL_FUNC_cipher_newctx_fn* create;
+  OSSL_FUNC_cipher_freectx_fn* destroy;
+  OSSL_FUNC_cipher_dupctx_fn* copy;
+  OSSL_FUNC_cipher_encrypt_init_fn* init[2];  // To decrypt, and to encrypt.
+  OSSL_FUNC_cipher_update_fn* update;
+  OSSL_FUNC_cipher_final_fn* finish;
+  OSSL_FUNC_cipher_cipher_fn* blocks;
+  OSSL_FUNC_cipher_get_ctx_params_fn* get;
+  OSSL_FUNC_cipher_set_ctx_params_fn* set;
+};
+
+// The default provider's context holds the whole state after every call. It sees the first and last
+// bytes of each update, so buffering, padding, TLS's rules, both IVs and all errors are its own.
+// The methods are those of provider-cipher(7).
+class CbcStream {
+ public:
+  // These two throw std::bad_alloc.
+  CbcStream(const StockCipher& stock, Instance& instance);
+  CbcStream(const CbcStream& other);
+  CbcStream& operator=(const CbcStream&) = delete;
+  ~CbcStream() { stock_.destroy(context_); }
+
+  int Init(bool encrypts, const uint8_t* key, size_t key_length, const uint8_t* iv,
+           size_t iv_length, const OSSL_PARAM* params);
+  int Update(uint8_t* out, size_t* written, size_t room, const uint8_t* in, size_t length) {
+    if (gate_.Admits(length, request_.op)) return UpdateLarge(out, written, room, in, length);
+    fed_ += length;
+    return stock_.update(context_, out, written, room, in, length);
+  }
+  int Final(uint8_t* out, size_t* written, size_t room);
+  int Cipher(uint8_t* out, size_t* written, size_t room, const uint8_t* in, size_t length);
+  int Get(OSSL_PARAM* params) { return stock_.get(context_, params); }
+  int Set(const OSSL_PARAM* params);
+
+ private:
+  struct Buffers {
+    uint8_t* out;
+    size_t room;
+    const uint8_t* in;
+    size_t length;
+  };
+
+  [[nodiscard]] bool encrypts() const { return request_.op == bulk::Op::kCbcEncrypt; }
+  void Note(const OSSL_PARAM* params);
+  int UpdateLarge(uint8_t* out, size_t* written, size_t room, const uint8_t* in, size_t length);
+  [[nodiscard]] std::optional<CpuReason> WhyStockOnly(const Buffers& call, bool holds_back) const;
+  [[nodiscard]] bool HoldsBackABlock();
+  [[nodiscard]] size_t FlushStock(const Buffers& call, size_t head, bool holds_back);
+  [[nodiscard]] size_t OffloadBlocks(DeviceUpdate& update, uint8_t* out, const uint8_t* in,
+                                     size_t length);
+
+  const StockCipher& stock_;
+  UpdateGate gate_;
+  uint64_t fed_ = 0;            // To Update, since the last Init or Final.
+  Wiped<BulkRequest> request_;  // Its key is absent unless the stock context has the same.
+  bool padding_changed_ = false;
+  unsigned tls_version_ = 0;
+  size_t tls_mac_size_ = 0;
+  void* const context_;
+};
+
+}  // namespace gpussl

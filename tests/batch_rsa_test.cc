@@ -1,0 +1,140 @@
+// RSA through the batch API, against the default provider.
+#include "tests/support/batch_fixture.h"
+
+namespace gpussl::test {
+namespace {
+
+class BatchRsaTest : public BatchFixture {
+ protected:
+  uint32_t Import(const Party& party) {
+    uint32_t handle = 0;
+    Check(gpussl_rsa_import(engine(), party.key.get(), &handle));
+    return handle;
+  }
+
+  static Item RsaItem(gpussl_operation operation, uint32_t key, gpussl_padding padding,
+                      const Bytes& input, gpussl_digest digest = GPUSSL_DIGEST_NONE) {
+    return {{.rsa_key = key,
+             .tls_version = 0x0303,
+             .operation = static_cast<uint8_t>(operation),
+             .padding = static_cast<uint8_t>(padding),
+             .digest = static_cast<uint8_t>(digest)},
+            input};
+  }
+
+  const RawKey& raw_ = RawKey::OfSize(on_gpu() ? 2048 : 768);
+  const Party party_{stock_, raw_};
+};
+
+TEST_P(BatchRsaTest, EachSignaturePaddingBesideOtherMessages) {
+  const uint32_t key = Import(party_);
+  const Bytes digest = RandomBytes(32);
+  const Bytes block = raw_.RandomInput();
+  const auto sign = [&](gpussl_padding padding, const Bytes& input, gpussl_digest with) {
+    return RsaItem(GPUSSL_RSA_SIGN, key, padding, input, with);
+  };
+  std::vector<Item> items = {sign(GPUSSL_PADDING_PKCS1, digest, GPUSSL_DIGEST_SHA256),
+                             sign(GPUSSL_PADDING_PKCS1, digest, GPUSSL_DIGEST_NONE),
+                             sign(GPUSSL_PADDING_X931, digest, GPUSSL_DIGEST_SHA256),
+                             sign(GPUSSL_PADDING_NONE, block, GPUSSL_DIGEST_NONE),
+                             sign(GPUSSL_PADDING_PSS, digest, GPUSSL_DIGEST_SHA256),
+                             sign(GPUSSL_PADDING_PSS, digest, GPUSSL_DIGEST_SHA256),
+                             RandomItem(stock_, random_, 1000)};
+  items[5].message.salt_length = GPUSSL_NO_SALT;
+  for (const gpussl_memory memory : {kOrdinaryMemory, GPUSSL_MEMORY_DEVICE}) {
+    const std::vector<Outcome> got = Run(items, {memory, memory, /*in_place=*/true});
+    EXPECT_EQ(got[0].output, party_.Sign(digest, {{"digest", "SHA256"}}).output);
+    EXPECT_EQ(got[1].output, party_.Sign(digest).output);
+    EXPECT_EQ(got[2].output,
+              party_.Sign(digest, {{"digest", "SHA256"}, {"pad-mode", "x931"}}).output);
+    EXPECT_EQ(got[3].output, raw_.RaiseToD(block));
+    EXPECT_TRUE(party_.Verifies(
+        digest, got[4].output, {{"digest", "SHA256"}, {"pad-mode", "pss"}, {"saltlen", "digest"}}));
+    EXPECT_EQ(
+        got[5].output,
+        party_.Sign(digest, {{"digest", "SHA256"}, {"pad-mode", "pss"}, {"saltlen", "0"}}).output);
+    EXPECT_EQ(got[6], Expected(stock_, items[6]));
+  }
+}
+
+TEST_P(BatchRsaTest, EachEncryptionPadding) {
+  const uint32_t key = Import(party_);
+  Bytes secret = RandomBytes(48);
+  secret[0] = secret[1] = 3;
+  const Bytes pkcs1 = party_.Encrypt(secret).output;
+  const Bytes oaep = party_.Encrypt(secret, {{"pad-mode", "oaep"}}).output;
+  const Bytes bad = raw_.RaiseToE(Bytes(raw_.bytes(), 1));
+  const auto decrypt = [&](gpussl_padding padding, const Bytes& input) {
+    return RsaItem(GPUSSL_RSA_DECRYPT, key, padding, input, GPUSSL_DIGEST_SHA1);
+  };
+  const std::vector<Outcome> got =
+      Run({decrypt(GPUSSL_PADDING_PKCS1, pkcs1), decrypt(GPUSSL_PADDING_OAEP, oaep),
+           decrypt(GPUSSL_PADDING_TLS_PREMASTER, pkcs1), decrypt(GPUSSL_PADDING_NONE, bad),
+           decrypt(GPUSSL_PADDING_OAEP, bad), decrypt(GPUSSL_PADDING_TLS_PREMASTER, bad),
+           decrypt(GPUSSL_PADDING_TLS_PREMASTER, bad), decrypt(GPUSSL_PADDING_PKCS1, bad),
+           decrypt(GPUSSL_PADDING_PKCS1, bad)});
+  for (const int i : {0, 1, 2}) EXPECT_EQ(got[i], (Outcome{GPUSSL_OK, secret}));
+  EXPECT_EQ(got[3].output, Bytes(raw_.bytes(), 1));
+  EXPECT_EQ(got[4], Outcome{GPUSSL_BAD_PADDING});
+  // A bad premaster secret is random, and bad PKCS#1 padding gives the same message each time.
+  EXPECT_EQ(got[5].output.size(), 48U);
+  EXPECT_NE(got[5], got[6]);
+  EXPECT_EQ(got[7].status, GPUSSL_OK);
+  EXPECT_EQ(got[7], got[8]);
+  if (const Observed theirs = party_.Decrypt(bad); theirs.status == 1) {
+    EXPECT_EQ(got[7].output, theirs.output);
+  }
+}
+
+TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
+  std::vector<RawKey> keys = RawKey::Many(512, 5);
+  for (const char* name :
+       {"rsa-factor1", "rsa-factor2", "rsa-exponent1", "rsa-exponent2", "rsa-coefficient1"}) {
+    keys[0].Drop(name);  // This one is for the CPU.
+  }
+  std::vector<uint32_t> handles(keys.size());
+  std::ranges::transform(keys, handles.begin(),
+                         [&](const RawKey& key) { return Import({stock_, key}); });
+  std::vector<Item> items(on_gpu() ? 10'000 : 30);
+  for (size_t i = 0; i < items.size(); ++i) {
+    items[i] =
+        RsaItem(GPUSSL_RSA_DECRYPT, handles[i % 5], GPUSSL_PADDING_NONE, keys[i % 5].RandomInput());
+  }
+  items[1].input.assign(64, 0xff);
+
+  Payload payload(engine(), items);
+  gpussl_job* const job = payload.Submit();
+  for (const uint32_t handle : handles) Check(gpussl_rsa_forget(engine(), handle));
+  EXPECT_EQ(gpussl_wait(job), GPUSSL_BAD_INPUT);
+  const std::vector<Outcome> got = payload.Outcomes();
+  EXPECT_EQ(got[1], Outcome{GPUSSL_BAD_INPUT});
+  for (size_t i = 2; i < items.size(); ++i)
+    ASSERT_EQ(keys[i % 5].RaiseToE(got[i].output), items[i].input);
+  ExpectServed(items.size() / 5 * 4 - 1, items.size() / 5 + 1);
+}
+
+TEST_P(BatchRsaTest, WhatCannotWorkIsRefused) {
+  const uint32_t key = Import(party_);
+  for (Item item :
+       {RsaItem(GPUSSL_RSA_SIGN, key, GPUSSL_PADDING_PKCS1, Bytes(31), GPUSSL_DIGEST_SHA256),
+        RsaItem(GPUSSL_RSA_SIGN, key, GPUSSL_PADDING_PKCS1, Bytes(raw_.bytes() - 10)),
+        RsaItem(GPUSSL_RSA_SIGN, key, GPUSSL_PADDING_NONE, Bytes(32)),
+        RsaItem(GPUSSL_RSA_SIGN, key, GPUSSL_PADDING_PSS, Bytes(32)),
+        RsaItem(GPUSSL_RSA_SIGN, key, GPUSSL_PADDING_OAEP, Bytes(32), GPUSSL_DIGEST_SHA256),
+        RsaItem(GPUSSL_RSA_DECRYPT, key, GPUSSL_PADDING_PKCS1, Bytes(raw_.bytes() + 1)),
+        RsaItem(GPUSSL_RSA_DECRYPT, key, GPUSSL_PADDING_OAEP, Bytes(32),
+                static_cast<gpussl_digest>(6))}) {
+    item.message.input_length = item.input.size();
+    uint64_t size = 0;
+    EXPECT_EQ(gpussl_output_size(engine(), &item.message, &size), GPUSSL_BAD_DESCRIPTOR);
+  }
+  uint32_t handle = 0;
+  const PkeyPtr other(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "ED25519"));
+  EXPECT_EQ(gpussl_rsa_import(engine(), other.get(), &handle), GPUSSL_BAD_ARGUMENT);
+  EXPECT_STREQ(gpussl_last_error(), "the key is not an RSA key whose numbers can be read");
+}
+
+GPUSSL_ON_EACH_BACK_END(BatchRsaTest);
+
+}  // namespace
+}  // namespace gpussl::test

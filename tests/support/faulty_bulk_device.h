@@ -1,0 +1,56 @@
+// A BulkDevice that fails or hangs when it is told to.
+#pragma once
+
+#include <atomic>
+
+#include "cuda/device.h"
+
+namespace gpussl::test {
+
+struct BulkFaults {
+  void Reset() {
+    launches_until_error = -1;
+    fails_in_flight = hangs = false;
+  }
+
+  std::atomic<int> launches_until_error = -1;
+  std::atomic<bool> fails_in_flight = false;
+  std::atomic<bool> hangs = false;
+};
+
+class FaultyBulkDevice final : public BulkDevice {
+ public:
+  FaultyBulkDevice(std::shared_ptr<BulkDevice> real, BulkFaults& faults)
+      : real_(std::move(real)), faults_(faults) {}
+
+  [[nodiscard]] std::string name() const override { return real_->name(); }
+  [[nodiscard]] int width() const override { return real_->width(); }
+  [[nodiscard]] std::chrono::nanoseconds kib_latency() const override {
+    return real_->kib_latency();
+  }
+  [[nodiscard]] std::span<bulk::Lane> lanes() override { return real_->lanes(); }
+  [[nodiscard]] bulk::Allocation Allocate(bulk::Memory kind, size_t bytes) override {
+    return real_->Allocate(kind, bytes);
+  }
+  [[nodiscard]] bulk::Memory KindOf(const void* address) override { return real_->KindOf(address); }
+  void Copy(void* to, const void* from, size_t bytes) override { real_->Copy(to, from, bytes); }
+
+  void Start(int lane, const bulk::Launch& launch) override {
+    if (faults_.launches_until_error-- == 0) throw DeviceError("no launch, says the test");
+    real_->Start(lane, launch);
+    done_[lane] = false;
+  }
+
+  [[nodiscard]] bool IsDone(int lane) override {
+    done_[lane] = done_[lane] || real_->IsDone(lane);
+    if (done_[lane] && faults_.fails_in_flight) throw DeviceError("a kernel failed, says the test");
+    return done_[lane] && !faults_.hangs;
+  }
+
+ private:
+  const std::shared_ptr<BulkDevice> real_;
+  BulkFaults& faults_;
+  bool done_[8] = {};
+};
+
+}  // namespace gpussl::test
