@@ -10,7 +10,7 @@
 namespace gpussl::test {
 namespace {
 
-void Operations(benchmark::State& state, Device* device, int bits, rsa::Plan plan, int count) {
+void Operations(benchmark::State& state, RsaDevice* device, int bits, rsa::Plan plan, int count) {
   const RawKey& key = RawKey::OfSize(bits);
   rsa::KeyImage image;
   const int size = ImageOf(key, image);
@@ -25,17 +25,27 @@ void Operations(benchmark::State& state, Device* device, int bits, rsa::Plan pla
   each_stream([&](int, std::span<rsa::Job> jobs) {
     for (rsa::Job& job : jobs) FillJob(job, 0, size, key.RandomInput());
   });
+  const auto start = [&](int stream, std::span<rsa::Job> jobs) {
+    for (rsa::Job& job : jobs) job.verdict = rsa::kPending;
+    device->Start(stream, {size, plan, static_cast<int>(jobs.size()), rsa::PrimeLimbs(size)});
+  };
+  const auto await = [&](int stream, std::span<rsa::Job> jobs) {
+    AwaitVerdicts(*device, stream, static_cast<int>(jobs.size()));
+    if (jobs.back().verdict != rsa::kPassed) state.SkipWithError("a result failed its check");
+  };
+  // With every stream in use the load is steady: each starts again as soon as it is done.
+  const int rounds = count == batch * device->info().streams ? 4 : 1;
   for ([[maybe_unused]] auto iteration : state) {
-    each_stream([&](int stream, std::span<rsa::Job> jobs) {
-      for (rsa::Job& job : jobs) job.verdict = rsa::kPending;
-      device->Start(stream, {.size = size, .plan = plan, .count = static_cast<int>(jobs.size())});
-    });
-    each_stream([&](int stream, std::span<rsa::Job> jobs) {
-      AwaitVerdicts(*device, stream, static_cast<int>(jobs.size()));
-      if (jobs.back().verdict != rsa::kPassed) state.SkipWithError("a result failed its check");
-    });
+    each_stream(start);
+    for (int round = 1; round < rounds; ++round) {
+      each_stream([&](int stream, std::span<rsa::Job> jobs) {
+        await(stream, jobs);
+        start(stream, jobs);
+      });
+    }
+    each_stream(await);
   }
-  state.SetItemsProcessed(state.iterations() * count);
+  state.SetItemsProcessed(state.iterations() * count * rounds);
 }
 
 void KeySetup(benchmark::State& state, int bits) {
@@ -47,18 +57,16 @@ void KeySetup(benchmark::State& state, int bits) {
   }
 }
 
-void Register(Device* device, const std::string& name, std::initializer_list<int> latency_counts,
-              std::initializer_list<int> throughput_counts) {
+void Register(RsaDevice* device, const std::string& name, rsa::Plan plan,
+              std::initializer_list<int> counts) {
   for (const int bits : {1024, 2048, 3072, 4096}) {
-    const auto add = [&](const char* plan_name, rsa::Plan plan, int count) {
-      const std::string title =
-          name + "/rsa" + std::to_string(bits) + "/" + plan_name + "/" + std::to_string(count);
+    if (device->info().latency[bits / 1024 - 1][static_cast<int>(plan)].count() == 0) continue;
+    for (const int count : counts) {
+      const std::string title = name + "/rsa" + std::to_string(bits) + "/" + std::to_string(count);
       benchmark::RegisterBenchmark(title.c_str(), Operations, device, bits, plan, count)
           ->UseRealTime()
           ->Unit(benchmark::kMillisecond);
-    };
-    for (const int count : latency_counts) add("latency_plan", rsa::Plan::kLatency, count);
-    for (const int count : throughput_counts) add("throughput_plan", rsa::Plan::kThroughput, count);
+    }
   }
 }
 
@@ -70,16 +78,20 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
 
-  std::unique_ptr<Device> gpu;
+  std::unique_ptr<RsaDevice> calls;
+  std::unique_ptr<RsaDevice> payloads;
   try {
-    gpu = OpenDevice(kFirstUsableGpu);
-    benchmark::AddCustomContext("gpu", gpu->info().name);
-    test::Register(gpu.get(), "gpu", {1, 128, 256}, {1, 256, 512, 8192});
+    calls = OpenRsaDevice(kFirstUsableGpu, RsaUse::kCalls);
+    payloads = OpenRsaDevice(kFirstUsableGpu, RsaUse::kPayloads);
+    benchmark::AddCustomContext("gpu", calls->info().name);
+    test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 128, 256});
+    test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput, {1, 256, 512, 8192});
+    test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 32768});
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";
   }
-  const std::unique_ptr<Device> emulator = OpenDevice(kEmulator);
-  test::Register(emulator.get(), "emulator", {1}, {});
+  const std::unique_ptr<RsaDevice> emulator = OpenRsaDevice(kEmulator, RsaUse::kCalls);
+  test::Register(emulator.get(), "emulator", rsa::Plan::kLatency, {1});
   for (const int bits : {2048, 4096}) {
     benchmark::RegisterBenchmark(("key_setup/rsa" + std::to_string(bits)).c_str(), test::KeySetup,
                                  bits)

@@ -4,12 +4,12 @@ add_library(gpussl_cuda STATIC
   calibrate.cc
   device.cc
   emulator/emulator_bulk_device.cc
-  emulator/emulator_device.cc
+  emulator/emulator_rsa_device.cc
   emulator/fibers.cc
   emulator/rsa_blocks.cc
   gpu/bulk_kernels.cu
   gpu/gpu_bulk_device.cc
-  gpu/gpu_device.cc
+  gpu/gpu_rsa_device.cc
   gpu/rsa_kernels.cu
   gpu/runtime.cc
   rsa/basis.cc

@@ -5,8 +5,8 @@
 
 namespace gpussl {
 
-std::chrono::nanoseconds TimeOneBlock(Device& device, int size, rsa::Plan plan, int exponent_limbs,
-                                      int runs) {
+std::chrono::nanoseconds TimeOneJob(RsaDevice& device, int size, rsa::Plan plan, int exponent_limbs,
+                                    int runs) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kSpinFor = std::chrono::milliseconds(3);
   constexpr auto kGiveUpAfter = std::chrono::seconds(60);
@@ -20,7 +20,7 @@ std::chrono::nanoseconds TimeOneBlock(Device& device, int size, rsa::Plan plan, 
   for (int run = 0; run < runs; ++run) {
     rsa::Job& job = device.jobs(0)[0] = {};
     const auto start = Clock::now();
-    device.Start(0, {.size = size, .plan = plan, .count = 1});
+    device.Start(0, {.size = size, .plan = plan, .count = 1, .exponent_limbs = exponent_limbs});
     while (VerdictOf(job) == rsa::kPending) {
       const auto waited = Clock::now() - start;
       if (waited < kSpinFor) continue;

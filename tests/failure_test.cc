@@ -25,15 +25,14 @@ struct Misbehaviour {
   BulkFaults bulk;
 } misbehaviour;
 
-class FaultyDevice final : public Device {
+class FaultyDevice final : public RsaDevice {
  public:
-  explicit FaultyDevice(int number) : real_(OpenDevice(number)) {
+  explicit FaultyDevice(int number) : real_(OpenRsaDevice(number, RsaUse::kCalls)) {
     if (misbehaviour.refuses_to_open) throw DeviceError("out of memory, says the test");
   }
 
   [[nodiscard]] const DeviceInfo& info() const override { return real_->info(); }
   [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return real_->jobs(stream); }
-  [[nodiscard]] BulkDevice& bulk() override { return bulk_; }
 
   void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
     if (misbehaviour.refuses_keys) throw DeviceError("no copy, says the test");
@@ -61,8 +60,7 @@ class FaultyDevice final : public Device {
   }
 
  private:
-  const std::shared_ptr<Device> real_;
-  FaultyBulkDevice bulk_{{real_, &real_->bulk()}, misbehaviour.bulk};
+  const std::unique_ptr<RsaDevice> real_;
   std::map<int, rsa::Launch> held_;
 };
 
@@ -70,8 +68,10 @@ class FailureTest : public EachDevice {
  protected:
   void SetUp() override {
     EachDevice::SetUp();
-    Process::SetDeviceOpener([](int number) -> std::unique_ptr<Device> {
-      return std::make_unique<FaultyDevice>(number);
+    Process::SetDeviceOpener([](int number) {
+      return Device{std::make_unique<FaultyBulkDevice>(
+                        OpenBulkDevice(number, bulk::kSchedulerShape), misbehaviour.bulk),
+                    std::make_unique<FaultyDevice>(number)};
     });
     misbehaviour.Reset();
   }

@@ -14,7 +14,7 @@ namespace {
 using rsa::Fault;
 using rsa::Plan;
 
-constexpr Plan kBothPlans[] = {Plan::kLatency, Plan::kThroughput};
+constexpr Plan kAllPlans[] = {Plan::kLatency, Plan::kThroughput, Plan::kWide};
 
 struct Case {
   const RawKey* key;
@@ -23,24 +23,28 @@ struct Case {
 
 class KernelTest : public EachDevice {
  protected:
-  Device& device() {
-    if (!device_) device_ = OpenDevice(device_number());
+  RsaDevice& device() {
+    if (!device_) device_ = OpenRsaDevice(device_number(), RsaUse::kPayloads);
     return *device_;
   }
 
   // Run launches cases whose keys share a kernel size, and returns that size.
   int Run(std::span<const Case> cases, Plan plan, Fault fault = Fault::kNone) {
     int size = 0;
+    int limbs = 0;
     for (uint32_t i = 0; i < cases.size(); ++i) {
       rsa::KeyImage image;
       size = ImageOf(*cases[i].key, image);
       if (i == 0) damage_first_key_(image);
       image.exponent_limbs = std::min(image.exponent_limbs, most_exponent_limbs_);
+      limbs = std::max(limbs, static_cast<int>(image.exponent_limbs));
       device().StoreKey(i, image);
       FillJob(job(i), i, size, cases[i].input);
+      if (blinding_byte_) std::memset(job(i).blinding, *blinding_byte_, sizeof(job(i).blinding));
     }
     const int count = static_cast<int>(cases.size());
-    device().Start(0, {.size = size, .plan = plan, .count = count, .fault = fault});
+    device().Start(
+        0, {.size = size, .plan = plan, .count = count, .exponent_limbs = limbs, .fault = fault});
     AwaitVerdicts(device(), 0, count);
     return size;
   }
@@ -57,10 +61,10 @@ class KernelTest : public EachDevice {
 
   // Batches of three leave the throughput plan's last block half empty.
   void ExpectAllRight(const std::vector<Case>& cases) {
-    for (const Plan plan : kBothPlans) {
-      for (size_t first = 0; first < cases.size(); first += 3) {
-        const auto batch =
-            std::span(cases).subspan(first, std::min<size_t>(3, cases.size() - first));
+    for (const Plan plan : kAllPlans) {
+      const size_t most = plan == Plan::kWide ? cases.size() : 3;
+      for (size_t first = 0; first < cases.size(); first += most) {
+        const auto batch = std::span(cases).subspan(first, std::min(most, cases.size() - first));
         const int size = Run(batch, plan);
         for (size_t i = 0; i < batch.size(); ++i) ExpectRight(i, size, batch[i]);
       }
@@ -71,9 +75,10 @@ class KernelTest : public EachDevice {
 
   std::function<void(rsa::KeyImage&)> damage_first_key_ = [](rsa::KeyImage&) {};
   uint32_t most_exponent_limbs_ = rsa::kMaxPrimeLimbs;
+  std::optional<uint8_t> blinding_byte_;
 
  private:
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<RsaDevice> device_;
 };
 
 TEST_P(KernelTest, EdgeInputsAtEachSize) {
@@ -113,25 +118,32 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
     };
     const RawKey key = RawKey::FromPrimes(below(p_gap).get(), below(q_gap).get());
     const Case test = {&key, key.RaiseToE(key.EdgeInputs()[4])};
-    rsa::KeyImage image;
-    const int size = ImageOf(key, image);
-    device().StoreKey(0, image);
-    FillJob(job(0), 0, size, test.input);
-    std::memset(job(0).blinding, 0xff, sizeof(job(0).blinding));
-    device().Start(0, {.size = size, .count = 1});
-    AwaitVerdicts(device(), 0, 1);
-    ExpectRight(0, size, test);
+    blinding_byte_ = 0xff;
+    for (const Plan plan : {Plan::kLatency, Plan::kWide})
+      ExpectRight(0, Run({&test, 1}, plan), test);
   }
 }
 
-// compute-sanitizer runs this one: both plans of each size, with a full and a half-empty block, and
+// Each row of each warp has a key and an input of its own, and the last block is nearly empty.
+TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
+  for (const int bits : on_emulator() ? std::vector{512} : std::vector{512, 2048, 3072, 4096}) {
+    const RawKey keys[] = {RawKey::Generate(bits / 2, bits / 2), RawKey::Generate(bits / 2, 200, 3),
+                           RawKey::Generate(100, bits / 2 - 1)};
+    std::vector<Case> cases;
+    for (int i = 0; i < 67; ++i) cases.push_back({&keys[i % 3], keys[i % 3].RandomInput()});
+    const int size = Run(cases, Plan::kWide);
+    for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
+  }
+}
+
+// compute-sanitizer runs this one: each plan of each size, with a full and a half-empty block, and
 // with a failed check.  The primes are just long enough for their size.
 TEST_P(KernelTest, EveryPathOfEveryKernel) {
   damage_first_key_ = [](rsa::KeyImage& image) { image.modulus[1] ^= 1; };
   for (const int bits : {512, 513, 1025, 1537}) {
     const RawKey key = RawKey::Generate(bits, 200);
     const std::vector<Case> cases(3, {&key, key.RandomInput()});
-    for (const Plan plan : kBothPlans) {
+    for (const Plan plan : kAllPlans) {
       const int size = Run(cases, plan);
       ExpectWithheld(0, size);
       ExpectRight(1, size, cases[1]);
@@ -146,7 +158,7 @@ TEST_P(KernelTest, TruncatedExponentIsWithheldByEveryKernel) {
   for (const int bits : {512, 513, 1025, 1537}) {
     const RawKey key = RawKey::Generate(bits, 200);
     const std::vector<Case> cases(3, {&key, key.RandomInput()});
-    for (const Plan plan : kBothPlans) {
+    for (const Plan plan : kAllPlans) {
       const int size = Run(cases, plan);
       for (size_t i = 0; i < cases.size(); ++i) ExpectWithheld(i, size);
     }
@@ -155,14 +167,9 @@ TEST_P(KernelTest, TruncatedExponentIsWithheldByEveryKernel) {
 
 TEST_P(KernelTest, UsesTheBlindingValue) {
   const RawKey& key = RawKey::OfSize(512);
-  rsa::KeyImage image;
-  const int size = ImageOf(key, image);
-  device().StoreKey(0, image);
-  FillJob(job(0), 0, size, key.RandomInput());
-  std::memset(job(0).blinding, 0, sizeof(job(0).blinding));  // Blinds every input to zero.
-  device().Start(0, {.size = size, .count = 1});
-  AwaitVerdicts(device(), 0, 1);
-  ExpectWithheld(0, size);
+  const Case test = {&key, key.RandomInput()};
+  blinding_byte_ = 0;  // Blinds every input to zero.
+  for (const Plan plan : kAllPlans) ExpectWithheld(0, Run({&test, 1}, plan));
 }
 
 TEST_P(KernelTest, FaultAtAnyStageIsWithheldAndSparesItsNeighbour) {
@@ -175,9 +182,11 @@ TEST_P(KernelTest, FaultAtAnyStageIsWithheldAndSparesItsNeighbour) {
                               Fault::kRecombination, Fault::kFinalReduction, Fault::kOutput}) {
       SCOPED_TRACE(testing::Message() << bits << " bits, stage " << static_cast<int>(fault));
       ExpectWithheld(0, Run(std::span(cases).first(1), Plan::kLatency, fault));
-      const int size = Run(cases, Plan::kThroughput, fault);
-      ExpectWithheld(0, size);
-      ExpectRight(1, size, cases[1]);
+      for (const Plan plan : {Plan::kThroughput, Plan::kWide}) {
+        const int size = Run(cases, plan, fault);
+        ExpectWithheld(0, size);
+        ExpectRight(1, size, cases[1]);
+      }
     }
   }
 }
@@ -201,7 +210,7 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
   const Case test = {&key, key.RandomInput()};
   for (const auto& damage : damages) {
     damage_first_key_ = damage;
-    for (const Plan plan : kBothPlans) ExpectWithheld(0, Run({&test, 1}, plan));
+    for (const Plan plan : kAllPlans) ExpectWithheld(0, Run({&test, 1}, plan));
   }
 }
 

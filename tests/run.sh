@@ -54,6 +54,7 @@ stage_compute-sanitizer() {
   fi
   local check=(compute-sanitizer --error-exitcode 1 --tool)
   "${check[@]}" memcheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*EveryPath*'
+  "${check[@]}" memcheck build/tests/batch_values_test --gtest_brief=1 --gtest_filter='Gpu/*'
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 

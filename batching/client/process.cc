@@ -19,7 +19,7 @@ std::atomic<const Process*> inherited = nullptr;
 std::atomic<pid_t>* device_holder = nullptr;
 // CUDA does not work in the child of a process that has started it.
 std::atomic<pid_t> device_started_by = 0;
-std::atomic<std::unique_ptr<Device> (*)(int)> device_opener = OpenDevice;
+std::atomic<Device (*)(int)> device_opener = OpenDevice;
 
 struct StatsEntry {
   StatsFile file;
@@ -88,15 +88,15 @@ bool Process::ClaimEmbeddedDevice() {
   return std::atexit(StopEmbeddedDevices) == 0;
 }
 
-std::unique_ptr<Device> Process::OpenEmbeddedDevice(int number) {
-  std::unique_ptr<Device> device = device_opener.load()(number);
+Device Process::OpenEmbeddedDevice(int number) {
+  Device device = device_opener.load()(number);
   // Exit handlers run in reverse, and CUDA has just added its own. The earlier one of ours covers
   // an exit during the start.
   if (std::atexit(StopEmbeddedDevices) != 0) throw DeviceError("the process is exiting");
   return device;
 }
 
-void Process::SetDeviceOpener(std::unique_ptr<Device> (*open)(int)) { device_opener = open; }
+void Process::SetDeviceOpener(Device (*open)(int)) { device_opener = open; }
 
 void Process::StopEmbeddedDevices() {
   const Process* const process = current;

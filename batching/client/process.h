@@ -38,9 +38,9 @@ class Process {
 
   // Of the processes forked from one parent, one at a time may hold an embedded device.
   [[nodiscard]] bool ClaimEmbeddedDevice();
-  static std::unique_ptr<Device> OpenEmbeddedDevice(int number);
+  static Device OpenEmbeddedDevice(int number);
   // Tests put a faulty device in OpenDevice's place.
-  static void SetDeviceOpener(std::unique_ptr<Device> (*open)(int));
+  static void SetDeviceOpener(Device (*open)(int));
 
  private:
   struct Entry {

@@ -7,7 +7,7 @@
 
 namespace gpussl {
 
-KeyStore::KeyStore(Device& device, OSSL_LIB_CTX* context)
+KeyStore::KeyStore(RsaDevice& device, OSSL_LIB_CTX* context)
     : device_(device), sha256_(EVP_MD_fetch(context, "SHA256", nullptr)) {
   if (!sha256_ || RAND_priv_bytes_ex(context, salt_.data(), salt_.size(), 0) != 1) {
     throw DeviceError("OpenSSL's default provider gave no SHA-256 or no random bytes");

@@ -25,7 +25,7 @@ class KeyStore {
     Index index = 0;
   };
 
-  KeyStore(Device& device, OSSL_LIB_CTX* context);
+  KeyStore(RsaDevice& device, OSSL_LIB_CTX* context);
 
   // Load throws DeviceError.
   [[nodiscard]] Loaded Load(const rsa::PrivateKey& key);
@@ -54,7 +54,7 @@ class KeyStore {
 
   [[nodiscard]] Digest DigestOf(const rsa::PrivateKey& key) const;
 
-  Device& device_;
+  RsaDevice& device_;
   MdPtr sha256_;
   Digest salt_ = {};  // Makes the digests, which do choose branches, unrelated to the keys.
   std::vector<Entry> entries_;

@@ -13,7 +13,7 @@ std::span<uint8_t> BytesOf(uint32_t* words, int size) {
 
 }  // namespace
 
-RsaLauncher::RsaLauncher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context,
+RsaLauncher::RsaLauncher(RsaDevice& device, KeyStore& keys, OSSL_LIB_CTX* context,
                          AlgorithmCounters& counters, std::vector<Request>& answered)
     : device_(device),
       info_(device.info()),

@@ -18,7 +18,7 @@ namespace gpussl {
 class RsaLauncher {
  public:
   // `answered` receives requests with an answer in their slots, whose callers must be woken.
-  RsaLauncher(Device& device, KeyStore& keys, OSSL_LIB_CTX* context, AlgorithmCounters& counters,
+  RsaLauncher(RsaDevice& device, KeyStore& keys, OSSL_LIB_CTX* context, AlgorithmCounters& counters,
               std::vector<Request>& answered);
 
   // Queue takes a request that has a key. Refuse answers any request at once.
@@ -50,7 +50,7 @@ class RsaLauncher {
   bool CollectStream(int stream, Time now);
   void Answer(Request request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
 
-  Device& device_;
+  RsaDevice& device_;
   const DeviceInfo& info_;
   KeyStore& keys_;
   BlindingSource blinding_;

@@ -15,8 +15,8 @@ namespace {
 constexpr Duration kLongestStart = 20s;
 
 void Describe(Device& device, Board& board) {
-  const DeviceInfo& info = device.info();
-  board.kib_latency_ns = device.bulk().kib_latency().count();
+  const DeviceInfo& info = device.rsa->info();
+  board.kib_latency_ns = device.bulk->kib_latency().count();
   std::snprintf(board.name, sizeof(board.name), "%s", info.name.c_str());
   board.width = info.width;
   for (int size = 0; size < rsa::kSizes; ++size) {
@@ -26,9 +26,9 @@ void Describe(Device& device, Board& board) {
 
 void RunThread(const DeviceOpener& open, SchedulerShared& shared) {
   try {
-    const std::unique_ptr<Device> device = open();
-    ServiceLoop loop(shared, *device, PrivateContext());
-    Describe(*device, *shared.board);
+    Device device = open();
+    ServiceLoop loop(shared, device, PrivateContext());
+    Describe(device, *shared.board);
     shared.SetState(DeviceState::kReady);
     loop.Run();
   } catch (const std::exception& error) {

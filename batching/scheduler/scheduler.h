@@ -15,7 +15,7 @@
 
 namespace gpussl {
 
-using DeviceOpener = std::function<std::unique_ptr<Device>()>;
+using DeviceOpener = std::function<Device()>;
 
 // What a scheduler's thread shares with other threads. It outlives a thread that a hung device
 // never lets go.

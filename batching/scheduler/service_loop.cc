@@ -39,10 +39,10 @@ void Store(std::atomic<uint32_t>& word, size_t value) {
 ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context)
     : shared_(shared),
       board_(*shared.board),
-      client_share_(kWidthsPerClient * device.info().width),
-      keys_(device, context),
-      rsa_(device, keys_, context, shared.rsa, answered_),
-      bulk_(device.bulk(), answered_) {}
+      client_share_(kWidthsPerClient * device.rsa->info().width),
+      keys_(*device.rsa, context),
+      rsa_(*device.rsa, keys_, context, shared.rsa, answered_),
+      bulk_(*device.bulk, answered_) {}
 
 void ServiceLoop::Run() {
   for (;;) {

@@ -14,23 +14,6 @@ namespace {
 
 using bulk::Memory;
 
-// OnGpu makes a GPU the calling thread's for a while. The thread may be an application's own.
-class OnGpu {
- public:
-  explicit OnGpu(int index) : index_(index) {
-    if (cudaGetDevice(&before_) != cudaSuccess || before_ != index) cudaSetDevice(index);
-  }
-  OnGpu(const OnGpu&) = delete;
-  OnGpu& operator=(const OnGpu&) = delete;
-  ~OnGpu() {
-    if (before_ != index_) cudaSetDevice(before_);
-  }
-
- private:
-  const int index_;
-  int before_ = 0;
-};
-
 struct FinishAndDestroy {
   void operator()(cudaStream_t stream) const {
     cudaStreamSynchronize(stream);

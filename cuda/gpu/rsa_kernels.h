@@ -1,11 +1,15 @@
-// The compiled RSA kernels.
+// Launching the RSA kernels.
 #pragma once
 
-#include "cuda/rsa/job.h"
+#include <cuda_runtime_api.h>
 
-namespace gpussl {
+#include "cuda/rsa/layout.h"
 
-// RsaKernel returns a function for cudaLaunchKernel, whose one parameter is rsa::Arguments.
-const void* RsaKernel(int size, rsa::Plan plan);
+namespace gpussl::rsa {
 
-}  // namespace gpussl
+void Enqueue(const Launch& launch, Arguments arguments, cudaStream_t stream);
+
+// AllowWidePlan returns false if the current GPU has too little shared memory for this size.
+[[nodiscard]] bool AllowWidePlan(int size);
+
+}  // namespace gpussl::rsa

@@ -78,25 +78,46 @@ void MultiplyLimbs(std::span<uint32_t> limbs, Primes primes, uint32_t except = 0
   }
 }
 
-// FillExtension lays out the matrix of (product of `sources`) / source * 2^(32 scale_words), modulo
-// each target. A source word enters as two half-words, so each entry stands twice, the second time
-// multiplied by 2^16.
-void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Extension& extension) {
+// ForEachEntry visits the matrix of (product of `sources`) / source * 2^(32 scale_words), modulo
+// each target.
+void ForEachEntry(Primes sources, Primes targets, int scale_words, const auto& visit) {
   for (size_t t = 0; t < targets.size(); ++t) {
     const Field field(targets[t]);
     const uint32_t whole = field.Times(field.Product(sources), field.Words(scale_words));
     for (size_t s = 0; s < sources.size(); ++s) {
-      const uint32_t entry = field.Times(whole, field.Inverse(sources[s]));
-      for (size_t half = 0; half < 2; ++half) {
-        const uint32_t scaled = field.Times(entry, 1U << 16 * half);
-        for (size_t byte = 0; byte < 4; ++byte) {
-          simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
-          fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
-                                                      << 8 * (s % 2 * 2 + half);
-        }
-      }
+      visit(s, t, field, field.Times(whole, field.Inverse(sources[s])));
     }
   }
+}
+
+// A source word enters as two half-words, so each entry stands twice, the second time multiplied by
+// 2^16.
+void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Extension& extension) {
+  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, Field field, uint32_t entry) {
+    for (size_t half = 0; half < 2; ++half) {
+      const uint32_t scaled = field.Times(entry, 1U << 16 * half);
+      for (size_t byte = 0; byte < 4; ++byte) {
+        simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
+        fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
+                                                    << 8 * (s % 2 * 2 + half);
+      }
+    }
+  });
+}
+
+// Here a source word enters as four bytes, so each entry stands four times. A target's four bytes
+// are the columns that one thread receives from two neighbouring tiles.
+void FillWideExtension(Primes sources, Primes targets, int scale_words, simt::RightTile* tiles) {
+  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, Field field, uint32_t entry) {
+    for (size_t part = 0; part < 4; ++part) {
+      const uint32_t scaled = field.Times(entry, 1U << 8 * part);
+      for (size_t byte = 0; byte < 4; ++byte) {
+        simt::RightTile& tile = tiles[s / 8 * (targets.size() / 2) + t / 4 * 2 + byte / 2];
+        tile.word[s / 4 % 2][t % 4 * 2 + byte % 2][s % 4] |= (scaled >> 8 * byte & 0xff)
+                                                             << 8 * part;
+      }
+    }
+  });
 }
 
 void FillWeights(Primes primes, Tables& tables) {
@@ -168,6 +189,17 @@ const Basis& BasisFor(int size) {
   static std::array<const Basis*, kSizes> bases;  // Never freed: threads may use them during exit.
   std::call_once(once.at(size), [size] { bases[size] = new Basis(MakeBasis(size)); });
   return *bases[size];
+}
+
+std::vector<simt::RightTile> WideMatrices(int size) {
+  const std::vector<uint32_t> primes = ChoosePrimes(kTunings[size]);
+  const size_t residues = primes.size() / 2;
+  const Primes base_a = Primes(primes).first(residues);
+  const Primes base_b = Primes(primes).last(residues);
+  std::vector<simt::RightTile> tiles(2 * (residues / 8) * (residues / 2));
+  FillWideExtension(base_a, base_b, 1, tiles.data());
+  FillWideExtension(base_b, base_a, 2, tiles.data() + tiles.size() / 2);
+  return tiles;
 }
 
 }  // namespace gpussl::rsa

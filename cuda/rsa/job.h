@@ -33,12 +33,13 @@ constexpr int SizeFor(uint32_t p_bits, uint32_t q_bits) {
   return static_cast<int>(std::max(p_bits, q_bits) - 1) / 512;
 }
 
-// How a block spends its four numbers.
+// How a launch spends its threads.
 enum class Plan : uint8_t {
-  kLatency,     // One operation: each half squares in one number and multiplies in another.
-  kThroughput,  // Two operations: each half takes fixed windows in one number.
+  kLatency,     // A block to an operation: each half squares in one number, multiplies in another.
+  kThroughput,  // A block to two operations: each half takes fixed windows in one number.
+  kWide,        // The same blocks begin and end each operation, but a warp exponentiates eight.
 };
-inline constexpr int kPlans = 2;
+inline constexpr int kPlans = 3;
 constexpr int JobsPerBlock(Plan plan) { return plan == Plan::kLatency ? 1 : 2; }
 
 enum Verdict : uint32_t { kPending, kPassed, kFailedCheck };
@@ -72,6 +73,7 @@ struct Launch {
   int size = 0;
   Plan plan = Plan::kLatency;
   int count = 0;
+  int exponent_limbs = 0;  // For the wide plan: the most that any of the keys has.
   Fault fault = Fault::kNone;
 };
 

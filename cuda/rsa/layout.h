@@ -6,6 +6,7 @@
 #include "cuda/rsa/job.h"
 #include "cuda/rsa/residue.h"
 #include "cuda/simt/intrinsics.h"
+#include "cuda/simt/wide_product.h"
 
 namespace gpussl::rsa {
 
@@ -23,6 +24,7 @@ inline constexpr int kNumbers = 4;
 
 template <int kSize>
 struct Shape {
+  static constexpr int kIndex = kSize;
   static constexpr int kResidues = kTunings[kSize].residues;
   static constexpr int kBits = kTunings[kSize].bits;
   static constexpr int kThreads = kNumbers * kResidues;
@@ -85,6 +87,10 @@ struct Arguments {
   Job* jobs;
   int count;
   Fault fault;
+  // For the wide plan.
+  const simt::RightTile* matrices;
+  void* workspace;
+  int exponent_limbs;
 };
 
 }  // namespace gpussl::rsa

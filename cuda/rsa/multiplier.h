@@ -19,6 +19,14 @@ struct ExchangeBuffer {
   simt::RightFragment columns[S::kSteps][8][4];
 };
 
+// ExcessOf returns how many multiples of B an extension overshoots by: the whole part of the sum of
+// word / prime. It takes the sum of the words' high halves. Dropping the low ones loses under 1/4
+// in all, and the number itself adds under 1/4, so an offset of 1/2 rounds exactly.
+template <typename S>
+GPUSSL_DEVICE uint32_t ExcessOf(uint32_t high_halves) {
+  return (high_halves + (1 << (S::kBits - 17))) >> (S::kBits - 16);
+}
+
 template <typename S, typename Group>
 class Multiplier {
  public:
@@ -111,9 +119,6 @@ class Multiplier {
     return Mad(middle, 1 << 16, uint64_t{high.word[3]} << 32 | bottom);
   }
 
-  // Excess returns how many multiples of B the extension overshoots by: the whole part of the sum
-  // of word / prime. Dropping each word's low half loses under 1/4 in all, and the number itself
-  // adds under 1/4, so an offset of 1/2 rounds exactly.
   GPUSSL_DEVICE uint32_t Excess(const Columns& words) const {
     constexpr uint32_t kHighBytes = 0x01000100;
     simt::SumFragment sum = {};
@@ -121,7 +126,7 @@ class Multiplier {
     for (int step = 0; step < S::kSteps; ++step) {
       Mma(step, sum, {{kHighBytes, kHighBytes, kHighBytes, kHighBytes}}, words[step]);
     }
-    return (sum.word[0] + (sum.word[1] << 8) + (1 << (S::kBits - 17))) >> (S::kBits - 16);
+    return ExcessOf<S>(sum.word[0] + (sum.word[1] << 8));
   }
 
   Group& group_;

@@ -13,6 +13,7 @@
 #include "cuda/rsa/multiplier.h"
 #include "cuda/rsa/power.h"
 #include "cuda/rsa/residue.h"
+#include "cuda/rsa/wide_layout.h"
 #include "cuda/simt/intrinsics.h"
 #include "cuda/simt/warp_number.h"
 
@@ -50,20 +51,42 @@ class Operation {
         first_key_(arguments.keys + job(0).key),
         second_key_(arguments.keys + job(1).key) {}
 
-  // Every thread of the block must make this call.
+  // Every thread of the block must make each of these calls.
   GPUSSL_DEVICE void Run() {
     if (fault_ == Fault::kTrap) return group_.Trap();
     LoadSecrets();
-    ShareDigits(Exponentiate());
-    if (warp() < jobs_) WriteOutput(warp());
-    group_.Barrier();
-    Release(OutputIsWrong());
+    Conclude(Exponentiate());
+  }
+
+  // The wide plan runs Begin, WidePower and End as three kernels.
+  GPUSSL_DEVICE void Begin(const Arguments& arguments) {
+    LoadSecrets();
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const Blinded blinded = Blind(multiply);
+    Store(arguments, 0, blinded.one);
+    Store(arguments, kWideEntries, blinded.factor);
+    Residue power = blinded.base;
+    GPUSSL_NO_UNROLL
+    for (int entry = 1; entry < kWideEntries; ++entry) {
+      if (entry > 1) power = multiply(power, blinded.base);
+      Store(arguments, entry, power);
+    }
+    WipeSharedMemory();
+  }
+
+  GPUSSL_DEVICE void End(const Arguments& arguments) {
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const Residue power = multiply(WideSlot(arguments, 0), WideSlot(arguments, kWideEntries));
+    for (int slot = 0; slot <= kWideEntries; ++slot) Store(arguments, slot, {});
+    if (fault_ == Fault::kTrap) return group_.Trap();
+    Conclude(DividedByOtherPrime(multiply, power));
   }
 
  private:
   static constexpr int kJobsPerBlock = JobsPerBlock(kPlan);
   // Every product is below 2^kSpreadBits times its prime.
   static constexpr int kSpreadBits = 7;
+  static constexpr int kWideEntries = WideShape<S>::kEntries;
   using Multiply = Multiplier<S, Group>;
   using Wide = simt::WarpNumber<S::kLaneLimbs>;
 
@@ -79,6 +102,14 @@ class Operation {
   GPUSSL_DEVICE const Channel& channel() const { return tables_.channels[residue()]; }
   GPUSSL_DEVICE const KeyChannel& key_channel() const {
     return key(place()).channels[residue()][number() % 2];
+  }
+
+  GPUSSL_DEVICE Residue& WideSlot(const Arguments& arguments, int slot) const {
+    const auto index = static_cast<int>(&job(place()) - arguments.jobs);
+    return WideShape<S>::At(arguments, index, slot, residue()).half[number() % 2];
+  }
+  GPUSSL_DEVICE void Store(const Arguments& arguments, int slot, Residue x) const {
+    if (place() < jobs_) WideSlot(arguments, slot) = x;
   }
 
   // Damage is the bit that a test's fault flips at `stage`, in the threads that hold the first
@@ -127,18 +158,29 @@ class Operation {
                        (key(0).public_exponent - less) | (key(1).public_exponent - less));
   }
 
-  // Exponentiate returns m^d / (the other prime), modulo this number's prime.
-  //
+  // In Montgomery form. m^d is factor * base^(d - 1).
+  struct Blinded {
+    Residue one, factor, base;
+  };
+
   // Blinding needs no inverse: with t = m * r^(e - 1), m^d is t * (t * r)^(d - 1).
-  GPUSSL_DEVICE Residue Exponentiate() {
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+  GPUSSL_DEVICE Blinded Blind(const Multiply& multiply) const {
     const Residue one = multiply(key_channel().a_squared, channel().unit);
     const Residue m = Damaged(Fault::kReduction, MontgomeryForm(multiply, memory_.input[place()]));
     const Residue r =
         ToResidue<S::kPrimeLimbs>(memory_.blinding[place()], channel(), channel().prime_scale);
     const Residue t = multiply(m, RaiseToE(multiply, one, r, 1));
-    const Residue base = Damaged(Fault::kBlinding, multiply(t, r));
+    return {one, t, Damaged(Fault::kBlinding, multiply(t, r))};
+  }
 
+  GPUSSL_DEVICE Residue DividedByOtherPrime(const Multiply& multiply, Residue power) const {
+    return multiply(Damaged(Fault::kPower, power), key_channel().crt_factor);
+  }
+
+  // Exponentiate returns m^d / (the other prime), modulo this number's prime.
+  GPUSSL_DEVICE Residue Exponentiate() {
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const auto [one, t, base] = Blind(multiply);
     const uint32_t* const exponent = memory_.exponent[number()];
     const int limbs =
         static_cast<int>(key(0).exponent_limbs > key(1).exponent_limbs ? key(0).exponent_limbs
@@ -149,7 +191,14 @@ class Operation {
     } else {
       power = PrivatePowerByWindows(group_, multiply, one, t, base, exponent, limbs, memory_.table);
     }
-    return multiply(Damaged(Fault::kPower, power), key_channel().crt_factor);
+    return DividedByOtherPrime(multiply, power);
+  }
+
+  GPUSSL_DEVICE void Conclude(Residue u) {
+    ShareDigits(u);
+    if (warp() < jobs_) WriteOutput(warp());
+    group_.Barrier();
+    Release(OutputIsWrong());
   }
 
   // ShareDigits recombines the halves: u_p * q + u_q * p is m^d modulo n and below 256 n, so both
@@ -251,13 +300,18 @@ class Operation {
       failed |= 1U << place;
       if (group_.thread() < S::kModulusLimbs) job(place).output[group_.thread()] = 0;
     }
-    auto* const words = reinterpret_cast<volatile uint32_t*>(&memory_);
-    constexpr int kWords = sizeof(BlockMemory<S, kPlan>) / sizeof(uint32_t);
-    for (int i = group_.thread(); i < kWords; i += S::kThreads) words[i] = 0;
+    WipeSharedMemory();
     group_.Barrier();
     if (const int place = group_.thread(); place < jobs_) {
       simt::PublishToHost(job(place).verdict, (failed >> place & 1) != 0 ? kFailedCheck : kPassed);
     }
+  }
+
+  GPUSSL_DEVICE void WipeSharedMemory() {
+    group_.Barrier();
+    auto* const words = reinterpret_cast<volatile uint32_t*>(&memory_);
+    constexpr int kWords = sizeof(BlockMemory<S, kPlan>) / sizeof(uint32_t);
+    for (int i = group_.thread(); i < kWords; i += S::kThreads) words[i] = 0;
   }
 
   Group& group_;

@@ -1,4 +1,4 @@
-// The thin layer that kernels are written against. All of the project's PTX is here.
+// The thin layer that kernels are written against. All of the project's PTX is in this folder.
 //
 // A function that one thread runs alone has its portable twin beside it. The functions that
 // threads run together are members of a group: GpuGroup here, EmulatedGroup on the CPU.
@@ -49,6 +49,16 @@ GPUSSL_PORTABLE uint64_t Mad(uint32_t x, uint32_t y, uint64_t z = 0) {
   return z;
 #else
   return uint64_t{x} * y + z;
+#endif
+}
+
+// AddShifted16 returns low + high * 2^16, for `high` below 2^31. It spares the GPU's multiplier.
+GPUSSL_PORTABLE uint64_t AddShifted16(uint32_t low, uint32_t high) {
+#ifdef __CUDA_ARCH__
+  high += low >> 16;
+  return uint64_t{high >> 16} << 32 | __byte_perm(low, high, 0x5410);
+#else
+  return low + (uint64_t{high} << 16);
 #endif
 }
 
@@ -114,6 +124,18 @@ GPUSSL_PORTABLE int BitWidth(uint32_t word) {
 // LoadAfresh reads memory, whatever the compiler believes that it holds.
 GPUSSL_PORTABLE uint32_t LoadAfresh(const uint32_t& word) {
   return *static_cast<const volatile uint32_t*>(&word);
+}
+
+// LoadOnce reads 16 aligned bytes of global memory, and leaves the nearest cache to other data.
+template <typename T>
+GPUSSL_DEVICE T LoadOnce(const T& from) {
+#ifdef __CUDA_ARCH__
+  static_assert(sizeof(T) == sizeof(uint4));
+  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(&from));
+  return reinterpret_cast<const T&>(words);
+#else
+  return from;
+#endif
 }
 
 // PublishToHost stores `value` so that a host thread that reads it also sees every write that

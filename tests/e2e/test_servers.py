@@ -39,8 +39,9 @@ def expect_offload(daemon):
     eventually(lambda: daemon.operations() >= before + 3)
 
 
-def cpu_because(daemon, reason):
-    return daemon.status()["rsa"]["cpu_reasons"].get(reason, 0)
+def cpu_because(daemon, *reasons):
+    counts = daemon.status()["rsa"]["cpu_reasons"]
+    return sum(counts.get(reason, 0) for reason in reasons)
 
 
 def test_example_starts_and_stops_everything_itself(proxy, daemon):
@@ -95,13 +96,13 @@ def test_daemon_killed_stopped_and_restarted_under_load(proxy, daemon):
             daemon.start()
             expect_offload(daemon)
 
-        late = cpu_because(daemon, "deadline")
+        late = cpu_because(daemon, "deadline", "no_daemon")
         daemon.process.send_signal(signal.SIGSTOP)
         for _ in range(3):
             assert HELLO in proxy.fetch()
         daemon.process.send_signal(signal.SIGCONT)
         expect_offload(daemon)
-        assert cpu_because(daemon, "deadline") > late
+        assert cpu_because(daemon, "deadline", "no_daemon") > late
     assert workers <= proxy.workers()
 
 

@@ -24,7 +24,7 @@ void FillJob(rsa::Job& job, uint32_t key_index, int size, const Bytes& input) {
   std::memcpy(job.blinding, RandomBytes(sizeof(job.blinding)).data(), sizeof(job.blinding));
 }
 
-void AwaitVerdicts(Device& device, int stream, int count) {
+void AwaitVerdicts(RsaDevice& device, int stream, int count) {
   for (rsa::Job& job : device.jobs(stream).first(count)) {
     for (int polls = 0; VerdictOf(job) == rsa::kPending; ++polls) {
       if (polls < 10'000'000) continue;

@@ -16,7 +16,7 @@ int ImageOf(const RawKey& key, rsa::KeyImage& image);
 void FillJob(rsa::Job& job, uint32_t key_index, int size, const Bytes& input);
 
 // AwaitVerdicts returns once the first `count` jobs of `stream` have one, or throws DeviceError.
-void AwaitVerdicts(Device& device, int stream, int count);
+void AwaitVerdicts(RsaDevice& device, int stream, int count);
 
 // OutputOf returns the last `bytes` bytes of a job's output.
 Bytes OutputOf(const rsa::Job& job, int size, size_t bytes);

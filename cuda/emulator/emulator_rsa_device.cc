@@ -1,4 +1,4 @@
-#include "cuda/emulator/emulator_device.h"
+#include "cuda/emulator/emulator_rsa_device.h"
 
 #include <algorithm>
 #include <array>
@@ -12,13 +12,15 @@
 #include "cuda/calibrate.h"
 #include "cuda/emulator/rsa_blocks.h"
 #include "cuda/rsa/basis.h"
+#include "cuda/rsa/wide_layout.h"
 #include "cuda/secret_pages.h"
 
 namespace gpussl {
 namespace {
 
 constexpr int kMaxStreams = 8;
-constexpr int kMaxBatch = 4;
+constexpr int kCallsInALaunch = 4;
+constexpr int kMaxBatch = 72;  // More than the wide plan's largest block holds.
 
 // A stream is a thread that runs one launch after another.
 class Stream {
@@ -29,10 +31,12 @@ class Stream {
   std::span<rsa::Job> jobs() { return *jobs_; }
   [[nodiscard]] bool failed() const { return failed_; }
 
-  void Start(const rsa::Launch& launch) {
+  void Start(const rsa::Launch& launch, const simt::RightTile* matrices) {
     const rsa::Tables* const tables = rsa::BasisFor(launch.size).tables.get();
     const std::lock_guard lock(mutex_);
-    next_ = Work{launch, {tables, keys_, jobs_->data(), launch.count, launch.fault}};
+    next_ = Work{launch,
+                 {tables, keys_, jobs_->data(), launch.count, launch.fault, matrices,
+                  workspace_.data(), launch.exponent_limbs}};
     ready_.notify_one();
   }
 
@@ -59,6 +63,7 @@ class Stream {
 
   const rsa::KeyImage* const keys_;
   SecretPages<std::array<rsa::Job, kMaxBatch>> jobs_;
+  SecretBytes workspace_{rsa::WorkspaceBytes(kMaxBatch)};
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;
   std::condition_variable_any ready_;
@@ -66,27 +71,35 @@ class Stream {
   std::jthread thread_;  // Last, so that it ends before the rest.
 };
 
-class EmulatorDevice final : public Device {
+class RsaEmulator final : public RsaDevice {
  public:
-  EmulatorDevice() {
+  explicit RsaEmulator(RsaUse use) {
+    const bool wide = use == RsaUse::kPayloads;
     const int streams =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, kMaxStreams);
-    info_ = {.name = kEmulatorName, .streams = streams, .max_batch = kMaxBatch, .width = streams};
+    info_ = {.name = kEmulatorName,
+             .streams = streams,
+             .max_batch = wide ? kMaxBatch : kCallsInALaunch,
+             .width = streams};
     for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
+    for (int size = 0; wide && size < rsa::kSizes; ++size)
+      matrices_[size] = rsa::WideMatrices(size);
     EstimateLatencies();
   }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   void StoreKey(uint32_t index, const rsa::KeyImage& image) override { keys_->at(index) = image; }
   void WipeKey(uint32_t index) override { Wipe(&keys_->at(index), sizeof(rsa::KeyImage)); }
-  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return streams_.at(stream).jobs(); }
-  void Start(int stream, const rsa::Launch& launch) override { streams_.at(stream).Start(launch); }
+  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override {
+    return streams_.at(stream).jobs().first(info_.max_batch);
+  }
+  void Start(int stream, const rsa::Launch& launch) override {
+    streams_.at(stream).Start(launch, matrices_[launch.size].data());
+  }
 
   void CheckHealth(int stream) override {
     if (streams_.at(stream).failed()) throw DeviceError("the emulator failed in a kernel");
   }
-
-  [[nodiscard]] BulkDevice& bulk() override { return *bulk_; }
 
  private:
   // Timing every kernel would take a second, so one short run is scaled by the work in each.
@@ -97,21 +110,26 @@ class EmulatorDevice final : public Device {
       const int residues = rsa::kTunings[size].residues;
       return int64_t{32 * limbs + kOtherMultiplications} * residues * (residues + 16);
     };
-    const auto sample = TimeOneBlock(*this, 0, rsa::Plan::kLatency, kSampleLimbs, /*runs=*/2);
+    const auto sample = TimeOneJob(*this, 0, rsa::Plan::kLatency, kSampleLimbs, /*runs=*/2);
     for (int size = 0; size < rsa::kSizes; ++size) {
       std::ranges::fill(info_.latency[size],
                         sample * work(size, rsa::PrimeLimbs(size)) / work(0, kSampleLimbs));
+      constexpr int kWideOverLatency = 4;
+      info_.latency[size][static_cast<int>(rsa::Plan::kWide)] *=
+          matrices_[size].empty() ? 0 : kWideOverLatency;
     }
   }
 
   DeviceInfo info_;
   SecretPages<std::array<rsa::KeyImage, kMaxDeviceKeys>> keys_;
+  std::vector<simt::RightTile> matrices_[rsa::kSizes];
   std::deque<Stream> streams_;
-  const std::unique_ptr<BulkDevice> bulk_ = OpenBulkDevice(kEmulator, bulk::kSchedulerShape);
 };
 
 }  // namespace
 
-std::unique_ptr<Device> OpenEmulator() { return std::make_unique<EmulatorDevice>(); }
+std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use) {
+  return std::make_unique<RsaEmulator>(use);
+}
 
 }  // namespace gpussl

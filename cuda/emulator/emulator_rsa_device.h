@@ -7,6 +7,6 @@
 
 namespace gpussl {
 
-std::unique_ptr<Device> OpenEmulator();
+std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use);
 
 }  // namespace gpussl

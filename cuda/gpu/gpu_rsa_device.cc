@@ -1,0 +1,193 @@
+#include "cuda/gpu/gpu_rsa_device.h"
+
+#include <cuda_runtime_api.h>
+#include <sys/mman.h>
+
+#include <string>
+#include <vector>
+
+#include "cuda/calibrate.h"
+#include "cuda/gpu/rsa_kernels.h"
+#include "cuda/gpu/runtime.h"
+#include "cuda/rsa/basis.h"
+#include "cuda/rsa/wide_layout.h"
+#include "cuda/wiped.h"
+
+namespace gpussl {
+namespace {
+
+// What a device owns. It is a class of its own so that a failed start also releases it.
+class Resources {
+ public:
+  explicit Resources(int index) : index_(index) {}
+  Resources(const Resources&) = delete;
+  Resources& operator=(const Resources&) = delete;
+
+  // After a device error these calls fail, and the memory goes with the context.
+  ~Resources() {
+    const OnGpu scope(index_);
+    for (cudaStream_t stream : streams_) cudaStreamSynchronize(stream);
+    for (const auto& [start, bytes] : on_device_) cudaMemsetAsync(start, 0, bytes, streams_[0]);
+    for (cudaStream_t stream : streams_) {
+      cudaStreamSynchronize(stream);
+      cudaStreamDestroy(stream);
+    }
+    for (const auto& [start, bytes] : on_device_) cudaFree(start);
+    for (const auto& [start, bytes] : pinned_) {
+      Wipe(start, bytes);
+      cudaFreeHost(start);
+    }
+  }
+
+  void AddStreams(int count) {
+    streams_.reserve(count);
+    for (cudaStream_t stream = nullptr; count != 0; --count) {
+      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream");
+      streams_.push_back(stream);
+    }
+  }
+  [[nodiscard]] cudaStream_t stream(int index) const { return streams_[index]; }
+
+  template <typename T>
+  T* Pin(size_t count) {
+    Memory& memory = pinned_.emplace_back();
+    Check(cudaHostAlloc(&memory.start, count * sizeof(T), cudaHostAllocMapped),
+          "to pin host memory");
+    memory.bytes = count * sizeof(T);
+    Wipe(memory.start, memory.bytes);
+    madvise(memory.start, memory.bytes, MADV_DONTDUMP);
+    return static_cast<T*>(memory.start);
+  }
+
+  // There must be a stream by now.
+  template <typename T>
+  T* Allocate(size_t count) {
+    Memory& memory = on_device_.emplace_back();
+    Check(cudaMalloc(&memory.start, count * sizeof(T)), "to allocate GPU memory");
+    memory.bytes = count * sizeof(T);
+    return static_cast<T*>(memory.start);
+  }
+
+ private:
+  struct Memory {
+    void* start = nullptr;
+    size_t bytes = 0;
+  };
+
+  const int index_;
+  std::vector<cudaStream_t> streams_;
+  std::vector<Memory> pinned_, on_device_;
+};
+
+class RsaGpu final : public RsaDevice {
+ public:
+  RsaGpu(int index, RsaUse use) : index_(index), own_(index) {
+    cudaDeviceProp properties = {};
+    Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
+    const bool wide = use == RsaUse::kPayloads;
+    // CUDA has eight hardware queues, so of sixteen streams each has another ready behind it.
+    info_ = {.name = properties.name,
+             .streams = wide ? 16 : 64,
+             .max_batch = wide ? 2048 : 128,
+             .width = properties.multiProcessorCount};
+    own_.AddStreams(info_.streams + 1);  // The last one carries keys.
+    // The GPU reads and writes jobs in place. They are small, so that is quicker than two copies.
+    jobs_ = own_.Pin<rsa::Job>(static_cast<size_t>(info_.streams) * info_.max_batch);
+    staged_key_ = own_.Pin<rsa::KeyImage>(1);
+    keys_ = own_.Allocate<rsa::KeyImage>(kMaxDeviceKeys);
+    tables_ = own_.Allocate<rsa::Tables>(rsa::kSizes);
+    if (wide) workspace_ = own_.Allocate<uint8_t>(WorkspaceOffset(info_.streams));
+
+    // Loading a kernel can wait for the whole GPU, so each is run once before there is work.
+    for (int size = 0; size < rsa::kSizes; ++size) {
+      Upload(tables_ + size, rsa::BasisFor(size).tables.get());
+      if (!wide) Calibrate(size, rsa::Plan::kLatency);
+      Calibrate(size, rsa::Plan::kThroughput);
+      if (!wide || !rsa::AllowWidePlan(size)) continue;
+      const std::vector<simt::RightTile> matrices = rsa::WideMatrices(size);
+      matrices_[size] = own_.Allocate<simt::RightTile>(matrices.size());
+      Upload(matrices_[size], matrices.data(), matrices.size());
+      Calibrate(size, rsa::Plan::kWide);
+    }
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
+    *staged_key_ = image;
+    Upload(keys_ + index, staged_key_);
+    Wipe(staged_key_, sizeof(rsa::KeyImage));
+  }
+
+  // The staging copy is zeros between calls. A copy engine moves it, where cudaMemset would queue
+  // behind the kernels.
+  void WipeKey(uint32_t index) override { Upload(keys_ + index, staged_key_); }
+
+  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override {
+    const auto count = static_cast<size_t>(info_.max_batch);
+    return {jobs_ + stream * count, count};
+  }
+
+  void Start(int stream, const rsa::Launch& launch) override {
+    const OnGpu scope(index_);
+    const bool wide = launch.plan == rsa::Plan::kWide;
+    rsa::Enqueue(launch,
+                 {.tables = tables_ + launch.size,
+                  .keys = keys_,
+                  .jobs = jobs(stream).data(),
+                  .count = launch.count,
+                  .fault = launch.fault,
+                  .matrices = matrices_[launch.size],
+                  .workspace = wide ? workspace_ + WorkspaceOffset(stream) : nullptr,
+                  .exponent_limbs = launch.exponent_limbs},
+                 own_.stream(stream));
+  }
+
+  void CheckHealth(int stream) override {
+    const cudaError_t status = cudaStreamQuery(own_.stream(stream));
+    if (status != cudaErrorNotReady) Check(status, "in a kernel");
+  }
+
+ private:
+  [[nodiscard]] size_t WorkspaceOffset(int stream) const {
+    return rsa::WorkspaceBytes(info_.max_batch) * stream;
+  }
+
+  // Under a debugging tool, whole operations would make the start take minutes.
+  void Calibrate(int size, rsa::Plan plan) {
+    constexpr auto kImplausible = std::chrono::milliseconds(10);
+    const auto brief = TimeOneJob(*this, size, plan, /*exponent_limbs=*/1, /*runs=*/2);
+    info_.latency[size][static_cast<int>(plan)] =
+        brief > kImplausible ? brief * rsa::PrimeLimbs(size)
+                             : TimeOneJob(*this, size, plan, rsa::PrimeLimbs(size), /*runs=*/2);
+  }
+
+  template <typename T>
+  void Upload(T* to, const T* from, size_t count = 1) {
+    const OnGpu scope(index_);
+    cudaStream_t stream = own_.stream(info_.streams);
+    Check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyHostToDevice, stream),
+          "to copy to the GPU");
+    Check(cudaStreamSynchronize(stream), "to copy to the GPU");
+  }
+
+  const int index_;
+  DeviceInfo info_;
+  Resources own_;
+  rsa::Job* jobs_ = nullptr;
+  rsa::KeyImage* staged_key_ = nullptr;
+  rsa::KeyImage* keys_ = nullptr;
+  rsa::Tables* tables_ = nullptr;
+  simt::RightTile* matrices_[rsa::kSizes] = {};
+  uint8_t* workspace_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<RsaDevice> OpenRsaGpu(int number, RsaUse use) {
+  const int index = ChooseGpu(number);
+  Check(cudaSetDevice(index), "to start on the GPU");
+  return std::make_unique<RsaGpu>(index, use);
+}
+
+}  // namespace gpussl

@@ -1,0 +1,13 @@
+// RSA on a CUDA device.
+#pragma once
+
+#include <memory>
+
+#include "cuda/device.h"
+
+namespace gpussl {
+
+// OpenRsaGpu takes a CUDA index or kFirstUsableGpu.
+std::unique_ptr<RsaDevice> OpenRsaGpu(int number, RsaUse use);
+
+}  // namespace gpussl

@@ -1,0 +1,78 @@
+// The shape of the wide plan's exponentiation, and the device memory through which it gets its
+// work.
+//
+// A warp takes eight operations, whose sixteen halves are the rows of its matrix products. Lane
+// 4 * j + t holds, for both halves of operation j, every fourth residue from t on. A product lands
+// in the layout that the next one takes, so no thread waits at a barrier.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "cuda/rsa/layout.h"
+
+namespace gpussl::rsa {
+
+struct WideTuning {
+  int warps;            // In a block: a multiple of four.
+  int resident_blocks;  // On one multiprocessor; caps registers.
+  int window_bits;      // The whole table is read for each window, so the L2 cache limits this.
+  int chunk;            // How many of a thread's residues one product yields.
+};
+
+#ifndef WT
+#define WT \
+  {4, 4, 2, 6}, {4, 3, 2, 5}, {4, 2, 2, 7}, { 8, 1, 2, 6 }
+#endif
+inline constexpr WideTuning kWideTunings[kSizes] = {WT};
+
+inline constexpr int kJobsPerWarp = 8;
+
+constexpr int WideBlocks(const Launch& launch) {
+  const int jobs = kJobsPerWarp * kWideTunings[launch.size].warps;
+  return (launch.count + jobs - 1) / jobs;
+}
+
+// One residue of both halves of an operation.
+struct alignas(16) ResiduePair {
+  Residue half[2];
+};
+
+template <typename S>
+struct WideShape {
+  static constexpr int kThreads = kWideTunings[S::kIndex].warps * simt::kWarp;
+  static constexpr int kWindowBits = kWideTunings[S::kIndex].window_bits;
+  static constexpr int kEntries = 1 << kWindowBits;
+  static constexpr int kChunk = kWideTunings[S::kIndex].chunk;
+  static constexpr int kShare = S::kResidues / 4;  // Of one thread.
+  static constexpr int kSteps = kShare / 2;
+  static constexpr int kTiles = 2 * kShare;
+  static_assert(kShare % kChunk == 0);
+
+  // A block's shared memory. Nothing in it is secret.
+  struct Constants {
+    simt::RightTile matrices[2][kSteps * kTiles];  // The extensions to base B and to base A.
+    Channel channels[S::kResidues];
+  };
+
+  // One warp's numbers: the powers of the base, and then the factor that unblinds the result. The
+  // result replaces the first.
+  struct Numbers {
+    ResiduePair slots[kEntries + 1][kShare][simt::kWarp];
+  };
+
+  GPUSSL_DEVICE static ResiduePair& At(const Arguments& arguments, int job, int slot, int residue) {
+    Numbers& numbers = static_cast<Numbers*>(arguments.workspace)[job / kJobsPerWarp];
+    return numbers.slots[slot][residue / 4][job % kJobsPerWarp * 4 + residue % 4];
+  }
+};
+
+// WorkspaceBytes is enough for a launch of any size.
+constexpr size_t WorkspaceBytes(int jobs) {
+  constexpr size_t kLargest =
+      std::max({sizeof(WideShape<Shape<0>>::Numbers), sizeof(WideShape<Shape<1>>::Numbers),
+                sizeof(WideShape<Shape<2>>::Numbers), sizeof(WideShape<Shape<3>>::Numbers)});
+  return kLargest * ((jobs + kJobsPerWarp - 1) / kJobsPerWarp);
+}
+
+}  // namespace gpussl::rsa
