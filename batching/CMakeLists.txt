@@ -23,10 +23,13 @@ add_library(gpussl_batching STATIC
   stats/counters.cc
   stats/stats_file.cc
   system/alarm.cc
+  system/cores.cc
+  system/files.cc
   system/mapping.cc
   system/say.cc
   system/threads.cc
-  system/unix_socket.cc)
+  system/unix_socket.cc
+  tuning/tuning_file.cc)
 target_link_libraries(gpussl_batching PUBLIC gpussl_cuda OpenSSL::Crypto)
 
 add_library(gpussl_api_objects OBJECT
@@ -40,9 +43,14 @@ add_library(gpussl_api_objects OBJECT
   api/options.cc
   api/progress.cc
   api/rsa_keys.cc
+  api/rsa_message.cc
   api/rsa_padding.cc
   api/rsa_path.cc
   api/validation.cc
+  api/wide_device.cc
+  api/wide_lane.cc
+  api/wide_path.cc
+  api/work.cc
   api/workers.cc)
 target_include_directories(gpussl_api_objects PUBLIC include)
 target_link_libraries(gpussl_api_objects PUBLIC gpussl_batching)
@@ -57,13 +65,7 @@ target_link_options(gpussl_library PRIVATE
   LINKER:-z,nodelete,-z,relro,-z,now,--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
-add_executable(gpussl
-  cli/check.cc
-  cli/check_process.cc
-  cli/main.cc
-  cli/serve.cc
-  cli/status.cc
-  cli/why_not_loaded.cc
+add_library(gpussl_daemon STATIC
   daemon/core_usage.cc
   daemon/daemon.cc
   daemon/listener.cc
@@ -71,5 +73,33 @@ add_executable(gpussl
   daemon/status_json.cc
   daemon/status_prometheus.cc
   daemon/status_table.cc)
-target_link_libraries(gpussl PRIVATE gpussl_batching ${CMAKE_DL_LIBS})
+target_link_libraries(gpussl_daemon PUBLIC gpussl_batching)
+
+add_executable(gpussl
+  cli/check.cc
+  cli/check_process.cc
+  cli/main.cc
+  cli/serve.cc
+  cli/status.cc
+  cli/tune.cc
+  cli/why_not_loaded.cc
+  tuning/measure_cpu.cc
+  tuning/measure_device.cc)
+target_link_libraries(gpussl PRIVATE gpussl_daemon gpussl_api_objects OpenSSL::SSL ${CMAKE_DL_LIBS})
 set_target_properties(gpussl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_FOUND)
+  add_executable(gpussl-mpi
+    mpi/block_files.cc
+    mpi/coordinator.cc
+    mpi/key_file.cc
+    mpi/main.cc
+    mpi/options.cc
+    mpi/worker.cc)
+  target_compile_definitions(gpussl-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(gpussl-mpi PRIVATE gpussl_api_objects MPI::MPI_C)
+  set_target_properties(gpussl-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+  message(STATUS "There is no MPI, so gpussl-mpi is not built")
+endif()

@@ -11,14 +11,14 @@ add_executable(bulk_benchmark
   bulk/batch_sections.cc bulk/main.cc bulk/provider_sections.cc bulk/workload.cc)
 target_link_libraries(bulk_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library)
 
-add_executable(rsa_benchmark rsa/in_process.cc rsa/load.cc rsa/main.cc rsa/other_processes.cc)
-target_link_libraries(rsa_benchmark PRIVATE gpussl_bench)
+add_executable(rsa_benchmark rsa/in_process.cc rsa/load.cc rsa/main.cc rsa/other_processes.cc
+  rsa/payloads.cc)
+target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library)
 add_dependencies(rsa_benchmark gpussl sign_once)
 
 add_executable(sign_once rsa/sign_once.cc)
 target_link_libraries(sign_once PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_link_options(sign_once PRIVATE LINKER:--as-needed)
 
-find_package(OpenSSL REQUIRED COMPONENTS SSL)
 add_executable(tls_load tls/client.cc tls/tls_load.cc)
 target_link_libraries(tls_load PRIVATE OpenSSL::SSL)

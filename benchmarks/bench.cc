@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
 
 #include "batching/system/threads.h"
 #include "tests/support/callers.h"
@@ -10,14 +9,6 @@
 
 namespace gpussl::test {
 namespace {
-
-std::string ProcessorName() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
-  }
-  return "an unnamed processor";
-}
 
 int Usage(const char* program, std::span<const Section> sections) {
   std::fprintf(stderr,

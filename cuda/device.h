@@ -29,4 +29,7 @@ struct Device {
 // OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
 Device OpenDevice(int number);
 
+// PciAddressOf returns an address as Linux writes it, or nothing for the emulator or a missing GPU.
+std::string PciAddressOf(int number);
+
 }  // namespace gpussl

@@ -25,6 +25,7 @@ constexpr OSSL_PARAM kGettable[] = {
     OSSL_PARAM_utf8_string("stats", nullptr, 0),
     OSSL_PARAM_utf8_string("settings", nullptr, 0),
     OSSL_PARAM_utf8_string("devices", nullptr, 0),
+    OSSL_PARAM_utf8_string("tuning", nullptr, 0),
     OSSL_PARAM_utf8_string("problems", nullptr, 0),
     OSSL_PARAM_END,
 };
@@ -54,6 +55,15 @@ std::string DevicesOf(const Instance& instance) {
   return lines;
 }
 
+// One line for each device that has started.
+std::string TuningOf(const Instance& instance) {
+  std::string lines;
+  for (const Offloader::DeviceReport& device : instance.routing->gateway.Get().Devices()) {
+    if (!device.tuning.empty()) lines += device.tuning + "\n";
+  }
+  return lines;
+}
+
 bool Answer(const Instance& instance, OSSL_PARAM& param) {
   const std::string_view name = param.key;
   const auto text = [&](const std::string& value) {
@@ -67,6 +77,7 @@ bool Answer(const Instance& instance, OSSL_PARAM& param) {
   if (name == "stats") return text(Process::Current().StatsJson());
   if (name == "settings") return text(FormatSettings(instance.settings));
   if (name == "devices") return text(DevicesOf(instance));
+  if (name == "tuning") return text(TuningOf(instance));
   if (name == "problems") return text(ProblemsOf(instance));
 
   const size_t dot = std::min(name.find('.'), name.size());

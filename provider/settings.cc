@@ -14,7 +14,15 @@ void ParseMode(std::string_view value, Settings& settings) {
 }
 
 void ParseDevice(std::string_view value, Settings& settings) {
-  settings.target.devices = ParseDevices(value);
+  settings.target.hardware.devices = ParseDevices(value);
+}
+
+void ParseNearCores(std::string_view value, Settings& settings) {
+  settings.target.hardware.cores = ParseCoreLists(value);
+}
+
+void ParseTuningFile(std::string_view value, Settings& settings) {
+  settings.target.hardware.tuning_file = ParsePathOrNone(value);
 }
 
 void ParseSocket(std::string_view value, Settings& settings) {
@@ -22,7 +30,7 @@ void ParseSocket(std::string_view value, Settings& settings) {
     throw std::invalid_argument("a socket's path has at most " + std::to_string(kMaxSocketPath) +
                                 " bytes");
   }
-  settings.target.socket = Fold(value) == "none" ? "" : value;
+  settings.target.socket = ParsePathOrNone(value);
 }
 
 void ParseDaemonUser(std::string_view value, Settings& settings) {
@@ -44,6 +52,7 @@ constexpr std::pair<const char*, void (*)(std::string_view, Settings&)> kParsers
     {"offload", ParseMode},         {"device", ParseDevice},
     {"socket", ParseSocket},        {"daemon_user", ParseDaemonUser},
     {"deadline_ms", ParseDeadline}, {"stats_file", ParseStatsFile},
+    {"tuning", ParseTuningFile},    {"cores", ParseNearCores},
 };
 
 }  // namespace
@@ -52,7 +61,7 @@ Settings ReadSettings(const SettingSource& file, const SettingSource& environmen
   Settings settings;
   for (const auto& [name, parse] : kParsers) {
     // An empty value is an absent one, as in a shell.
-    std::string value(Trim(environment(name).value_or("")));
+    std::string value(Unquote(Trim(environment(name).value_or(""))));
     const bool overridden = !value.empty();
     if (!overridden) value = Trim(file(name).value_or(""));
     if (value.empty()) continue;
@@ -74,12 +83,16 @@ Settings ReadSettings(const SettingSource& file, const SettingSource& environmen
 std::string FormatSettings(const Settings& settings) {
   constexpr const char* kOffloadNames[] = {"auto", "always", "never"};
   const Target& target = settings.target;
+  const std::string& tuning = target.hardware.tuning_file;
+  std::string cores;
+  for (const std::string& list : target.hardware.cores) cores += (cores.empty() ? "" : "/") + list;
   return std::string("offload = ") + kOffloadNames[static_cast<int>(settings.offload)] +
-         "\ndevice = " + FormatDevices(target.devices) +
+         "\ndevice = " + FormatDevices(target.hardware.devices) +
          "\nsocket = " + (target.socket.empty() ? "none" : target.socket) +
          "\ndaemon_user = " + target.daemon_user +
          "\ndeadline_ms = " + std::to_string(target.deadline / 1ms) +
-         "\nstats_file = " + settings.stats_file + "\n";
+         "\nstats_file = " + settings.stats_file +
+         "\ntuning = " + (tuning.empty() ? "none" : tuning) + "\ncores = " + cores + "\n";
 }
 
 }  // namespace gpussl

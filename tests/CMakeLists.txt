@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS SSL)
+
 
 add_library(gpussl_test_support STATIC
   support/callers.cc
@@ -28,11 +28,12 @@ function(gpussl_test name)
   set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 900)
 endfunction()
 
-gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc)
+gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc unit/tuning_test.cc)
 
 # These run the same cases on the emulator and, under a second entry, on the GPU.
-foreach(name IN ITEMS batch batch_failure batch_rsa batch_values daemon failure isolation kernel
-                      keys lifecycle loading padding scheduling streams)
+foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values daemon failure
+                      isolation kernel keys lifecycle loading padding scheduling several_devices
+                      streams)
   gpussl_test(${name}_test ${name}_test.cc)
   add_test(NAME ${name}_test_on_gpu COMMAND ${name}_test --gtest_filter=Gpu/*)
   set_tests_properties(${name}_test_on_gpu PROPERTIES
@@ -40,7 +41,10 @@ foreach(name IN ITEMS batch batch_failure batch_rsa batch_values daemon failure 
 endforeach()
 target_link_libraries(failure_test PRIVATE gpussl_provider_objects)
 target_link_libraries(loading_test PRIVATE gpussl_provider_objects)
-target_link_libraries(batch_failure_test PRIVATE gpussl_batch_support gpussl_api_objects)
+target_link_libraries(several_devices_test PRIVATE gpussl_provider_objects gpussl_daemon)
+foreach(name IN ITEMS batch_failure batch_sharing)
+  target_link_libraries(${name}_test PRIVATE gpussl_batch_support gpussl_api_objects)
+endforeach()
 foreach(name IN ITEMS batch batch_rsa batch_values)
   target_link_libraries(${name}_test PRIVATE gpussl_batch_support gpussl_library)
 endforeach()

@@ -14,7 +14,7 @@ class BatchFailureTest : public EachDevice {
     engine_.reset();
     faults_.Reset();
     const api::Options options = {.offload = Offload::kAlways,
-                                  .device = device_number(),
+                                  .hardware = {{device_number()}},
                                   .deadline = deadline,
                                   .pool_mib = 1};
     engine_.reset(new gpussl_engine(options, [this](int number, const bulk::Shape& shape) {

@@ -3,76 +3,20 @@
 // The provider is linked into this program, so that a faulty device can stand in for the real one.
 #include "batching/client/process.h"
 #include "tests/support/callers.h"
-#include "tests/support/faulty_bulk_device.h"
+#include "tests/support/faulty_device.h"
 #include "tests/support/provider_fixture.h"
 #include "tests/support/streams.h"
 
 namespace gpussl::test {
 namespace {
 
-struct Misbehaviour {
-  void Reset() {
-    fault = rsa::Fault::kNone;
-    refuses_to_open = refuses_launches = refuses_keys = holds_launches = blocks = false;
-    keys = 0;
-    bulk.Reset();
-  }
-  std::atomic<rsa::Fault> fault = rsa::Fault::kNone;
-  std::atomic<bool> refuses_to_open = false, refuses_launches = false, refuses_keys = false;
-  std::atomic<bool> holds_launches = false;  // The device seems hung.
-  std::atomic<bool> blocks = false;          // The driver does not return.
-  std::atomic<int> keys = 0;
-  BulkFaults bulk;
-} misbehaviour;
-
-class FaultyDevice final : public RsaDevice {
- public:
-  explicit FaultyDevice(int number) : real_(OpenRsaDevice(number, RsaUse::kCalls)) {
-    if (misbehaviour.refuses_to_open) throw DeviceError("out of memory, says the test");
-  }
-
-  [[nodiscard]] const DeviceInfo& info() const override { return real_->info(); }
-  [[nodiscard]] std::span<rsa::Job> jobs(int stream) override { return real_->jobs(stream); }
-
-  void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
-    if (misbehaviour.refuses_keys) throw DeviceError("no copy, says the test");
-    real_->StoreKey(index, image);
-    ++misbehaviour.keys;
-  }
-  void WipeKey(uint32_t index) override {
-    real_->WipeKey(index);
-    --misbehaviour.keys;
-  }
-
-  void Start(int stream, const rsa::Launch& launch) override {
-    if (misbehaviour.refuses_launches) throw DeviceError("no launch, says the test");
-    while (misbehaviour.blocks) std::this_thread::sleep_for(1ms);
-    held_[stream] = launch;
-    held_[stream].fault = misbehaviour.fault;
-    CheckHealth(stream);
-  }
-
-  void CheckHealth(int stream) override {
-    if (!misbehaviour.holds_launches) {
-      if (const auto launch = held_.extract(stream)) real_->Start(stream, launch.mapped());
-    }
-    real_->CheckHealth(stream);
-  }
-
- private:
-  const std::unique_ptr<RsaDevice> real_;
-  std::map<int, rsa::Launch> held_;
-};
+Misbehaviour misbehaviour;
 
 class FailureTest : public EachDevice {
  protected:
   void SetUp() override {
     EachDevice::SetUp();
-    Process::SetDeviceOpener([](int number) {
-      return Device{std::make_unique<FaultyBulkDevice>(
-                        OpenBulkDevice(number, bulk::kSchedulerShape), misbehaviour.bulk),
-                    std::make_unique<FaultyDevice>(number)};
-    });
+    Process::SetDeviceOpener([](int number) { return OpenFaultyDevice(number, misbehaviour); });
     misbehaviour.Reset();
   }
   void TearDown() override { misbehaviour.holds_launches = misbehaviour.blocks = false; }
@@ -144,6 +88,7 @@ TEST_P(FailureTest, ErrorInALaunchOrACopy) {
     *refuses = false;
     ExpectSigns("device_error");
     EXPECT_TRUE(context_->Text("devices").starts_with("failed"));
+    ExpectRecovers();
   }
 }
 

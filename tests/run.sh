@@ -73,6 +73,8 @@ for stage; do
 done
 require_toolchain
 require gtest/gtest.h:libgtest-dev benchmark/benchmark.h:libbenchmark-dev
+# Without MPI its tests skip and say so. CI must have it.
+require mpicc:libopenmpi-dev mpirun:openmpi-bin || [ -z "${CI:-}" ]
 for stage; do
   printf '\n== %s\n' "$stage"
   "stage_$stage"

@@ -11,8 +11,8 @@ namespace gpussl::api {
 // Any thread may use these methods. They throw Refusal, DeviceError or std::bad_alloc.
 class Buffers {
  public:
-  // With no device, every buffer is ordinary memory.
-  explicit Buffers(BulkDevice* device) : device_(device) {}
+  // Use comes before any other call. Without it, every buffer is ordinary memory.
+  void Use(std::shared_ptr<BulkDevice> device) { device_ = std::move(device); }
 
   [[nodiscard]] void* Allocate(bulk::Memory kind, size_t size);
   void Free(void* buffer);
@@ -26,7 +26,7 @@ class Buffers {
     bulk::Memory kind;
   };
 
-  BulkDevice* const device_;
+  std::shared_ptr<BulkDevice> device_;
   std::mutex mutex_;
   std::map<const uint8_t*, Owned, std::greater<>> owned_;
 };

@@ -9,17 +9,15 @@ namespace gpussl::api {
 namespace {
 
 constexpr uint64_t kLongestPiece = 1 << 30;  // OpenSSL's lengths are ints.
-// A worker takes about this much at a time, counting each message as a little more than its length.
-constexpr uint64_t kSliceBytes = 256 << 10;
-constexpr uint64_t kMessageBytes = 512;
+constexpr uint64_t kSliceWeight = 256 << 10;
 
-// A Slice finishes messages, and counts them when it ends.
-class Slice {
+// A Finisher finishes messages, and counts them when it ends.
+class Finisher {
  public:
-  Slice(Counters& counters, CpuReason reason) : counters_(counters), reason_(reason) {}
-  Slice(const Slice&) = delete;
-  Slice& operator=(const Slice&) = delete;
-  ~Slice() {
+  Finisher(Counters& counters, CpuReason reason) : counters_(counters), reason_(reason) {}
+  Finisher(const Finisher&) = delete;
+  Finisher& operator=(const Finisher&) = delete;
+  ~Finisher() {
     for (const Algorithm algorithm : {kAes, kHmac}) {
       counters_[algorithm].reasons[static_cast<size_t>(reason_)].Add(done_[algorithm]);
     }
@@ -29,8 +27,10 @@ class Slice {
     if (!progress.job().on_host()) return progress.Fail(GPUSSL_DEVICE_ERROR);
     Wiped<bulk::KeyMaterial> key;
     progress.FillKey(key);
-    while (!progress.Advance(cpu_.Run(progress.NextTask(kLongestPiece), key))) {
-    }
+    Wiped<bulk::Task> task;
+    do {
+      progress.NextTask(kLongestPiece, task);
+    } while (!progress.Advance(cpu_.Run(task, key)));
     ++done_[AlgorithmOf(progress.message())];
   }
 
@@ -41,44 +41,29 @@ class Slice {
   uint64_t done_[kAlgorithmNames.size()] = {};
 };
 
-size_t EndOfSlice(const gpussl_payload& payload, size_t first) {
-  for (uint64_t bytes = 0; first < payload.count && bytes < kSliceBytes; ++first) {
-    bytes += payload.messages[first].input_length + kMessageBytes;
-  }
-  return first;
-}
-
 }  // namespace
 
-void CpuPath::Take(std::shared_ptr<Job> job, size_t first, CpuReason reason) {
-  size_t slices = 0;
-  for (size_t at = first; at < job->payload.count && slices < workers_.most(); ++slices) {
-    at = EndOfSlice(job->payload, at);
-  }
-  const auto step = [&counters = counters_, job = std::move(job), reason,
-                     next = std::make_shared<std::atomic<size_t>>(first)] {
-    size_t start = *next;
-    size_t end = 0;
-    do {
-      end = EndOfSlice(job->payload, start);
-    } while (!next->compare_exchange_weak(start, end));
-    Slice slice(counters, reason);
-    for (size_t i = start; i < end; ++i) {
-      if (IsRsa(job->payload.messages[i])) continue;
-      Progress progress(job, i);
-      slice.Finish(progress);
+void CpuPath::Take(const std::shared_ptr<Work>& work, CpuReason reason, size_t most_threads) {
+  const auto step = [&counters = counters_, work, reason] {
+    const Slice slice = work->TakeBack(kSliceWeight);
+    if (!slice.job) return false;
+    Finisher finisher(counters, reason);
+    for (size_t i = slice.first; i < slice.end; ++i) {
+      if (IsRsa(slice.job->payload.messages[i])) continue;
+      Wiped<Progress> progress = Progress(*slice.job, i);
+      finisher.Finish(progress);
     }
-    return end < job->payload.count;
+    return true;
   };
-  workers_.Post(step, slices);
+  workers_.Post(step, std::min({1 + work->weight() / kSliceWeight, workers_.most(), most_threads}));
 }
 
-void CpuPath::Take(std::vector<Progress> begun, CpuReason reason) {
+void CpuPath::Take(std::vector<Pending> begun, CpuReason reason) {
   if (begun.empty()) return;
   workers_.Post([&counters = counters_, reason,
-                 all = std::make_shared<std::vector<Progress>>(std::move(begun))] {
-    Slice slice(counters, reason);
-    for (Progress& progress : *all) slice.Finish(progress);
+                 all = std::make_shared<std::vector<Pending>>(std::move(begun))] {
+    Finisher finisher(counters, reason);
+    for (Pending& pending : *all) finisher.Finish(pending.progress);
     return false;
   });
 }

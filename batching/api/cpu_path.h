@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "batching/api/progress.h"
+#include "batching/api/work.h"
 #include "batching/api/workers.h"
 #include "batching/stats/counters.h"
 
@@ -15,10 +16,9 @@ class CpuPath {
  public:
   CpuPath(Workers& workers, Counters& counters) : workers_(workers), counters_(counters) {}
 
-  // Take does a job's messages from `first` on, other than RSA.
-  void Take(std::shared_ptr<Job> job, size_t first, CpuReason reason);
+  void Take(const std::shared_ptr<Work>& work, CpuReason reason, size_t most_threads = SIZE_MAX);
   // This one finishes messages that the device has begun.
-  void Take(std::vector<Progress> begun, CpuReason reason);
+  void Take(std::vector<Pending> begun, CpuReason reason);
 
  private:
   Workers& workers_;

@@ -12,18 +12,22 @@ namespace {
 constexpr Duration kShortestNap = 20us;
 constexpr Duration kLongestNap = 10ms;
 // A launch is overdue after the deadline and this many times what it would take alone.
-constexpr int kPatience = 64;
+constexpr int kPatience = 256;
+constexpr uint64_t kSliceWeight = 4 << 20;  // Enough for a copy engine to reach its full rate.
 
 }  // namespace
 
-DevicePath::DevicePath(const BulkOpener& open, Duration deadline, CpuPath& cpu, Counters& counters)
+DevicePath::DevicePath(const BulkOpener& open, const Placement& placement, Duration deadline,
+                       CpuPath& cpu, Counters& counters)
     : deadline_(deadline), cpu_(cpu), counters_(counters) {
   const auto opened = std::make_shared<std::promise<void>>();
   std::future<void> outcome = opened->get_future();
-  thread_ = StartThread("gpussl-bulk", [this, &open, opened] {
+  thread_ = StartThread("gpussl-bulk", [this, &open, &placement, opened] {
     try {
-      device_ = open();
-      lanes_.resize(device_->lanes().size());
+      near_cores_ = MoveNear(placement.number, placement.cores);
+      device_ = open(placement.number);
+      for (const bulk::Lane& lane : device_->lanes())
+        lanes_.emplace_back().messages.resize(lane.tasks.size());
     } catch (...) {
       return opened->set_exception(std::current_exception());
     }
@@ -47,12 +51,22 @@ DevicePath::~DevicePath() {
   thread_.join();
 }
 
-void DevicePath::Take(std::shared_ptr<Job> job) {
+void DevicePath::Take(std::shared_ptr<Work> work, bool on_host) {
   {
     const std::lock_guard lock(mutex_);
-    arrivals_.push_back(std::move(job));
+    arrivals_.push_back({std::move(work), {}, on_host});
   }
   changed_.notify_one();
+}
+
+bool DevicePath::IsUsable() {
+  if (!failed_) return !stalled_;
+  const std::lock_guard lock(mutex_);
+  if (backoff_.IsDue(Clock::now())) {
+    wants_probe_ = true;
+    changed_.notify_one();
+  }
+  return false;
 }
 
 std::string DevicePath::problem() {
@@ -65,13 +79,11 @@ void DevicePath::Serve() {
     try {
       if (!AwaitWork(std::exchange(worked, false))) return;
       for (int lane = 0; lane < std::ssize(lanes_); ++lane) worked |= Collect(lane);
-      if (failed_) {
-        Divert(CpuReason::kDeviceError);
-      } else if (std::ranges::any_of(lanes_, &Lane::overdue)) {
-        Divert(CpuReason::kStalled);
-      } else {
-        worked |= Launch();
-      }
+      stalled_ = std::ranges::any_of(lanes_, &Lane::overdue);
+      if (failed_ || stalled_) Divert(failed_ ? CpuReason::kDeviceError : CpuReason::kStalled);
+      if (!stalled_) worked |= Launch();
+      busy_lanes_ =
+          std::ranges::count_if(lanes_, [](Lane& lane) { return lane.flight.has_value(); });
     } catch (const std::bad_alloc&) {
       // Messages that were dropped keep the status that they started with.
     }
@@ -90,27 +102,29 @@ bool DevicePath::AwaitWork(bool at_once) {
 
   std::unique_lock lock(mutex_);
   if (idle) {
-    changed_.wait(lock, [this] { return stopping_ || !arrivals_.empty(); });
-    if (arrivals_.empty()) return false;
+    changed_.wait(lock, [this] { return stopping_ || wants_probe_ || !arrivals_.empty(); });
+    if (stopping_ && arrivals_.empty()) return false;
   } else if (!at_once && arrivals_.empty() && nap != Duration::max()) {
     changed_.wait_for(lock, std::max(nap, kShortestNap));
   }
-  for (std::shared_ptr<Job>& job : std::exchange(arrivals_, {}))
-    cursors_.push_back({std::move(job)});
+  probing_ = std::exchange(wants_probe_, false) && idle;
+  for (Cursor& cursor : std::exchange(arrivals_, {})) cursors_.push_back(std::move(cursor));
   return true;
 }
 
 bool DevicePath::Launch() {
   const auto busy = [](const Lane& lane) { return lane.flight.has_value(); };
   const auto lane = std::ranges::find_if_not(lanes_, busy);
-  if (!has_work() || lane == lanes_.end() ||
+  if (!(failed_ ? probing_ : has_work()) || lane == lanes_.end() ||
       (Clock::now() < next_launch_ && std::ranges::any_of(lanes_, busy))) {
     return false;
   }
   const auto index = static_cast<int>(lane - lanes_.begin());
-  Flight& flight = lane->flight.emplace(*device_, index, keys_);
+  Flight& flight = lane->flight.emplace(*device_, index, keys_, lane->messages);
+  lane->is_probe = failed_;
   try {
-    const bool full = Fill(flight);
+    if (lane->is_probe) flight.AddProbe();
+    const bool full = !lane->is_probe && Fill(flight);
     if (flight.launch().counts.tasks == 0) {
       lane->flight.reset();
       return true;
@@ -130,14 +144,19 @@ bool DevicePath::Launch() {
 
 bool DevicePath::Fill(Flight& flight) {
   for (; !unfinished_.empty(); unfinished_.pop_front()) {
-    if (!flight.Add(unfinished_.front())) return true;
+    if (!flight.Add(unfinished_.front().job, unfinished_.front().progress)) return true;
   }
-  for (; !cursors_.empty(); cursors_.pop_front()) {
-    Cursor& cursor = cursors_.front();
-    for (; cursor.next < cursor.job->payload.count; ++cursor.next) {
-      if (IsRsa(cursor.job->payload.messages[cursor.next])) continue;
-      Progress progress(cursor.job, cursor.next);
-      if (flight.Add(progress)) continue;
+  while (!cursors_.empty()) {
+    Slice& slice = cursors_.front().taken;
+    if (slice.first == slice.end)
+      slice = cursors_.front().work->TakeFront(kSliceWeight, last_flight_);
+    if (!slice.job) {
+      cursors_.pop_front();
+      continue;
+    }
+    for (; slice.first < slice.end; ++slice.first) {
+      if (IsRsa(slice.job->payload.messages[slice.first])) continue;
+      if (flight.Add(slice.job, Progress(*slice.job, slice.first))) continue;
       std::ranges::rotate(cursors_, cursors_.begin() + 1);  // The other payloads get a turn.
       return true;
     }
@@ -154,6 +173,12 @@ bool DevicePath::Collect(int index) {
       lane.flight->Land(counters_, unfinished_);
       lane.flight.reset();
       lane.overdue = false;
+      last_flight_ = now - lane.started;
+      if (lane.is_probe) {
+        const std::lock_guard lock(mutex_);
+        problem_.clear();
+        failed_ = false;
+      }
       return true;
     }
   } catch (const std::exception& error) {
@@ -174,30 +199,31 @@ void DevicePath::Fail(int index, const std::exception& error) {
     if (problem_.empty()) problem_ = error.what();
   }
   Lane& lane = lanes_[index];
-  std::vector<Progress> whole = lane.flight->Fail();
+  std::vector<Pending> whole = lane.flight->Fail();
   lane.flight.reset();
   lane.overdue = false;
   cpu_.Take(std::move(whole), CpuReason::kDeviceError);
 }
 
-// Data on a device that is only stalled waits for it.
+// Data on a device that is only stalled waits for it. What this device has not taken is left to the
+// others, if there are any.
 void DevicePath::Divert(CpuReason reason) {
-  const auto stays = [this](const Job& job) { return !failed_ && !job.on_host(); };
-  std::vector<Progress> begun;
-  for (Progress& progress : std::exchange(unfinished_, {})) {
-    if (stays(progress.job())) {
-      unfinished_.push_back(std::move(progress));
+  std::vector<Pending> begun;
+  for (Pending& pending : std::exchange(unfinished_, {})) {
+    if (!failed_ && !pending.job->on_host()) {
+      unfinished_.push_back(std::move(pending));
     } else {
-      begun.push_back(std::move(progress));
+      begun.push_back(std::move(pending));
     }
   }
   cpu_.Take(std::move(begun), reason);
   for (Cursor& cursor : std::exchange(cursors_, {})) {
-    if (stays(*cursor.job)) {
+    if (!failed_ && !cursor.on_host) {
       cursors_.push_back(std::move(cursor));
-    } else {
-      cpu_.Take(std::move(cursor.job), cursor.next, reason);
+      continue;
     }
+    if (cursor.taken.job) cpu_.Take(Work::Of(std::move(cursor.taken), Kind::kBulk), reason);
+    if (cursor.work->Abandon()) cpu_.Take(cursor.work, reason);
   }
 }
 

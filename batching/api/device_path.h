@@ -10,22 +10,29 @@
 
 #include "batching/api/cpu_path.h"
 #include "batching/api/flight.h"
+#include "batching/routing/backoff.h"
+#include "batching/scheduler/placement.h"
 
 namespace gpussl::api {
 
-using BulkOpener = std::function<std::unique_ptr<BulkDevice>()>;
+using BulkOpener = std::function<std::unique_ptr<BulkDevice>(int number)>;
 
 // Any thread may use the public methods. What the device cannot do goes to the CPU.
 class DevicePath {
  public:
   // The constructor waits for `open`, and throws what that throws.
-  DevicePath(const BulkOpener& open, Duration deadline, CpuPath& cpu, Counters& counters);
+  DevicePath(const BulkOpener& open, const Placement& placement, Duration deadline, CpuPath& cpu,
+             Counters& counters);
   DevicePath(const DevicePath&) = delete;
   DevicePath& operator=(const DevicePath&) = delete;
   ~DevicePath();  // Finishes what it was given.
 
   [[nodiscard]] const std::shared_ptr<BulkDevice>& device() const { return device_; }
-  void Take(std::shared_ptr<Job> job);
+  [[nodiscard]] const cpu_set_t& near_cores() const { return near_cores_; }
+  void Take(std::shared_ptr<Work> work, bool on_host);
+  // IsUsable is false while the device is failed or stalled. Asking starts a probe when one is due.
+  [[nodiscard]] bool IsUsable();
+  [[nodiscard]] size_t busy_lanes() const { return busy_lanes_; }
 
   // problem is empty unless the device has failed.
   [[nodiscard]] std::string problem();
@@ -34,14 +41,17 @@ class DevicePath {
 
  private:
   struct Cursor {
-    std::shared_ptr<Job> job;
-    size_t next = 0;
+    std::shared_ptr<Work> work;
+    Slice taken;  // What is left of it.
+    bool on_host;
   };
 
   struct Lane {
+    std::vector<Progress> messages;
     std::optional<Flight> flight;
     Time started, due;
     bool overdue = false;
+    bool is_probe = false;
   };
 
   void Serve();
@@ -59,19 +69,25 @@ class DevicePath {
   CpuPath& cpu_;
   Counters& counters_;
   Count launches_, key_schedules_;
+  std::atomic<bool> failed_ = false, stalled_ = false;
+  std::atomic<size_t> busy_lanes_ = 0;
+  cpu_set_t near_cores_ = {};
 
-  std::mutex mutex_;  // Guards the four members below it.
+  std::mutex mutex_;  // Guards the six members below it.
   std::condition_variable changed_;
-  std::vector<std::shared_ptr<Job>> arrivals_;
+  std::vector<Cursor> arrivals_;
   bool stopping_ = false;
+  bool wants_probe_ = false;
+  Backoff backoff_;
   std::string problem_;
 
   std::shared_ptr<BulkDevice> device_;
   std::deque<Lane> lanes_;
   std::deque<Cursor> cursors_;
-  std::deque<Progress> unfinished_;
+  std::deque<Pending> unfinished_;
   KeyIndex keys_;
-  bool failed_ = false;
+  bool probing_ = false;
+  Duration last_flight_ = {};
   Time next_launch_;
   std::thread thread_;
 };

@@ -12,6 +12,8 @@
 #include "batching/api/options.h"
 #include "batching/api/rsa_path.h"
 #include "batching/api/validation.h"
+#include "batching/api/wide_path.h"
+#include "batching/tuning/tuning_file.h"
 
 namespace gpussl::api {
 
@@ -20,13 +22,14 @@ class Engine {
  public:
   using Opener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Shape&)>;
 
-  explicit Engine(const Options& options, const Opener& open = OpenBulkDevice);
+  explicit Engine(const Options& options, const Opener& open = OpenBulkDevice,
+                  const RsaOpener& open_rsa = OpenRsaDevice);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   // A forked child has none of the engine's threads.
   [[nodiscard]] bool is_in_its_process() const { return process_ == getpid(); }
-  [[nodiscard]] Buffers& buffers() { return *buffers_; }
+  [[nodiscard]] Buffers& buffers() { return buffers_; }
   [[nodiscard]] RsaKeys& rsa_keys() { return rsa_keys_; }
 
   // Submit throws Refusal before it has written anything.
@@ -35,18 +38,23 @@ class Engine {
 
  private:
   [[nodiscard]] std::optional<CpuReason> WhyNoDevice() const;
-  [[nodiscard]] std::optional<CpuReason> WhyCpu(const Job& job, const Survey& survey);
+  void SubmitRsa(const std::shared_ptr<Work>& work, const RsaKeyMap& keys);
+  void SubmitBulk(const std::shared_ptr<Work>& work, const Job& job, const Survey& survey);
+  [[nodiscard]] size_t assistants() const;
 
   const Offload offload_;
   const pid_t process_ = getpid();
   Counters counters_ = {};
   RsaKeys rsa_keys_;
   std::string problem_;
-  std::shared_ptr<BulkDevice> device_;
-  std::optional<Buffers> buffers_;
-  Workers workers_;
+  TuningInUse tuning_;
+  Buffers buffers_;
+  // These end from the bottom up: devices hand work to the workers, who run the two paths.
   CpuPath cpu_;
-  std::optional<DevicePath> device_path_;  // Last, since it hands work to the workers.
+  RsaPath rsa_;
+  Workers workers_;
+  std::deque<DevicePath> devices_;  // The first holds the buffers that are on a device.
+  std::deque<WidePath> wide_;
 };
 
 }  // namespace gpussl::api

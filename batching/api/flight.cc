@@ -44,92 +44,108 @@ uint32_t KeyIndex::Find(const Name& name) {
   }
 }
 
-Flight::Flight(BulkDevice& device, int lane, KeyIndex& keys)
-    : device_(device), keys_(keys), builder_(device.lanes()[lane]) {
+Flight::Flight(BulkDevice& device, int lane, KeyIndex& keys, std::span<Progress> messages)
+    : device_(device),
+      keys_(keys),
+      builder_(device.lanes()[lane]),
+      messages_(messages),
+      kib_latency_(device.kib_latency()) {
   keys.Clear();
 }
 
-bool Flight::Add(Progress& progress) {
-  if (weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond))
+Flight::~Flight() {
+  runs_.clear();  // Before the wiping, for which the callers need not wait.
+  Wipe(messages_.data(), launch().counts.tasks * sizeof(Progress));
+}
+
+bool Flight::Add(const std::shared_ptr<Job>& job, const Progress& progress) {
+  const uint32_t index = launch().counts.tasks;
+  if (index == messages_.size() ||
+      weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond)) {
     return false;
-  const bulk::Places places = progress.job().places;
+  }
+  const bulk::Places places = job->places;
   const bulk::Op op = OpOf(progress.message());
   uint64_t limit = builder_.LongestInput(places);
   if (bulk::IsSerial(op))
     limit = std::min(limit, op == bulk::Op::kHmac ? kLongestHashPiece : kLongestAesPiece);
-  Wiped<bulk::Task> task = progress.NextTask(limit);
-  if (!builder_.HasRoomFor(task, places)) return false;
+  (messages_[index] = progress).NextTask(limit, task_);
+  if (!builder_.HasRoomFor(task_, places)) {
+    messages_[index] = {};
+    return false;
+  }
 
-  task.key = keys_.Find(KeyNameOf(progress));
-  if (task.key == launch().counts.keys) progress.FillKey(builder_.AddKey());
-  builder_.Add(task, places);
-  longest_ = std::max(longest_, bulk::SerialLatency(op, task.length, device_.kib_latency()));
-  bytes_ += task.length;
+  if (runs_.empty() || runs_.back().job != job) runs_.push_back({job, index, index});
+  task_.key = keys_.Find(KeyNameOf(progress));
+  if (task_.key == launch().counts.keys) progress.FillKey(builder_.AddKey());
+  builder_.Add(task_, places);
+  ++runs_.back().end;
+  longest_ = std::max(longest_, bulk::SerialLatency(op, task_.length, kib_latency_));
+  bytes_ += task_.length;
   const bool resident = places.input == Memory::kDevice && places.output == Memory::kDevice;
-  weight_ += resident ? task.length / kResidentDiscount : task.length;
-  messages_.emplace_back(std::move(progress));
+  weight_ += resident ? task_.length / kResidentDiscount : task_.length;
   return true;
 }
 
+void Flight::AddProbe() {
+  builder_.AddKey().aes_bytes = bulk::kAesBlock;
+  builder_.Add({.op = bulk::Op::kCtr}, {Memory::kDevice, Memory::kDevice});
+}
+
 Duration Flight::expected() const {
+  // Many threads hide each other's waits, and a parallel one takes two blocks at once.
+  constexpr int kOverALoneThread = 4;
   const Duration shared =
-      device_.kib_latency() * static_cast<int64_t>(bytes_ >> 10) / device_.width();
+      kib_latency_ * static_cast<int64_t>(bytes_ >> 10) / (kOverALoneThread * device_.width());
   return bulk::kLaunchLatency + std::max(longest_, shared);
 }
 
-void Flight::Land(Counters& counters, std::deque<Progress>& unfinished) {
+void Flight::Land(Counters& counters, std::deque<Pending>& unfinished) {
   const Time now = Clock::now();
-  // Neighbours from one job are counted together.
-  const Job* job = nullptr;
-  Duration latency = {};
-  uint64_t finished[kAlgorithmNames.size()] = {};
-  const auto count = [&] {
+  for (const Run& run : runs_) {
+    if (!run.job) continue;
+    const bool staged = run.job->places.output == Memory::kOrdinary;
+    uint64_t finished[kAlgorithmNames.size()] = {};
+    for (uint32_t i = run.first; i < run.end; ++i) {
+      Progress& progress = messages_[i];
+      if (staged) std::ranges::copy(builder_.StagedOutputOf(i), progress.output());
+      if (progress.Advance(builder_.ResultOf(i))) {
+        ++finished[AlgorithmOf(progress.message())];
+      } else {
+        unfinished.push_back({run.job, progress});
+      }
+    }
     for (const Algorithm algorithm : {kAes, kHmac}) {
-      counters[algorithm].RecordDevice(launch().counts.tasks, latency,
-                                       std::exchange(finished[algorithm], 0));
-    }
-  };
-  for (uint32_t i = 0; i < messages_.size(); ++i) {
-    if (!messages_[i]) continue;
-    Progress& progress = *messages_[i];
-    if (job != &progress.job()) {
-      count();
-      job = &progress.job();
-      latency = now - job->submitted;
-    }
-    std::ranges::copy(builder_.StagedOutputOf(i), progress.output());
-    if (progress.Advance(builder_.ResultOf(i))) {
-      ++finished[AlgorithmOf(progress.message())];
-    } else {
-      unfinished.push_back(std::move(progress));
+      counters[algorithm].RecordDevice(launch().counts.tasks, now - run.job->submitted,
+                                       finished[algorithm]);
     }
   }
-  count();
-  messages_.clear();  // Before the wiping, for which the callers need not wait.
 }
 
-std::vector<Progress> Flight::Withdraw() {
-  std::vector<Progress> withdrawn;
-  for (std::optional<Progress>& progress : messages_) {
-    if (progress && progress->job().places.input == Memory::kOrdinary &&
-        progress->job().places.output == Memory::kOrdinary) {
-      withdrawn.push_back(std::move(*std::exchange(progress, std::nullopt)));
+std::vector<Pending> Flight::Withdraw() {
+  std::vector<Pending> withdrawn;
+  for (Run& run : runs_) {
+    if (!run.job || run.job->places.input != Memory::kOrdinary ||
+        run.job->places.output != Memory::kOrdinary) {
+      continue;
     }
+    const std::shared_ptr<Job> job = std::move(run.job);
+    for (uint32_t i = run.first; i < run.end; ++i) withdrawn.push_back({job, messages_[i]});
   }
   return withdrawn;
 }
 
-std::vector<Progress> Flight::Fail() {
-  std::vector<Progress> whole;
-  for (std::optional<Progress>& progress : messages_) {
-    if (!progress) continue;
-    if (progress->job().places.output != Memory::kOrdinary && progress->is_in_place()) {
-      progress->Fail(GPUSSL_DEVICE_ERROR);
-    } else {
-      whole.push_back(std::move(*progress));
+std::vector<Pending> Flight::Fail() {
+  std::vector<Pending> whole;
+  for (const Run& run : std::exchange(runs_, {})) {
+    for (uint32_t i = run.first; run.job && i < run.end; ++i) {
+      if (run.job->places.output != Memory::kOrdinary && messages_[i].is_in_place()) {
+        messages_[i].Fail(GPUSSL_DEVICE_ERROR);
+      } else {
+        whole.push_back({run.job, messages_[i]});
+      }
     }
   }
-  messages_.clear();
   return whole;
 }
 

@@ -37,27 +37,42 @@ class KeyIndex {
 
 class Flight {
  public:
-  // `keys` is this flight's until it starts.
-  Flight(BulkDevice& device, int lane, KeyIndex& keys);
+  // `keys` is this flight's until it starts. `messages` has room for a lane's tasks, and is this
+  // flight's until it ends.
+  Flight(BulkDevice& device, int lane, KeyIndex& keys, std::span<Progress> messages);
+  Flight(const Flight&) = delete;
+  Flight& operator=(const Flight&) = delete;
+  ~Flight();
 
-  // Add takes the message's next piece, or returns false and leaves it: the launch is full.
-  [[nodiscard]] bool Add(Progress& progress);
+  // Add takes the message's next piece, or returns false: the launch is full.
+  [[nodiscard]] bool Add(const std::shared_ptr<Job>& job, const Progress& progress);
+  // AddProbe gives an empty flight something to do that is nobody's message.
+  void AddProbe();
   [[nodiscard]] const bulk::Launch& launch() const { return builder_.launch(); }
-  // expected is about how long the launch takes on an idle device.
+  // expected is about the least that the launch takes on an idle device.
   [[nodiscard]] Duration expected() const;
 
   // Land is for a launch that is done. Messages with more to do go to `unfinished`.
-  void Land(Counters& counters, std::deque<Progress>& unfinished);
+  void Land(Counters& counters, std::deque<Pending>& unfinished);
   // Withdraw gives up the messages in ordinary memory, which the device cannot reach.
-  [[nodiscard]] std::vector<Progress> Withdraw();
+  [[nodiscard]] std::vector<Pending> Withdraw();
   // Fail is for a device that has stopped. It returns the messages whose input is still whole.
-  [[nodiscard]] std::vector<Progress> Fail();
+  [[nodiscard]] std::vector<Pending> Fail();
 
  private:
+  // Neighbouring tasks of one job. It has no job once it has been given up.
+  struct Run {
+    std::shared_ptr<Job> job;
+    uint32_t first, end;
+  };
+
   BulkDevice& device_;
   KeyIndex& keys_;
   bulk::LaunchBuilder builder_;
-  std::vector<std::optional<Progress>> messages_;  // By task.
+  const std::span<Progress> messages_;  // By task.
+  std::vector<Run> runs_;
+  Wiped<bulk::Task> task_;
+  const Duration kib_latency_;
   Duration longest_ = {};
   uint64_t bytes_ = 0;
   uint64_t weight_ = 0;

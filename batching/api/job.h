@@ -45,6 +45,9 @@ class Completion {
   Descriptor event_;
 };
 
+// Each result starts with this status, so a message that is dropped for want of memory keeps it.
+inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
+
 // All who may still touch the caller's memory share the Job, so it is done when it is destroyed.
 struct Job {
   Job(const gpussl_payload& given, bulk::Places where, RsaKeyMap keys)

@@ -13,7 +13,9 @@ using Text = std::string_view;
 
 constexpr std::pair<Text, void (*)(Text, Options&)> kParsers[] = {
     {"offload", [](Text text, Options& to) { to.offload = ParseOffload(text); }},
-    {"device", [](Text text, Options& to) { to.device = ParseDevices(text).front(); }},
+    {"device", [](Text text, Options& to) { to.hardware.devices = ParseDevices(text); }},
+    {"cores", [](Text text, Options& to) { to.hardware.cores = ParseCoreLists(text); }},
+    {"tuning", [](Text text, Options& to) { to.hardware.tuning_file = ParsePathOrNone(text); }},
     {"deadline_ms", [](Text text, Options& to) { to.deadline = ParseMilliseconds(text); }},
     {"cpu_threads",
      [](Text text, Options& to) {
@@ -32,9 +34,10 @@ Options ReadOptions(const char* const* settings) {
     const std::string name = Fold(text.substr(0, equals));
     if (equals == Text::npos ||
         std::ranges::count(kParsers, name, [](auto& each) { return each.first; }) == 0) {
-      throw Refusal("\"" + std::string(text) +
-                    "\" is no setting: use name=value with offload, device, deadline_ms, "
-                    "cpu_threads or pool_mib");
+      throw Refusal(
+          "\"" + std::string(text) +
+          "\" is no setting: use name=value with offload, device, cores, tuning, deadline_ms, "
+          "cpu_threads or pool_mib");
     }
     given[name] = text.substr(equals + 1);
   }
@@ -43,7 +46,8 @@ Options ReadOptions(const char* const* settings) {
   for (const auto& [key, parse] : kParsers) {
     const std::string name(key);
     const bool named = given.contains(name);
-    const std::string value(Trim(named ? given[name] : FromEnvironment(name).value_or("")));
+    const std::string value(
+        Unquote(Trim(named ? given[name] : FromEnvironment(name).value_or(""))));
     try {
       if (!value.empty()) parse(value, options);
     } catch (const std::invalid_argument& error) {

@@ -10,7 +10,7 @@ namespace gpussl::api {
 
 struct Options {
   Offload offload = Offload::kAuto;
-  int device = kFirstUsableGpu;
+  Hardware hardware;
   Duration deadline = Target().deadline;
   int cpu_threads = CountProcessCores();
   size_t pool_mib = 1024;  // Of device memory, for data on its way through.

@@ -9,7 +9,7 @@
 
 namespace gpussl::api {
 
-Progress::Progress(std::shared_ptr<Job> job, size_t index) : job_(std::move(job)), index_(index) {
+Progress::Progress(const Job& job, size_t index) : job_(&job), index_(index) {
   std::memcpy(chain_.word, message().iv, sizeof(message().iv));
 }
 
@@ -17,10 +17,10 @@ uint8_t* Progress::output() const {
   return job_->OutputOf(index_) + (UsesAes(message()) ? done_ : 0);
 }
 
-bulk::Task Progress::NextTask(uint64_t limit) {
+void Progress::NextTask(uint64_t limit, bulk::Task& task) {
   const gpussl_message& from = message();
   piece_ = static_cast<uint32_t>(std::min(from.input_length - done_, limit));
-  return {.chain = chain_,
+  task = {.chain = chain_,
           .length = piece_,
           .position = UsesAes(from) ? from.sequence : done_,
           .input = job_->InputOf(index_) + done_,

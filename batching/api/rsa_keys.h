@@ -26,6 +26,8 @@ struct RsaKey {
   const KeyNumbers numbers;
   std::vector<uint8_t> modulus;
   Key on_device;
+  // By device: what keeps the key on a WideDevice, whose lock guards it.
+  std::array<std::shared_ptr<void>, kMaxDevices> wide;
   const std::shared_ptr<Gateway> gateway;
 };
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "batching/api/buffers.h"
-#include "batching/api/job.h"
+#include "batching/api/work.h"
 #include "batching/api/workers.h"
 
 namespace gpussl::api {
@@ -15,10 +15,16 @@ class RsaPath {
   RsaPath(Workers& workers, Buffers& buffers, Counters& counters)
       : workers_(workers), buffers_(buffers), counters_(counters) {}
 
-  // Take uses the device unless there is a reason not to. `count` is of the job's RSA messages.
-  void Take(std::shared_ptr<Job> job, size_t count, std::optional<CpuReason> why_cpu);
+  // Take uses the device unless there is a reason not to. It passes over messages that have a
+  // result.
+  void Take(const std::shared_ptr<Work>& work, std::optional<CpuReason> why_cpu);
+  // Assist puts one worker beside the devices, and up to `threads` if they would add enough to be
+  // worth the cores, which the devices' own threads need for padding.
+  void Assist(const std::shared_ptr<Work>& work, size_t threads);
 
  private:
+  void Run(const Slice& slice, std::optional<CpuReason> why_cpu);
+
   Workers& workers_;
   Buffers& buffers_;
   Counters& counters_;

@@ -6,6 +6,7 @@
 #include "batching/api/message.h"
 #include "batching/api/refusal.h"
 #include "batching/api/rsa_padding.h"
+#include "batching/api/work.h"
 
 namespace gpussl::api {
 namespace {
@@ -85,6 +86,7 @@ class Checker {
   void Count(const gpussl_message& message) {
     ++(IsRsa(message) ? survey.rsa_messages : survey.bulk_messages);
     if (IsRsa(message)) return;
+    survey.bulk_weight += WeightOf(message, Kind::kBulk);
     const bulk::Op op = OpOf(message);
     (bulk::IsSerial(op) ? survey.serial_bytes : survey.parallel_bytes) += message.input_length;
     uint64_t& longest = op < bulk::Op::kHmac ? survey.longest_aes : survey.longest_hash;

@@ -15,6 +15,7 @@ struct Survey {
   RsaKeyMap rsa_keys;
   size_t rsa_messages = 0;
   size_t bulk_messages = 0;
+  uint64_t bulk_weight = 0;
   uint64_t serial_bytes = 0, parallel_bytes = 0;
   uint64_t longest_aes = 0, longest_hash = 0;  // Of the serial messages.
 };

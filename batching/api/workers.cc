@@ -26,7 +26,7 @@ void Workers::Post(const Step& step, size_t copies) {
     queue_.push_back(step);
     work_.notify_one();
     try {
-      if (queue_.size() > idle_ && threads_.size() < most_) {
+      if (!stopping_ && queue_.size() > idle_ && threads_.size() < most_) {
         threads_.push_back(StartThread("gpussl-cpu", [this] { Serve(); }));
       }
     } catch (const std::system_error&) {

@@ -3,10 +3,13 @@
 // kChannelVersion.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstdint>
 
 #include "batching/stats/counters.h"
+#include "batching/tuning/tuning.h"
 #include "cuda/bulk_device.h"
 #include "cuda/rsa/job.h"
 
@@ -23,10 +26,15 @@ enum class DeviceState : uint32_t { kStarting, kReady, kUnavailable, kFailed, kS
 struct Board {
   // A futex. The fields down to `problem` are written before it moves on, and then stay.
   std::atomic<DeviceState> state;
-  uint32_t width;                   // DeviceInfo::width.
+  std::atomic<uint32_t>
+      retries;     // Schedulers that this device had before. No caller waits for a retry.
+  uint32_t width;  // DeviceInfo::width.
   int64_t latency_ns[rsa::kSizes];  // Of one operation on the idle device.
   int64_t kib_latency_ns;           // BulkDevice::kib_latency.
   char name[96];
+  cpu_set_t near_cores;
+  Tuning tuning;
+  char tuning_source[384];
   char problem[256];  // Why the state is kUnavailable or kFailed.
 
   // Only the daemon writes these, several times a second.

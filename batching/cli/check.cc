@@ -118,6 +118,9 @@ bool CheckDevices(const Loaded& forced, bool required, Findings& findings) {
       findings.Fail("device " + line);
     }
   }
+  for (const std::string& line : forced.Lines("tuning")) {
+    (line.starts_with("built-in") ? Findings::Note : Findings::Pass)("tuning: " + line);
+  }
   return any_ready;
 }
 

@@ -24,12 +24,15 @@ using Arguments = std::span<char*>;
 int Check(Arguments arguments);
 int Serve(Arguments arguments);
 int ShowStatus(Arguments arguments);
+int Tune(Arguments arguments);
 
 // CheckProcess is `gpussl check --pid`.
 int CheckProcess(pid_t pid, const std::string& socket);
 
 // DefaultSocket honours GPUSSL_SOCKET, as providers do.
 std::string DefaultSocket();
+// DefaultTuningFile honours GPUSSL_TUNING.
+std::string DefaultTuningFile();
 // FetchStatus asks the daemon, and throws if it cannot.
 std::string FetchStatus(const std::string& socket, Hello::Purpose form);
 

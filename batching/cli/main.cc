@@ -31,13 +31,15 @@ settings ask for a device.
 Example: OPENSSL_CONF=build/openssl.cnf gpussl check
 )"},
     {"serve", Serve, "own the GPUs, and serve every process on this host",
-     R"([--socket PATH]... [--device LIST] [--group GROUP]
+     R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
 
 Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
 works.
 
   --socket PATH  where to listen; give it again for a chroot (default /run/gpussl/gpussl.sock)
   --device LIST  auto (default), GPU indices such as 0,1, or emulator
+  --cores LISTS  the cores near each device, such as 0-7/8-15 (default: as Linux says)
+  --tuning FILE  from gpussl tune, or none (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
   --group GROUP  the sockets' group, whose members may connect (default: this user's)
 
 Example: gpussl serve --socket /run/gpussl/gpussl.sock --group www-data
@@ -53,6 +55,17 @@ Shows where each client's operations ran. Exits with 1 if the daemon does not an
   --watch        again every second, until interrupted
 
 Example: gpussl status --watch
+)"},
+    {"tune", Tune, "measure this host, and write its thresholds and launch plans",
+     R"([--out FILE] [--device INDEX]
+
+Takes under a minute, and needs the GPU and a core to itself. Prints what this host stands to gain,
+and the worker count to use. Exits with 1, and leaves an earlier file as it was, if it cannot finish.
+
+  --out FILE      where to write (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
+  --device INDEX  auto (default), a GPU's index, or emulator
+
+Example: sudo gpussl tune
 )"},
 };
 

@@ -19,14 +19,19 @@ gid_t GroupNamed(const std::string& name) {
 
 int Serve(Arguments arguments) {
   DaemonOptions options;
+  options.hardware.tuning_file = DefaultTuningFile();
   const auto add_socket = [&](const std::string& path) {
     if (path.empty()) throw std::invalid_argument("give a path");
     if (std::ranges::count(options.sockets, path) == 0) options.sockets.push_back(path);
   };
-  ParseOptions(arguments,
-               {{"socket", add_socket},
-                {"device", [&](const std::string& list) { options.devices = ParseDevices(list); }},
-                {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
+  ParseOptions(
+      arguments,
+      {{"socket", add_socket},
+       {"device", [&](const std::string& list) { options.hardware.devices = ParseDevices(list); }},
+       {"cores", [&](const std::string& lists) { options.hardware.cores = ParseCoreLists(lists); }},
+       {"tuning",
+        [&](const std::string& path) { options.hardware.tuning_file = ParsePathOrNone(path); }},
+       {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
   if (options.sockets.empty()) options.sockets.push_back(DefaultSocket());
   Daemon(options).Serve();
   return 0;

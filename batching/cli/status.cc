@@ -4,15 +4,20 @@
 #include <thread>
 
 #include "batching/cli/options.h"
-#include "batching/system/text.h"
+#include "batching/client/target.h"
+#include "batching/system/environment.h"
 #include "batching/system/unix_socket.h"
 
 namespace gpussl::cli {
 
 std::string DefaultSocket() {
-  const char* const variable = std::getenv("GPUSSL_SOCKET");
-  const std::string_view path = Trim(variable != nullptr ? variable : "");
-  return path.empty() || Fold(path) == "none" ? kDefaultSocket : std::string(path);
+  const std::string path(Unquote(Trim(FromEnvironment("socket").value_or(""))));
+  return path.empty() || Fold(path) == "none" ? kDefaultSocket : path;
+}
+
+std::string DefaultTuningFile() {
+  const std::string value(Unquote(Trim(FromEnvironment("tuning").value_or(""))));
+  return value.empty() ? kDefaultTuningFile : ParsePathOrNone(value);
 }
 
 std::string FetchStatus(const std::string& socket, Hello::Purpose form) {

@@ -19,7 +19,12 @@ std::optional<CpuReason> BulkCall::Route() {
     return trial.busy() ? CpuReason::kCpuQuicker : CpuReason::kLowLoad;
   }
   links_ = offloader_.LinksFor(mode_, start_);
-  const std::optional<CpuReason> reason = ChooseLink();
+  std::optional<CpuReason> reason = ChooseLink();
+  if (!reason && mode_ == Offload::kAuto) {
+    const Tuning& tuning = link_->board().tuning;
+    const BulkTuning& tuned = op_ == bulk::Op::kHmac ? tuning.hmac : tuning.aes;
+    if (tuned.lowest_batch > kChannelSlots) reason = CpuReason::kCpuQuicker;
+  }
   if (reason) trial.Postpone();
   return reason;
 }

@@ -1,6 +1,7 @@
 #include "batching/client/call.h"
 
 #include "batching/client/process.h"
+#include "batching/routing/nearest.h"
 
 namespace gpussl {
 namespace {
@@ -20,11 +21,12 @@ Call::~Call() {
 
 bool Call::forked() const { return !offloader_.process().is_current(); }
 
-// ChooseLink takes the daemon, or else the least busy embedded scheduler that is ready.
+// ChooseLink takes the daemon, or else the nearest embedded scheduler that is ready and has room.
 std::optional<CpuReason> Call::ChooseLink() {
   if (!links_) return CpuReason::kStarting;
   const auto why_not = [&](Link& link) {
-    if (mode_ == Offload::kAlways) AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
+    if (mode_ == Offload::kAlways && link.board().retries == 0)
+      AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
     return link.WhyUnavailable(start_);
   };
   const auto why_no_daemon = links_->daemon ? why_not(*links_->daemon) : links_->why_no_daemon;
@@ -33,15 +35,20 @@ std::optional<CpuReason> Call::ChooseLink() {
     return std::nullopt;
   }
   CpuReason why_no_embedded = links_->why_no_embedded;
-  for (const std::shared_ptr<Link>& link : links_->embedded) {
-    if (const auto reason = why_not(*link)) {
+  Nearest nearest;
+  const bool several = links_->embedded.size() > 1;
+  for (size_t i = 0; i < links_->embedded.size(); ++i) {
+    Link& link = *links_->embedded[i];
+    if (const auto reason = why_not(link)) {
       why_no_embedded = *reason;
-    } else if (link_ == nullptr || link->in_flight() < link_->in_flight()) {
-      link_ = link.get();
+    } else {
+      nearest.Consider(i, several && IsOnOneOf(link.board().near_cores), link.in_flight(),
+                       link.board().width);
     }
   }
-  if (link_ != nullptr) return std::nullopt;
-  return why_no_daemon.value_or(why_no_embedded);
+  if (!nearest.best()) return why_no_daemon.value_or(why_no_embedded);
+  link_ = links_->embedded[*nearest.best()].get();
+  return std::nullopt;
 }
 
 bool Call::Submitted(const std::variant<Link::Ticket, CpuReason>& result, Duration latency) {

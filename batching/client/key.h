@@ -35,6 +35,9 @@ class Key {
   // These are 0 for an unsupported key.
   [[nodiscard]] int bits() const { return bits_; }
   [[nodiscard]] int prime_bits() const { return prime_bits_; }
+  [[nodiscard]] int size() const {
+    return unsupported_ ? 0 : rsa::SizeFor(prime_bits_, prime_bits_);
+  }
 
   // A link's id in the high half and the key's handle there in the low half, or 0. There is one for
   // the daemon's link and one for each embedded scheduler's.

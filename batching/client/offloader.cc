@@ -16,7 +16,7 @@ Offloader::DeviceReport ReportOf(const char* via, const Board& board) {
   const bool started = state != DeviceState::kStarting;
   const bool broken = state == DeviceState::kUnavailable || state == DeviceState::kFailed;
   return {via, started ? TextOf(board.name) : "", NameOf(state),
-          broken ? TextOf(board.problem) : ""};
+          broken ? TextOf(board.problem) : "", started ? TextOf(board.tuning_source) : ""};
 }
 
 }  // namespace
@@ -57,8 +57,11 @@ void Offloader::Maintain(Offload mode, Time now) {
   const Links before = links_;
   try {
     connector_.Update(always ? kWelcomePatience : 0s);
-    const bool wanted = !connector_.link() && !connector_.why_absent() && schedulers_.empty();
+    const bool wanted = !connector_.link() && !connector_.why_absent() && stations_.empty();
     if (wanted && !stopped_ && (always || meter_.IsWorthADevice(now))) StartEmbedded();
+    for (size_t i = 0; i < links_.embedded.size() && !stopped_; ++i) {
+      if (stations_[i].Revive(now)) links_.embedded[i] = LinkTo(i);
+    }
   } catch (const std::exception& error) {
     embedded_problem_ = error.what();
     links_.why_no_embedded = CpuReason::kNoDevice;
@@ -77,18 +80,21 @@ void Offloader::StartEmbedded() {
     links_.why_no_embedded = CpuReason::kForked;
     return;
   }
-  for (const int number : target_.devices) {
-    auto endpoint = std::make_shared<Endpoint>(Descriptor());
-    Scheduler& scheduler = *schedulers_.emplace_back(std::make_unique<Scheduler>(
-        [number] { return Process::OpenEmbeddedDevice(number); }, Sharing::kThisProcess));
-    scheduler.Attach(endpoint);
-    const Link::Ends ends = {
-        scheduler.board(), *endpoint->channel(), endpoint->doorbell().get(), -1,
-        std::make_shared<std::array<std::shared_ptr<void>, 2>>(
-            std::array<std::shared_ptr<void>, 2>{endpoint, scheduler.shared()})};
-    const int position = 1 + static_cast<int>(links_.embedded.size());
-    links_.embedded.push_back(std::make_shared<Link>(ends, position, target_.deadline));
+  for (size_t i = 0; i < target_.hardware.devices.size(); ++i) {
+    stations_.emplace_back(Process::OpenEmbeddedDevice, target_.hardware.At(i),
+                           Sharing::kThisProcess);
+    links_.embedded.push_back(LinkTo(i));
   }
+}
+
+std::shared_ptr<Link> Offloader::LinkTo(size_t station) const {
+  Scheduler& scheduler = stations_[station].scheduler();
+  auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  scheduler.Attach(endpoint);
+  const Link::Ends ends = {scheduler.board(), *endpoint->channel(), endpoint->doorbell().get(), -1,
+                           std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+                               std::array<std::shared_ptr<void>, 2>{endpoint, scheduler.shared()})};
+  return std::make_shared<Link>(ends, 1 + static_cast<int>(station), target_.deadline);
 }
 
 void Offloader::Publish(const Links& links) {
@@ -135,7 +141,7 @@ std::vector<Offloader::DeviceReport> Offloader::Devices() {
 void Offloader::StopEmbedded() {
   const std::lock_guard lock(mutex_);
   stopped_ = true;
-  for (const std::unique_ptr<Scheduler>& scheduler : schedulers_) scheduler->Stop();
+  for (const Station& station : stations_) station.scheduler().Stop();
 }
 
 }  // namespace gpussl

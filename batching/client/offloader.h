@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -12,7 +13,7 @@
 #include "batching/client/link.h"
 #include "batching/routing/load_meter.h"
 #include "batching/routing/router.h"
-#include "batching/scheduler/scheduler.h"
+#include "batching/scheduler/station.h"
 #include "batching/stats/tallies.h"
 
 namespace gpussl {
@@ -51,7 +52,7 @@ class Offloader {
   void SettleTallies();
 
   struct DeviceReport {
-    std::string via, name, state, problem;
+    std::string via, name, state, problem, tuning;
   };
   [[nodiscard]] std::vector<DeviceReport> Devices();
 
@@ -69,6 +70,7 @@ class Offloader {
   [[nodiscard]] bool IsPastEarlyCalls();
   void Maintain(Offload mode, Time now);
   void StartEmbedded();
+  [[nodiscard]] std::shared_ptr<Link> LinkTo(size_t station) const;
   void Publish(const Links& links);
 
   const Target target_;
@@ -83,7 +85,7 @@ class Offloader {
 
   std::mutex mutex_;  // Guards what follows.
   DaemonConnector connector_;
-  std::vector<std::unique_ptr<Scheduler>> schedulers_;
+  std::deque<Station> stations_;
   Links links_;
   std::string embedded_problem_;
   bool stopped_ = false;

@@ -6,7 +6,7 @@ namespace gpussl {
 namespace {
 
 Duration IdleLatency(const Board& board, const Key& key) {
-  const int size = rsa::SizeFor(key.prime_bits(), key.prime_bits());
+  const int size = key.size();
   return Duration(board.latency_ns[size]) * key.prime_bits() / (32 * rsa::PrimeLimbs(size));
 }
 
@@ -63,7 +63,7 @@ std::optional<CpuReason> RsaCall::Route() {
   if (const auto reason = ChooseLink()) return reason;
   const Board& board = link_->board();
   return offloader_.router().WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width),
-                                    start_);
+                                    start_, board.tuning.rsa[key_.size()].lowest_batch);
 }
 
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "batching/system/cores.h"
 #include "batching/system/text.h"
 
 namespace gpussl {
@@ -46,6 +47,20 @@ std::vector<int> ParseDevices(std::string_view text) {
     throw std::invalid_argument("list at most " + std::to_string(kMaxDevices) + " devices");
   }
   return devices;
+}
+
+std::vector<std::string> ParseCoreLists(std::string_view text) {
+  std::vector<std::string> lists;
+  if (Fold(text) == "auto") return lists;
+  ForEachPart(text, '/', [&](std::string_view list) {
+    ParseCores(list);
+    lists.emplace_back(Trim(list));
+  });
+  return lists;
+}
+
+std::string ParsePathOrNone(std::string_view text) {
+  return std::string(Fold(text) == "none" ? "" : text);
 }
 
 std::string FormatDevices(const std::vector<int>& devices) {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "batching/channel/messages.h"
+#include "batching/scheduler/placement.h"
 #include "batching/system/clock.h"
-#include "cuda/device.h"
 
 namespace gpussl {
 
@@ -19,8 +19,8 @@ inline constexpr int kMaxDevices = 16;
 enum class Offload : uint8_t { kAuto, kAlways, kNever };
 
 struct Target {
-  std::vector<int> devices = {kFirstUsableGpu};  // For embedded schedulers.
-  std::string socket = kDefaultSocket;           // Empty for no daemon.
+  Hardware hardware;                    // For embedded schedulers.
+  std::string socket = kDefaultSocket;  // Empty for no daemon.
   std::string daemon_user = "gpussl";
   std::optional<uid_t> daemon_uid;  // If it was known before the process entered a chroot.
   Duration deadline = 100ms;        // Added to the time that a request should take.
@@ -35,6 +35,10 @@ uint32_t ParseInRange(std::string_view text, uint32_t least, uint32_t most,
 Duration ParseMilliseconds(std::string_view text);
 // ParseDevices reads "auto", or a list of CUDA indices or "emulator".
 std::vector<int> ParseDevices(std::string_view text);
+// ParseCoreLists reads a list of cores for each device, with slashes between them.
+std::vector<std::string> ParseCoreLists(std::string_view text);
+// ParsePathOrNone returns an empty path for "none".
+std::string ParsePathOrNone(std::string_view text);
 std::string FormatDevices(const std::vector<int>& devices);
 
 }  // namespace gpussl

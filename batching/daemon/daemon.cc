@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "batching/daemon/systemd.h"
+#include "batching/routing/nearest.h"
 #include "batching/system/say.h"
 #include "batching/system/unix_socket.h"
 
@@ -46,16 +47,15 @@ void SetLimits() {
 Daemon::Daemon(const DaemonOptions& options) : signals_(CatchSignals()) {
   SetLimits();
   for (const std::string& path : options.sockets) listeners_.emplace_back(path, options.group);
-  for (const int number : options.devices) {
-    devices_.push_back({std::make_unique<Scheduler>([number] { return OpenDevice(number); },
-                                                    Sharing::kOtherProcesses)});
+  for (size_t i = 0; i < options.hardware.devices.size(); ++i) {
+    devices_.push_back({{options.open, options.hardware.At(i), Sharing::kOtherProcesses}});
   }
   for (const Watched& device : devices_) {
-    const Board& board = device.scheduler->board();
+    const Board& board = device.scheduler().board();
     const DeviceState state = AwaitStart(board, started_ + kLongestStart, Sharing::kOtherProcesses);
     if (state == DeviceState::kStarting) throw std::runtime_error("the device did not start");
     if (state != DeviceState::kReady) throw std::runtime_error(TextOf(board.problem));
-    Say("using " + TextOf(board.name));
+    Say("using " + TextOf(board.name) + "; tuning: " + TextOf(board.tuning_source));
   }
   // Other processes of this user may not read the keys either. CUDA has finished with /proc by now.
   prctl(PR_SET_DUMPABLE, 0);
@@ -74,7 +74,7 @@ void Daemon::Serve() {
   }
   NotifySystemd("STOPPING=1");
   listeners_.clear();
-  for (const Watched& device : devices_) device.scheduler->Stop();
+  for (const Watched& device : devices_) device.scheduler().Stop();
 }
 
 bool Daemon::AwaitEvents(Duration timeout) {
@@ -146,23 +146,32 @@ void Daemon::Admit(Descriptor& socket) {
     SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kFull});
     return;
   }
-  std::optional<size_t> emptiest;
-  for (size_t i = 0; i < devices_.size(); ++i) {
-    if (IsHealthy(i) && (!emptiest || roster_.CountOn(i) < roster_.CountOn(*emptiest)))
-      emptiest = i;
-  }
-  if (!emptiest) return;
+  const std::optional<size_t> device = DeviceFor(CoresOfProcess(PeerOf(socket).pid));
+  if (!device) return;
 
-  Scheduler& scheduler = *devices_[*emptiest].scheduler;
+  Scheduler& scheduler = devices_[*device].scheduler();
   const auto endpoint = std::make_shared<Endpoint>(std::move(socket));
   const Descriptor memory = endpoint->channel().TakeFile();
   const int files[] = {scheduler.shared()->board.file().get(), memory.get(),
                        endpoint->doorbell().get()};
-  roster_.Add(endpoint, *emptiest);
+  roster_.Add(endpoint, *device);
   scheduler.Attach(endpoint);
   if (!SendMessage(endpoint->socket().get(), Welcome(), files)) {
     shutdown(endpoint->socket().get(), SHUT_RDWR);
   }
+}
+
+// A device has room while it has less than about one and a half times its share of the clients.
+std::optional<size_t> Daemon::DeviceFor(const cpu_set_t& cores) const {
+  Nearest nearest;
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    if (!IsHealthy(i)) continue;
+    cpu_set_t shared;
+    CPU_AND(&shared, &cores, &devices_[i].scheduler().board().near_cores);
+    nearest.Consider(i, CPU_COUNT(&shared) != 0, roster_.CountOn(i),
+                     2 + 3 * roster_.size() / (2 * devices_.size()));
+  }
+  return nearest.best();
 }
 
 // The text travels in a file, so that a slow reader cannot hold the daemon up.
@@ -198,7 +207,7 @@ void Daemon::PublishHostView(Time now) {
   view_.Update(sample);
   idle_ = sample.callers == 0 && !view_.load_is_high();
   for (const Watched& device : devices_) {
-    Board& board = device.scheduler->board();
+    Board& board = device.scheduler().board();
     board.heartbeat_ns = ToNanos(now);
     board.host_load_is_high = view_.load_is_high() ? 1 : 0;
     board.contending_callers = view_.contended() ? sample.callers : 0;
@@ -211,21 +220,42 @@ void Daemon::PublishHostView(Time now) {
 void Daemon::CheckDevices(Time now) {
   bool any_healthy = false;
   for (size_t i = 0; i < devices_.size(); ++i) {
-    const SchedulerShared& shared = *devices_[i].scheduler->shared();
+    const SchedulerShared& shared = *devices_[i].scheduler().shared();
     const Board& board = *shared.board;
+    const bool ready = board.state == DeviceState::kReady;
     const bool idle = board.sleeping != 0 && board.backlog == 0;
-    const bool late = now - FromNanos(shared.last_progress_ns) > 1s + 16 * SlowestLatency(board);
+    const bool late =
+        ready && now - FromNanos(shared.last_progress_ns) > 1s + 16 * SlowestLatency(board);
     devices_[i].stuck_ticks = late && !idle ? devices_[i].stuck_ticks + 1 : 0;
-    if (IsHealthy(i)) {
-      any_healthy = true;
-    } else {
-      roster_.HangUp(i);
-    }
+    any_healthy = any_healthy || IsHealthy(i);
   }
   if (!any_healthy) {
-    throw std::runtime_error(std::string("the device has ") + HealthOf(0) +
+    throw std::runtime_error(std::string("the device has ") +
+                             (devices_.size() == 1 ? HealthOf(0) : "failed") +
                              "; clients use the CPU until the daemon is restarted");
   }
+  for (size_t i = 0; i < devices_.size(); ++i) Retry(i, now);
+}
+
+// Retry moves a failed device's clients to the others, probes it, and gives it a share back.
+void Daemon::Retry(size_t device, Time now) try {
+  Watched& watched = devices_[device];
+  const bool was_in_use = std::exchange(watched.in_use, IsHealthy(device));
+  const std::string name = "device " + std::to_string(device);
+  if (watched.in_use) {
+    if (was_in_use) return;
+    Say(name + " works again");
+    const size_t share =
+        std::max<size_t>(roster_.size() / std::ranges::count(devices_, true, &Watched::in_use), 1);
+    for (size_t i = 0; i < devices_.size(); ++i) roster_.HangUp(i, /*keep=*/share);
+    return;
+  }
+  if (was_in_use) Say(name + " has " + HealthOf(device) + "; its clients move to the others");
+  roster_.HangUp(device);
+  if (watched.station.Revive(now, watched.stuck_ticks >= kStuckTicksForHung))
+    watched.stuck_ticks = 0;
+} catch (const std::exception& error) {
+  SayOnce(std::string("cannot try a device again: ") + error.what());
 }
 
 bool Daemon::IsHealthy(size_t device) const {
@@ -234,7 +264,7 @@ bool Daemon::IsHealthy(size_t device) const {
 
 const char* Daemon::HealthOf(size_t device) const {
   if (devices_[device].stuck_ticks >= kStuckTicksForHung) return "hung";
-  return NameOf(devices_[device].scheduler->board().state);
+  return NameOf(devices_[device].scheduler().board().state);
 }
 
 Status Daemon::CurrentStatus() const {
@@ -243,20 +273,23 @@ Status Daemon::CurrentStatus() const {
   status.load_is_high = view_.load_is_high();
   status.cores_contended = view_.contended();
   for (size_t i = 0; i < devices_.size(); ++i) {
-    const SchedulerShared& shared = *devices_[i].scheduler->shared();
+    const SchedulerShared& shared = *devices_[i].scheduler().shared();
     const Board& board = *shared.board;
+    const DeviceState state = board.state;
+    const bool started = state != DeviceState::kStarting;
+    const bool broken = state == DeviceState::kFailed || state == DeviceState::kUnavailable;
     const uint32_t backlog = board.backlog;
     const uint32_t queued = std::min(shared.queued.load(), backlog);
     status.expelled += shared.expelled.get();
-    status.devices.push_back(
-        {.name = TextOf(board.name),
-         .health = HealthOf(i),
-         .problem = board.state == DeviceState::kFailed ? TextOf(board.problem) : "",
-         .clients = roster_.CountOn(i),
-         .keys = shared.keys,
-         .queued = queued,
-         .running = backlog - queued,
-         .rsa = shared.rsa});
+    status.devices.push_back({.name = started ? TextOf(board.name) : "",
+                              .health = HealthOf(i),
+                              .problem = broken ? TextOf(board.problem) : "",
+                              .tuning = started ? TextOf(board.tuning_source) : "",
+                              .clients = roster_.CountOn(i),
+                              .keys = shared.keys,
+                              .queued = queued,
+                              .running = backlog - queued,
+                              .rsa = shared.rsa});
   }
   roster_.Describe(status);
   return status;

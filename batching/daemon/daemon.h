@@ -12,13 +12,14 @@
 #include "batching/daemon/listener.h"
 #include "batching/daemon/roster.h"
 #include "batching/routing/host_view.h"
-#include "batching/scheduler/scheduler.h"
+#include "batching/scheduler/station.h"
 
 namespace gpussl {
 
 struct DaemonOptions {
   std::vector<std::string> sockets;
-  std::vector<int> devices = {kFirstUsableGpu};
+  Hardware hardware;
+  DeviceOpener open = OpenDevice;
   std::optional<gid_t> group;
 };
 
@@ -38,8 +39,11 @@ class Daemon {
     Time arrived;
   };
   struct Watched {
-    std::unique_ptr<Scheduler> scheduler;
+    Station station;
     int stuck_ticks = 0;
+    bool in_use = true;
+
+    [[nodiscard]] Scheduler& scheduler() const { return station.scheduler(); }
   };
 
   // AwaitEvents returns false on a signal to stop.
@@ -48,11 +52,13 @@ class Daemon {
   // Greet returns false if the visitor has said nothing yet.
   bool Greet(Descriptor& socket);
   void Admit(Descriptor& socket);
+  [[nodiscard]] std::optional<size_t> DeviceFor(const cpu_set_t& cores) const;
   void SendStatus(const Descriptor& socket, Hello::Purpose form) const;
 
   void Tick(Time now);
   void PublishHostView(Time now);
   void CheckDevices(Time now);
+  void Retry(size_t device, Time now);
   [[nodiscard]] const char* HealthOf(size_t device) const;
   [[nodiscard]] bool IsHealthy(size_t device) const;
   [[nodiscard]] Status CurrentStatus() const;
@@ -60,7 +66,7 @@ class Daemon {
   const Time started_ = Clock::now();
   Descriptor signals_;
   std::deque<Listener> listeners_;
-  std::vector<Watched> devices_;
+  std::deque<Watched> devices_;
   Disposer disposer_;
   Roster roster_{disposer_};
   HostView view_;

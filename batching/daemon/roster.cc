@@ -18,12 +18,6 @@ std::string NameOfProcess(pid_t pid) {
   return name.empty() ? "?" : name;
 }
 
-// A client in another pid namespace has pid 0 here, and is taken to share the daemon's cores.
-cpu_set_t CoresOfProcess(pid_t pid) {
-  cpu_set_t cores;
-  return sched_getaffinity(pid, sizeof(cores), &cores) == 0 ? cores : ProcessCores();
-}
-
 Duration Advance(uint64_t& last, const Count& count, Duration most) {
   const uint64_t value = count.get();
   return Duration(std::min<uint64_t>(value - std::exchange(last, value), most.count()));
@@ -37,9 +31,14 @@ void Roster::Add(std::shared_ptr<Endpoint> endpoint, size_t device) {
       {std::move(endpoint), device, peer, NameOfProcess(peer.pid), CoresOfProcess(peer.pid)});
 }
 
-void Roster::HangUp(size_t device) {
+void Roster::HangUp(size_t device, size_t keep) {
   for (const Client& client : clients_) {
-    if (client.device == device) shutdown(client.endpoint->socket().get(), SHUT_RDWR);
+    if (client.device != device) continue;
+    if (keep != 0) {
+      --keep;
+    } else {
+      shutdown(client.endpoint->socket().get(), SHUT_RDWR);
+    }
   }
 }
 
@@ -53,7 +52,9 @@ void Roster::Sweep() {
 }
 
 size_t Roster::CountOn(size_t device) const {
-  return std::ranges::count(clients_, device, &Client::device);
+  return std::ranges::count_if(clients_, [device](const Client& client) {
+    return client.device == device && !client.endpoint->ended();
+  });
 }
 
 HostSample Roster::TakeSample(Time now) {

@@ -23,15 +23,15 @@ class Roster {
   explicit Roster(Disposer& disposer) : disposer_(disposer) {}
 
   void Add(std::shared_ptr<Endpoint> endpoint, size_t device);
-  // HangUp makes a device's clients connect again, to another.
-  void HangUp(size_t device);
+  // HangUp makes a device's clients connect again, but for the `keep` oldest.
+  void HangUp(size_t device, size_t keep = 0);
   // Sweep lets go of the clients that their scheduler has finished with.
   void Sweep();
 
   [[nodiscard]] size_t size() const { return clients_.size(); }
   [[nodiscard]] size_t CountOn(size_t device) const;
   [[nodiscard]] HostSample TakeSample(Time now);
-  // Operations returns the totals on the device and on the CPU.
+  // Operations returns RSA's totals on the device and on the CPU.
   [[nodiscard]] std::pair<uint64_t, uint64_t> Operations() const;
   void Describe(Status& status) const;
 

@@ -13,7 +13,7 @@ namespace gpussl {
 inline constexpr size_t kMaxClients = 1024;
 
 struct DeviceStatus {
-  std::string name, health, problem;
+  std::string name, health, problem, tuning;
   uint64_t clients = 0, keys = 0, queued = 0, running = 0;
   AlgorithmCounters rsa;  // As the scheduler saw them.
 };

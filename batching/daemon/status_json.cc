@@ -35,6 +35,7 @@ std::string StatusJson(const Status& status) {
     json.Add("name", device.name);
     json.Add("state", device.health);
     json.Add("problem", device.problem);
+    json.Add("tuning", device.tuning);
     json.Add("clients", device.clients);
     json.Add("keys", device.keys);
     json.Add("queued", device.queued);

@@ -63,11 +63,13 @@ Router::CrowdCosts& Router::CrowdCostsOf(const CallFacts& call) {
 }
 
 std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_latency, int width,
-                                        Time now) {
+                                        Time now, uint32_t lowest_batch) {
   CrowdCosts& measured = CrowdCostsOf(call);
   const CpuCosts cpu = {CpuCost(call.bits), measured.cpu.load(kRelaxed)};
   const Duration best = BestLatency(idle_latency, width, call.crowd.callers);
-  if (const auto reason = gpussl::WhyCpu(cpu, best, call.crowd)) {
+  const bool too_few = static_cast<uint32_t>(call.crowd.callers) < lowest_batch;
+  if (const auto reason =
+          too_few ? CpuReason::kCpuQuicker : gpussl::WhyCpu(cpu, best, call.crowd)) {
     return ShouldTryPausing(call, cpu.work, best) ? std::nullopt : reason;
   }
 

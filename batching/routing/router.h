@@ -29,8 +29,9 @@ class Router {
   void Leave(const CallFacts& call);
 
   // WhyCpu returns nothing if a device that takes `idle_latency` for this key should have the call.
+  // `lowest_batch` is RsaTuning's.
   [[nodiscard]] std::optional<CpuReason> WhyCpu(const CallFacts& call, Duration idle_latency,
-                                                int width, Time now);
+                                                int width, Time now, uint32_t lowest_batch = 0);
 
   // CpuCost is zero until it has been measured.
   [[nodiscard]] Duration CpuCost(int bits) const;

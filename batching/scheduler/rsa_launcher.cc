@@ -13,10 +13,12 @@ std::span<uint8_t> BytesOf(uint32_t* words, int size) {
 
 }  // namespace
 
-RsaLauncher::RsaLauncher(RsaDevice& device, KeyStore& keys, OSSL_LIB_CTX* context,
-                         AlgorithmCounters& counters, std::vector<Request>& answered)
+RsaLauncher::RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys,
+                         OSSL_LIB_CTX* context, AlgorithmCounters& counters,
+                         std::vector<Request>& answered)
     : device_(device),
       info_(device.info()),
+      tuning_(tuning),
       keys_(keys),
       blinding_(context),
       counters_(counters),
@@ -47,9 +49,11 @@ bool RsaLauncher::Launch(Time now) {
   const auto oldest = std::ranges::min_element(queues_, {}, [](const std::deque<Request>& queue) {
     return queue.empty() ? Time::max() : queue.front().arrived;
   });
-  const bool has_room = running_ + queued_ <= static_cast<size_t>(info_.width);
+  const auto size = static_cast<int>(oldest - queues_.begin());
+  const uint32_t tuned = tuning_.rsa[size].throughput_from;
+  const bool has_room = running_ + queued_ < (tuned != 0 ? tuned : info_.width + 1);
   const rsa::Launch launch = {
-      .size = static_cast<int>(oldest - queues_.begin()),
+      .size = size,
       .plan = has_room ? rsa::Plan::kLatency : rsa::Plan::kThroughput,
       .count = static_cast<int>(std::min<size_t>(oldest->size(), info_.max_batch))};
 

@@ -18,8 +18,8 @@ namespace gpussl {
 class RsaLauncher {
  public:
   // `answered` receives requests with an answer in their slots, whose callers must be woken.
-  RsaLauncher(RsaDevice& device, KeyStore& keys, OSSL_LIB_CTX* context, AlgorithmCounters& counters,
-              std::vector<Request>& answered);
+  RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys, OSSL_LIB_CTX* context,
+              AlgorithmCounters& counters, std::vector<Request>& answered);
 
   // Queue takes a request that has a key. Refuse answers any request at once.
   void Queue(Request request);
@@ -52,6 +52,7 @@ class RsaLauncher {
 
   RsaDevice& device_;
   const DeviceInfo& info_;
+  const Tuning tuning_;
   KeyStore& keys_;
   BlindingSource blinding_;
   AlgorithmCounters& counters_;

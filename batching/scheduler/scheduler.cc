@@ -8,14 +8,18 @@
 #include "batching/scheduler/service_loop.h"
 #include "batching/system/private_context.h"
 #include "batching/system/threads.h"
+#include "batching/tuning/tuning_file.h"
 
 namespace gpussl {
 namespace {
 
 constexpr Duration kLongestStart = 20s;
 
-void Describe(Device& device, Board& board) {
+void Describe(const Device& device, const std::string& tuning_file, Board& board) {
   const DeviceInfo& info = device.rsa->info();
+  const TuningInUse in_use = LoadTuning(tuning_file, info.name);
+  board.tuning = in_use.tuning;
+  std::snprintf(board.tuning_source, sizeof(board.tuning_source), "%s", in_use.source.c_str());
   board.kib_latency_ns = device.bulk->kib_latency().count();
   std::snprintf(board.name, sizeof(board.name), "%s", info.name.c_str());
   board.width = info.width;
@@ -24,11 +28,12 @@ void Describe(Device& device, Board& board) {
   }
 }
 
-void RunThread(const DeviceOpener& open, SchedulerShared& shared) {
+void RunThread(const DeviceOpener& open, const Placement& placement, SchedulerShared& shared) {
   try {
-    Device device = open();
+    shared.board->near_cores = MoveNear(placement.number, placement.cores);
+    Device device = open(placement.number);
+    Describe(device, placement.tuning_file, *shared.board);
     ServiceLoop loop(shared, device, PrivateContext());
-    Describe(device, *shared.board);
     shared.SetState(DeviceState::kReady);
     loop.Run();
   } catch (const std::exception& error) {
@@ -56,10 +61,10 @@ void SchedulerShared::SetState(DeviceState state, const char* problem) {
   FutexWakeAll(board->state, board.sharing());
 }
 
-Scheduler::Scheduler(DeviceOpener open, Sharing sharing)
+Scheduler::Scheduler(DeviceOpener open, Placement placement, Sharing sharing)
     : shared_(std::make_shared<SchedulerShared>(sharing)),
-      thread_(StartThread(
-          "gpussl", [open = std::move(open), shared = shared_] { RunThread(open, *shared); })) {}
+      thread_(StartThread("gpussl", [open = std::move(open), placement = std::move(placement),
+                                     shared = shared_] { RunThread(open, placement, *shared); })) {}
 
 void Scheduler::Attach(std::shared_ptr<Endpoint> endpoint) {
   {

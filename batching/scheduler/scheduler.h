@@ -10,12 +10,13 @@
 
 #include "batching/channel/board.h"
 #include "batching/scheduler/endpoint.h"
+#include "batching/scheduler/placement.h"
 #include "batching/system/mapping.h"
 #include "cuda/device.h"
 
 namespace gpussl {
 
-using DeviceOpener = std::function<Device()>;
+using DeviceOpener = std::function<Device(int number)>;
 
 // What a scheduler's thread shares with other threads. It outlives a thread that a hung device
 // never lets go.
@@ -44,7 +45,7 @@ class Scheduler {
  public:
   // The constructor returns at once, and the thread calls `open`. It throws if it cannot get a
   // thread, memory or descriptors.
-  Scheduler(DeviceOpener open, Sharing sharing);
+  Scheduler(DeviceOpener open, Placement placement, Sharing sharing);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() { Stop(); }

@@ -13,8 +13,8 @@
 namespace gpussl {
 namespace {
 
-// A client may have this many device widths of requests admitted. That fills the device, and bounds
-// how long one client's flood delays the others.
+// A client may have this many device widths of requests admitted, or the tuned saturating batch if
+// that is more. That fills the device, and bounds how long one client's flood delays the others.
 constexpr uint32_t kWidthsPerClient = 16;
 constexpr int kRequestsPerVisit = 128;
 
@@ -28,6 +28,12 @@ constexpr Duration kPollAfterAnswer = 60us;
 // several.
 constexpr Duration kNapOnFullCores = 200us;
 
+uint32_t ClientShare(const Board& board) {
+  uint32_t share = kWidthsPerClient * board.width;
+  for (const RsaTuning& tuned : board.tuning.rsa) share = std::max(share, tuned.saturating_batch);
+  return share;
+}
+
 void Store(std::atomic<uint32_t>& word, size_t value) {
   // Readers keep the cache line while the value stays.
   const auto narrow = static_cast<uint32_t>(value);
@@ -39,9 +45,9 @@ void Store(std::atomic<uint32_t>& word, size_t value) {
 ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context)
     : shared_(shared),
       board_(*shared.board),
-      client_share_(kWidthsPerClient * device.rsa->info().width),
+      client_share_(ClientShare(board_)),
       keys_(*device.rsa, context),
-      rsa_(*device.rsa, keys_, context, shared.rsa, answered_),
+      rsa_(*device.rsa, board_.tuning, keys_, context, shared.rsa, answered_),
       bulk_(*device.bulk, answered_) {}
 
 void ServiceLoop::Run() {

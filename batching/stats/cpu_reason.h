@@ -37,6 +37,7 @@ enum class CpuReason : uint8_t {
   kSmallInput,
   kOtherDigest,
   kTlsRecord,
+  kShared,
 };
 
 struct CpuReasonText {
@@ -72,7 +73,8 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"small_input", "the update was under 1 KiB"},
     {"other_digest", "the HMAC was not plain HMAC-SHA1"},
     {"tls_record", "OpenSSL must check this kind of TLS record itself, in constant time"},
+    {"shared", "the CPU took a share of a large payload"},
 });
-static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kTlsRecord) + 1);
+static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kShared) + 1);
 
 }  // namespace gpussl

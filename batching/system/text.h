@@ -16,6 +16,17 @@ inline std::string_view Trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
+// Unquote removes one pair of quotes from around trimmed text.
+inline std::string_view Unquote(std::string_view text) {
+  const bool quoted = text.size() >= 2 && text.front() == text.back() &&
+                      (text.front() == '"' || text.front() == '\'');
+  return quoted ? Trim(text.substr(1, text.size() - 2)) : text;
+}
+
+inline std::string_view WithoutByteOrderMark(std::string_view text) {
+  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+}
+
 // Fold trims `text` and puts it in lower case.
 inline std::string Fold(std::string_view text) {
   std::string folded(Trim(text));

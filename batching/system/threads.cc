@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <csignal>
 
@@ -44,18 +43,6 @@ void AskForShortSlices() {
 }
 
 }  // namespace
-
-cpu_set_t ProcessCores() {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  sched_getaffinity(getpid(), sizeof(cores), &cores);
-  return cores;
-}
-
-int CountProcessCores() {
-  const cpu_set_t cores = ProcessCores();
-  return std::max(1, CPU_COUNT(&cores));
-}
 
 std::thread StartThread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited;

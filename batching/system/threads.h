@@ -1,16 +1,12 @@
-// Threads that stay out of an application's way, and the cores that it may use.
+// Threads that stay out of an application's way.
 #pragma once
-
-#include <sched.h>
 
 #include <functional>
 #include <thread>
 
-namespace gpussl {
+#include "batching/system/cores.h"
 
-// ProcessCores returns the main thread's affinity, since a caller may be pinned to one core.
-cpu_set_t ProcessCores();
-int CountProcessCores();
+namespace gpussl {
 
 // StartThread runs `body` on any of the process's cores, with every signal blocked and with exact
 // timers. `name` has at most 15 characters. It throws std::system_error if threads are forbidden.

@@ -1,4 +1,4 @@
-// RSA through the provider, beside OpenSSL's default provider in the same run.
+// RSA through the provider and the batch API, beside OpenSSL's default provider in the same run.
 #include "benchmarks/rsa/sections.h"
 
 int main(int argc, char** argv) {
@@ -11,6 +11,9 @@ int main(int argc, char** argv) {
       {"once", test::OnceSection},
       {"idle", test::IdleSection},
       {"daemon", test::DaemonSection},
+      {"batch", test::BatchSection},
+      {"sizes", test::SizesSection},
+      {"growth", test::GrowthSection},
   };
   return test::RunSections(argc, argv, kSections);
 }

@@ -10,6 +10,11 @@ void ThroughputSection(const Bench& bench);
 void RoutingSection(const Bench& bench);
 void IdleSection(const Bench& bench);
 
+// These use the batch API.
+void BatchSection(const Bench& bench);
+void SizesSection(const Bench& bench);
+void GrowthSection(const Bench& bench);
+
 // These measure other processes.
 void SpeedSection(const Bench& bench);
 void OnceSection(const Bench& bench);

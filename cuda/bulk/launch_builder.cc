@@ -52,8 +52,10 @@ bool LaunchBuilder::HasRoomFor(const Task& task, Places places) const {
          launch_.counts.units < 1U << 30;
 }
 
-void LaunchBuilder::Add(Task task, Places places) {
-  staged_outputs_.emplace_back();
+void LaunchBuilder::Add(const Task& given, Places places) {
+  Counts& counts = launch_.counts;
+  if (places.output == Memory::kOrdinary) staged_outputs_.resize(counts.tasks + 1);
+  Task& task = lane_.tasks[counts.tasks++] = given;
   const size_t output_bytes = OutputBytes(task);
   if (places.input == Memory::kOrdinary) {
     uint8_t* const staged = lane_.staged_in.data() + staged_in_;
@@ -72,10 +74,8 @@ void LaunchBuilder::Add(Task task, Places places) {
     task.output = Route(task.output, output_bytes, /*inward=*/false);
   }
 
-  Counts& counts = launch_.counts;
   counts.serial_tasks += IsSerial(task.op) ? 1 : 0;
   counts.units += UnitsOf(task);
-  lane_.tasks[counts.tasks++] = task;
 }
 
 uint8_t* LaunchBuilder::Route(uint8_t* outside, size_t bytes, bool inward) {

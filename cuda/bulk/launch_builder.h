@@ -29,10 +29,11 @@ class LaunchBuilder {
   KeyMaterial& AddKey() { return lane_.keys[launch_.counts.keys++]; }
   // Add takes a task that points to the caller's memory. Its input and output are apart, or start
   // at the same address.
-  void Add(Task task, Places places);
+  void Add(const Task& given, Places places);
 
   [[nodiscard]] const Launch& launch() const { return launch_; }
-  // These are for after the launch. The caller copies out what was bound for ordinary memory.
+  // These are for after the launch. The caller copies out what was bound for ordinary memory, and
+  // asks StagedOutputOf for no other task.
   [[nodiscard]] const Result& ResultOf(uint32_t task) const { return lane_.results[task]; }
   [[nodiscard]] std::span<const uint8_t> StagedOutputOf(uint32_t task) const {
     return staged_outputs_[task];
