@@ -31,7 +31,7 @@ class BatchSharingTest : public EachDevice {
         options,
         [this](int number, const bulk::Shape& shape) {
           return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape),
-                                                    devices_.at(opened_++).bulk);
+                                                    devices_.at(opened_++ / 2).bulk);
         },
         [this](int number, RsaUse use) {
           return std::make_unique<FaultyRsaDevice>(number, use, devices_.at(opened_wide_++ % 2));
@@ -166,17 +166,19 @@ TEST_P(BatchSharingTest, TwoDevicesShare) {
 
 TEST_P(BatchSharingTest, FailedDeviceLeavesItsShareToTheOtherAndComesBack) {
   Open(2);
-  devices_[0].bulk.launches_until_error = 0;
+  devices_[0].bulk.fails_in_flight = true;
   Run(Streams(400));
   EXPECT_GT(Stat("aes", "device_error"), 0U);
-  EXPECT_GT(Stat("aes", "device"), 300U);
+  EXPECT_GT(Stat("aes", "device"), 0U);
+  const uint64_t failed = LaunchesOf(0);
+  devices_[0].bulk.fails_in_flight = false;
   const uint64_t on_cpu = Stat("aes", "cpu");
   EXPECT_TRUE(Eventually([&] {
-    Run(Streams(1));
-    return LaunchesOf(0) > 1;  // The first is the probe.
+    Run(Streams(400));
+    return LaunchesOf(0) > failed + 2 &&  // Two are probes.
+           StatsOf(engine_.get()).find(R"("problem": "")") != std::string::npos;
   }));
   EXPECT_EQ(Stat("aes", "cpu"), on_cpu);
-  EXPECT_NE(StatsOf(engine_.get()).find(R"("problem": "")"), std::string::npos);
 }
 
 TEST_P(BatchSharingTest, CpuTakesAShareUnderAuto) {

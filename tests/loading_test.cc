@@ -142,7 +142,7 @@ TEST(SettingsTest, EnvironmentOverridesUnlessEmpty) {
       ReadSettings(from({{"offload", "nonsense"}, {"device", "2"}}),
                    from({{"offload", "Never\r"}, {"device", " "}, {"socket", "NONE"}}));
   EXPECT_EQ(settings.offload, Offload::kNever);
-  EXPECT_EQ(settings.target.devices, std::vector{2});
+  EXPECT_EQ(settings.target.hardware.devices, std::vector{2});
   EXPECT_EQ(settings.target.socket, "");
   EXPECT_TRUE(settings.problems.empty());
 }

@@ -10,13 +10,14 @@
 namespace gpussl::api {
 namespace {
 
-// CUDA gives a process eight hardware queues. Lanes that shared one would wait for each other.
-constexpr int kLanes = 8;
+// CUDA gives a process eight hardware queues, for the lanes of a device's two threads. Lanes that
+// shared one would wait for each other.
+constexpr int kLanes = 4;
 constexpr size_t kMostStaging = 4 << 20;
-constexpr uint64_t kLeastWeightForAll = 16 << 20;  // A lighter payload takes one device.
+constexpr uint64_t kLeastWeightForAll = 16 << 20;  // A lighter payload takes one thread.
 
 bulk::Shape ShapeFor(size_t pool_mib) {
-  const size_t bytes = (pool_mib << 20) / kLanes / 2;
+  const size_t bytes = (pool_mib << 20) / (size_t{2} * kLanes) / 2;
   return {kLanes, static_cast<uint32_t>(std::clamp<size_t>(bytes / 1024, 256, bulk::kMaxTasks)),
           bytes, std::min(bytes, kMostStaging)};
 }
@@ -34,11 +35,13 @@ Engine::Engine(const Options& options, const Opener& open, const RsaOpener& open
     try {
       const Placement placement = options.hardware.At(i);
       devices_.emplace_back(open_bulk, placement, options.deadline, cpu_, counters_);
+      seconds_.emplace_back(open_bulk, placement, options.deadline, cpu_, counters_);
       wide_.emplace_back(
           WidePath::Surroundings{open_rsa, options.deadline, rsa_, buffers_, counters_[kRsa]},
           placement, i);
     } catch (const DeviceError& error) {
       problem_ = error.what();
+      if (devices_.size() > seconds_.size()) devices_.pop_back();
     }
   }
   if (devices_.empty()) return;
@@ -51,10 +54,10 @@ std::optional<CpuReason> Engine::WhyNoDevice() const {
   return offload_ == Offload::kNever ? CpuReason::kNever : CpuReason::kNoDevice;
 }
 
-// Each device's thread needs a core.
+// Each device's threads need cores.
 size_t Engine::assistants() const {
   const auto spare =
-      static_cast<size_t>(std::max<ptrdiff_t>(CountProcessCores() - std::ssize(devices_), 1));
+      static_cast<size_t>(std::max<ptrdiff_t>(CountProcessCores() - 2 * std::ssize(devices_), 1));
   return std::min(workers_.most(), spare);
 }
 
@@ -76,25 +79,29 @@ void Engine::SubmitRsa(const std::shared_ptr<Work>& work, const RsaKeyMap& keys)
 
 void Engine::SubmitBulk(const std::shared_ptr<Work>& work, const Job& job, const Survey& survey) {
   if (const std::optional<CpuReason> reason = WhyNoDevice()) return cpu_.Take(work, *reason);
+  const bool heavy = work->weight() >= kLeastWeightForAll;
   std::vector<DevicePath*> usable;
   Nearest nearest;
-  for (DevicePath& path : devices_) {
+  for (size_t i = 0; i < (job.on_host() ? devices_.size() : 1); ++i) {
+    DevicePath& path = devices_[i];
     if (!path.IsUsable()) continue;
     nearest.Consider(usable.size(), IsOnOneOf(path.near_cores()), path.busy_lanes(), kLanes);
     usable.push_back(&path);
+    if (heavy && seconds_[i].IsUsable()) usable.push_back(&seconds_[i]);
   }
   // A device that is not usable knows what to do with work, and why.
-  if (usable.empty() || !job.on_host()) return devices_[0].Take(work, job.on_host());
+  if (usable.empty()) return devices_[0].Take(work, job.on_host());
 
   const BulkDevice& device = *usable[0]->device();
   const Contenders both = {device.kib_latency(), device.width(), workers_.most(),
                            workers_.waiting(), tuning_.tuning.aes};
-  const Side side =
-      offload_ == Offload::kAuto ? ChooseSide(survey, job.places, both) : Side::kDevice;
+  const Side side = offload_ == Offload::kAuto && job.on_host()
+                        ? ChooseSide(survey, job.places, both)
+                        : Side::kDevice;
   if (side == Side::kCpu) return cpu_.Take(work, CpuReason::kCpuQuicker);
-  if (work->weight() < kLeastWeightForAll) usable = {usable[nearest.best().value()]};
+  if (!heavy) usable = {usable[nearest.best().value()]};
   work->SetDevices(static_cast<int>(usable.size()));
-  for (DevicePath* path : usable) path->Take(work, /*on_host=*/true);
+  for (DevicePath* path : usable) path->Take(work, job.on_host());
   if (side == Side::kBoth) cpu_.Take(work, CpuReason::kShared, assistants());
 }
 
@@ -127,19 +134,22 @@ std::string Engine::StatsJson() {
   std::string problem = problem_;
   uint64_t launches = 0;
   uint64_t key_schedules = 0;
-  for (DevicePath& path : devices_) {
-    if (problem.empty()) problem = path.problem();
-    launches += path.launches();
-    key_schedules += path.key_schedules();
+  for (auto* paths : {&devices_, &seconds_}) {
+    for (DevicePath& path : *paths) {
+      if (problem.empty()) problem = path.problem();
+      launches += path.launches();
+      key_schedules += path.key_schedules();
+    }
   }
   json.Add("device_name", devices_.empty() ? "" : devices_[0].device()->name());
   json.Add("problem", problem);
   json.Add("launches", launches);
   json.Add("key_schedules", key_schedules);
   json.Add("tuning", tuning_.source);
+  auto second = seconds_.begin();
   json.Objects("devices", devices_, [&](const DevicePath& path) {
     json.Add("name", path.device()->name());
-    json.Add("launches", path.launches());
+    json.Add("launches", path.launches() + second++->launches());
   });
   return json.Finish();
 }

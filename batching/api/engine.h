@@ -54,6 +54,8 @@ class Engine {
   RsaPath rsa_;
   Workers workers_;
   std::deque<DevicePath> devices_;  // The first holds the buffers that are on a device.
+  std::deque<DevicePath>
+      seconds_;  // By device: one thread cannot feed it a large payload fast enough.
   std::deque<WidePath> wide_;
 };
 

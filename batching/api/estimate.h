@@ -24,7 +24,7 @@ constexpr Side ChooseSide(const Survey& survey, bulk::Places places, const Conte
   const double core_serial = both.aes.cpu_mb_per_s != 0 ? both.aes.cpu_mb_per_s / 1e3 : 1;
   constexpr double kCoreParallel = 5;
   const double bus = both.aes.device_mb_per_s != 0 ? both.aes.device_mb_per_s / 1e3 : 20;
-  constexpr double kStaging = 2.5;  // One thread copies ordinary memory in and out.
+  constexpr double kStaging = 2.5;  // Of one thread that copies ordinary memory in and out.
   constexpr double kCoreMessageNs = 300;
   constexpr double kDeviceMessageNs = 60;
   constexpr double kStepNs = 100'000;

@@ -30,17 +30,35 @@ KeyIndex::Name KeyNameOf(const Progress& progress) {
 }  // namespace
 
 uint32_t KeyIndex::Find(const Name& name) {
+  const auto next = static_cast<uint32_t>(names_.size());
+  const Name* const last = next != 0 ? &names_.back().name : nullptr;
+  if (last != nullptr && name == *last) return next - 1;
+  const auto rank = [](const Name& of) { return uint64_t{of.aes_offset} << 32 | of.mac_offset; };
+  const bool rises = last == nullptr || (name.buffer == last->buffer && rank(name) > rank(*last));
+  Entry& entry = names_.emplace_back();
+  entry.name = name;
+  entry.place = UINT32_MAX;
+  if (hashed_ == 0 && rises) return next;
+
+  for (; hashed_ < next; ++hashed_) Place(names_[hashed_].name, hashed_);
+  const uint32_t number = Place(name, next);
+  if (number != next) names_.pop_back();
+  hashed_ = static_cast<uint32_t>(names_.size());
+  return number;
+}
+
+uint32_t KeyIndex::Place(const Name& name, uint32_t number) {
   const uint64_t mixed = (reinterpret_cast<uintptr_t>(name.buffer) + name.aes_offset +
                           (uint64_t{name.mac_offset} << 29)) *
                          0x9e3779b97f4a7c15;
   for (auto place = static_cast<uint32_t>(mixed >> 40);; ++place) {
     place %= 2 * bulk::kMaxTasks;
-    uint16_t& number = table_[place];
-    if (number >= names_.size() || names_[number].place != place) {
-      number = static_cast<uint16_t>(names_.size());
-      names_.push_back({name, place});
+    uint16_t& there = table_[place];
+    if (there >= names_.size() || names_[there].place != place) {
+      there = static_cast<uint16_t>(number);
+      names_[number].place = place;
     }
-    if (names_[number].name == name) return number;
+    if (names_[there].name == name) return there;
   }
 }
 

@@ -19,7 +19,10 @@ class KeyIndex {
     bool operator==(const Name&) const = default;
   };
 
-  void Clear() { names_.clear(); }
+  void Clear() {
+    names_.clear();
+    hashed_ = 0;
+  }
   // Find returns the key's number, which for a new name is the next.
   [[nodiscard]] uint32_t Find(const Name& name);
 
@@ -29,7 +32,12 @@ class KeyIndex {
     uint32_t place;
   };
 
+  // Place returns the number that the table has for a name, after giving it `number` if it has
+  // none.
+  uint32_t Place(const Name& name, uint32_t number);
+
   std::vector<Entry> names_;
+  uint32_t hashed_ = 0;  // None, for as long as the names come in rising order.
   // Open addressing. A place counts only if the entry that it names points back, so clearing is
   // free.
   std::vector<uint16_t> table_ = std::vector<uint16_t>(2 * bulk::kMaxTasks);

@@ -10,12 +10,13 @@ namespace gpussl::api {
 
 constexpr bool IsRsa(const gpussl_message& message) { return message.operation >= GPUSSL_RSA_SIGN; }
 
+inline constexpr bulk::Op kOps[] = {
+    bulk::Op::kCbcEncrypt,  bulk::Op::kCbcDecrypt, bulk::Op::kCtr,  bulk::Op::kCfbEncrypt,
+    bulk::Op::kCfbDecrypt,  bulk::Op::kOfb,        bulk::Op::kHmac, bulk::Op::kSealMacFirst,
+    bulk::Op::kSealMacLast, bulk::Op::kOpen};
+
 // The functions below take a message with a known operation other than RSA.
 constexpr bulk::Op OpOf(const gpussl_message& message) {
-  using bulk::Op;
-  constexpr Op kOps[] = {Op::kCbcEncrypt,  Op::kCbcDecrypt, Op::kCtr,  Op::kCfbEncrypt,
-                         Op::kCfbDecrypt,  Op::kOfb,        Op::kHmac, Op::kSealMacFirst,
-                         Op::kSealMacLast, Op::kOpen};
   return kOps[message.operation - GPUSSL_AES_CBC_ENCRYPT];
 }
 

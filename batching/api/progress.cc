@@ -20,16 +20,17 @@ uint8_t* Progress::output() const {
 void Progress::NextTask(uint64_t limit, bulk::Task& task) {
   const gpussl_message& from = message();
   piece_ = static_cast<uint32_t>(std::min(from.input_length - done_, limit));
-  task = {.chain = chain_,
-          .length = piece_,
-          .position = UsesAes(from) ? from.sequence : done_,
-          .input = job_->InputOf(index_) + done_,
-          .output = output(),
-          .version = from.tls_version,
-          .content_type = from.content_type,
-          .op = OpOf(from),
-          .resumes = done_ != 0,
-          .finishes = done_ + piece_ == from.input_length && Finishes(from)};
+  // Field by field: a temporary would double the cost of a short message.
+  task.chain = chain_;
+  task.length = piece_;
+  task.position = UsesAes(from) ? from.sequence : done_;
+  task.input = job_->InputOf(index_) + done_;
+  task.output = output();
+  task.version = from.tls_version;
+  task.content_type = from.content_type;
+  task.op = OpOf(from);
+  task.resumes = done_ != 0;
+  task.finishes = done_ + piece_ == from.input_length && Finishes(from);
 }
 
 void Progress::FillKey(bulk::KeyMaterial& key) const {

@@ -187,6 +187,7 @@ Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys) {
   uintptr_t reached = 0;
   for (size_t i = 0; i < payload.count; ++i) {
     const gpussl_message& message = payload.messages[i];
+    __builtin_prefetch(&payload.messages[std::min(i + 16, payload.count - 1)]);
     const uint64_t output_size = checker.Alone(i, message);
     CheckBounds(payload, i, output_size);
     checker.Count(message);

@@ -20,11 +20,8 @@ struct WideTuning {
   int chunk;            // How many of a thread's residues one product yields.
 };
 
-#ifndef WT
-#define WT \
-  {4, 4, 2, 6}, {4, 3, 2, 5}, {4, 2, 2, 7}, { 8, 1, 2, 6 }
-#endif
-inline constexpr WideTuning kWideTunings[kSizes] = {WT};
+inline constexpr WideTuning kWideTunings[kSizes] = {
+    {4, 4, 2, 6}, {4, 3, 2, 5}, {4, 2, 2, 7}, {8, 1, 2, 6}};
 
 inline constexpr int kJobsPerWarp = 8;
 
