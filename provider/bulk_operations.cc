@@ -96,7 +96,8 @@ std::vector<OSSL_DISPATCH> CbcTable(const OSSL_DISPATCH* table) {
        Entry<OSSL_FUNC_cipher_dupctx_fn, Copy<CbcStream>>(OSSL_FUNC_CIPHER_DUPCTX),
        Entry<OSSL_FUNC_cipher_encrypt_init_fn, InitCbc<true>>(OSSL_FUNC_CIPHER_ENCRYPT_INIT),
        Entry<OSSL_FUNC_cipher_decrypt_init_fn, InitCbc<false>>(OSSL_FUNC_CIPHER_DECRYPT_INIT),
-       Entry<OSSL_FUNC_cipher_update_fn, Method<&CbcStream::Update>::Call>(OSSL_FUNC_CIPHER_UPDATE),
+       QuickEntry<OSSL_FUNC_cipher_update_fn>(OSSL_FUNC_CIPHER_UPDATE,
+                                              Method<&CbcStream::Update>::Call),
        Entry<OSSL_FUNC_cipher_final_fn, Method<&CbcStream::Final>::Call>(OSSL_FUNC_CIPHER_FINAL),
        Entry<OSSL_FUNC_cipher_cipher_fn, Method<&CbcStream::Cipher>::Call>(OSSL_FUNC_CIPHER_CIPHER),
        Entry<OSSL_FUNC_cipher_get_ctx_params_fn, Method<&CbcStream::Get>::Call>(
@@ -126,11 +127,11 @@ std::vector<OSSL_DISPATCH> HmacTable(const OSSL_DISPATCH* table) {
       {Entry<OSSL_FUNC_mac_newctx_fn, NewHmac>(OSSL_FUNC_MAC_NEWCTX),
        Entry<OSSL_FUNC_mac_freectx_fn, Destroy<HmacStream>>(OSSL_FUNC_MAC_FREECTX),
        Entry<OSSL_FUNC_mac_dupctx_fn, Copy<HmacStream>>(OSSL_FUNC_MAC_DUPCTX),
-       Entry<OSSL_FUNC_mac_init_fn, Method<&HmacStream::Init>::Call>(OSSL_FUNC_MAC_INIT),
+       QuickEntry<OSSL_FUNC_mac_init_fn>(OSSL_FUNC_MAC_INIT, Method<&HmacStream::Init>::Call),
        Entry<int(void*, void*, const OSSL_PARAM*), Method<&HmacStream::InitWithObject>::Call>(
            kMacInitWithObject),
-       Entry<OSSL_FUNC_mac_update_fn, Method<&HmacStream::Update>::Call>(OSSL_FUNC_MAC_UPDATE),
-       Entry<OSSL_FUNC_mac_final_fn, Method<&HmacStream::Final>::Call>(OSSL_FUNC_MAC_FINAL),
+       QuickEntry<OSSL_FUNC_mac_update_fn>(OSSL_FUNC_MAC_UPDATE, Method<&HmacStream::Update>::Call),
+       QuickEntry<OSSL_FUNC_mac_final_fn>(OSSL_FUNC_MAC_FINAL, Method<&HmacStream::Final>::Call),
        Entry<OSSL_FUNC_mac_get_ctx_params_fn, Method<&HmacStream::Get>::Call>(
            OSSL_FUNC_MAC_GET_CTX_PARAMS),
        Entry<OSSL_FUNC_mac_set_ctx_params_fn, Method<&HmacStream::Set>::Call>(

@@ -125,7 +125,11 @@ size_t CbcStream::FlushStock(const Buffers& call, size_t head, bool holds_back) 
 }
 
 int CbcStream::UpdateLarge(uint8_t* out, size_t* written, size_t room, const uint8_t* in,
-                           size_t length) {
+                           size_t length) noexcept {
+  if (!gate_.Admits(length, request_.op)) {
+    fed_ += length;
+    return stock_.update(context_, out, written, room, in, length);
+  }
   const Buffers call = {out, room, in, length};
   const bool holds_back = HoldsBackABlock();
   const std::optional<CpuReason> stock_only = WhyStockOnly(call, holds_back);

@@ -35,7 +35,7 @@ class CbcStream {
   int Init(bool encrypts, const uint8_t* key, size_t key_length, const uint8_t* iv,
            size_t iv_length, const OSSL_PARAM* params);
   int Update(uint8_t* out, size_t* written, size_t room, const uint8_t* in, size_t length) {
-    if (gate_.Admits(length, request_.op)) return UpdateLarge(out, written, room, in, length);
+    if (!gate_.PassesBy(length)) return UpdateLarge(out, written, room, in, length);
     fed_ += length;
     return stock_.update(context_, out, written, room, in, length);
   }
@@ -54,7 +54,8 @@ class CbcStream {
 
   [[nodiscard]] bool encrypts() const { return request_.op == bulk::Op::kCbcEncrypt; }
   void Note(const OSSL_PARAM* params);
-  int UpdateLarge(uint8_t* out, size_t* written, size_t room, const uint8_t* in, size_t length);
+  int UpdateLarge(uint8_t* out, size_t* written, size_t room, const uint8_t* in,
+                  size_t length) noexcept;
   [[nodiscard]] std::optional<CpuReason> WhyStockOnly(const Buffers& call, bool holds_back) const;
   [[nodiscard]] bool HoldsBackABlock();
   [[nodiscard]] size_t FlushStock(const Buffers& call, size_t head, bool holds_back);

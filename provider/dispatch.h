@@ -26,6 +26,13 @@ OSSL_DISPATCH Entry(int id) noexcept {
   return {id, reinterpret_cast<void (*)()>(guarded)};
 }
 
+// QuickEntry is for a function that calls only C and noexcept functions. With no guard it can jump
+// to the default provider's, which is a tenth of the time of a short update.
+template <typename Signature>
+OSSL_DISPATCH QuickEntry(int id, Signature* function) noexcept {
+  return {id, reinterpret_cast<void (*)()>(function)};
+}
+
 // NotNull takes a context that the default provider has just made.
 inline void* NotNull(void* context) {
   return context != nullptr ? context : throw std::bad_alloc();

@@ -105,7 +105,8 @@ void HmacStream::Restart() {
   state_.stage = Stage::kRunning;
 }
 
-int HmacStream::Init(const uint8_t* key, size_t key_length, const OSSL_PARAM* params) {
+int HmacStream::InitBoth(const uint8_t* key, size_t key_length, const OSSL_PARAM* params) noexcept
+    try {
   const bool stock_is_at_start = is_ours() && state_.stage != Stage::kMisused;
   if (key != nullptr || !IsEnd(params) || !stock_is_at_start) {
     const auto init = [&](const OSSL_PARAM* fit) {
@@ -115,6 +116,9 @@ int HmacStream::Init(const uint8_t* key, size_t key_length, const OSSL_PARAM* pa
   }
   key != nullptr ? SetKey(key, key_length) : Restart();
   return 1;
+} catch (const std::exception&) {
+  ERR_raise(ERR_LIB_PROV, ERR_R_MALLOC_FAILURE);
+  return 0;
 }
 
 int HmacStream::InitWithObject(void* key, const OSSL_PARAM* params) {
@@ -148,10 +152,9 @@ bool HmacStream::MakeReady() {
   return state_.stage == Stage::kRunning;
 }
 
-int HmacStream::Update(const uint8_t* in, size_t length) {
+int HmacStream::UpdateEither(const uint8_t* in, size_t length) noexcept {
   if (!is_ours()) {
-    gate_.Count(state_.tls_data_size != 0 ? CpuReason::kTlsRecord : CpuReason::kOtherDigest,
-                length);
+    gate_.Count(why_not_ours(), length);
     return stock_.update(context_, in, length);
   }
   if (!MakeReady()) {
@@ -187,8 +190,7 @@ int HmacStream::UpdateLarge(const uint8_t* in, size_t length) {
                          [&] { return SHA1_Update(&hash, in + read, length - read); });
 }
 
-int HmacStream::Final(uint8_t* out, size_t* written, size_t room) {
-  if (!is_ours()) return stock_.finish(context_, out, written, room);
+int HmacStream::FinishOurs(uint8_t* out, size_t* written, size_t room) noexcept {
   if (MakeReady()) {
     state_.stage = Stage::kFinished;
   } else if (stock_.finish(context_, out, written, room) != 1) {

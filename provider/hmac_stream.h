@@ -36,10 +36,20 @@ class HmacStream {
   HmacStream& operator=(const HmacStream&) = delete;
   ~HmacStream() { stock_.destroy(context_); }
 
-  int Init(const uint8_t* key, size_t key_length, const OSSL_PARAM* params);
+  int Init(const uint8_t* key, size_t key_length, const OSSL_PARAM* params) {
+    const bool restarts_stock =
+        state_.stage == Stage::kStock && key == nullptr && params == nullptr;
+    return restarts_stock ? stock_.init(context_, key, key_length, params)
+                          : InitBoth(key, key_length, params);
+  }
   int InitWithObject(void* key, const OSSL_PARAM* params);
-  int Update(const uint8_t* in, size_t length);
-  int Final(uint8_t* out, size_t* written, size_t room);
+  int Update(const uint8_t* in, size_t length) {
+    const bool quick = !is_ours() && gate_.CountAgain(why_not_ours(), length);
+    return quick ? stock_.update(context_, in, length) : UpdateEither(in, length);
+  }
+  int Final(uint8_t* out, size_t* written, size_t room) {
+    return is_ours() ? FinishOurs(out, written, room) : stock_.finish(context_, out, written, room);
+  }
   int Get(OSSL_PARAM* params) { return stock_.get(context_, params); }
   int Set(const OSSL_PARAM* params);
 
@@ -64,6 +74,12 @@ class HmacStream {
   [[nodiscard]] bool is_ours() const {
     return state_.stage != Stage::kStock && state_.tls_data_size == 0;
   }
+  [[nodiscard]] CpuReason why_not_ours() const {
+    return state_.tls_data_size != 0 ? CpuReason::kTlsRecord : CpuReason::kOtherDigest;
+  }
+  int InitBoth(const uint8_t* key, size_t key_length, const OSSL_PARAM* params) noexcept;
+  int UpdateEither(const uint8_t* in, size_t length) noexcept;
+  int FinishOurs(uint8_t* out, size_t* written, size_t room) noexcept;
   // WithStock calls `operation` with parameters fit for the default provider, and notes them.
   int WithStock(const OSSL_PARAM* params, const auto& operation);
   void Note(const OSSL_PARAM* params, bool accepted);

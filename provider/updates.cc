@@ -9,23 +9,37 @@ UpdateGate::UpdateGate(Routing& routing, Algorithm algorithm)
       algorithm_(algorithm),
       why_small_(!routing.usable                      ? CpuReason::kBadSetting
                  : routing.offload == Offload::kNever ? CpuReason::kNever
-                                                      : CpuReason::kSmallInput) {}
+                                                      : CpuReason::kSmallInput),
+      passes_below_(routing.offload == Offload::kAlways ? kLeastBytes : BulkTrial::kLeastBytes) {}
 
 // A thread that blocks never gains: its core does the update in a hundredth of the device's time.
-bool UpdateGate::AdmitsLarge(size_t length, bulk::Op op) {
-  const bool allowed = why_small_ == CpuReason::kSmallInput;
-  if (allowed && routing_.offload == Offload::kAlways) return true;
-  if (allowed && bulk::IsSerial(op) && length >= BulkTrial::kLeastBytes &&
-      PausableContext() != nullptr) {
+bool UpdateGate::Admits(size_t length, bulk::Op op) noexcept {
+  if (why_small_ == CpuReason::kSmallInput && length >= passes_below_ &&
+      (routing_.offload == Offload::kAlways ||
+       (bulk::IsSerial(op) && PausableContext() != nullptr))) {
     return true;
   }
-  Count(allowed ? CpuReason::kCpuQuicker : why_small_, length);
+  if (PassesBy(length)) return false;
+  if (length < passes_below_) Report();
+  Count(length < kLeastBytes ? why_small_ : why_large(), length);
   return false;
+}
+
+void UpdateGate::Count(CpuReason reason, size_t length) noexcept {
+  while (!CountAgain(reason, length)) {
+    if (count_ != 0) Report();
+    reason_ = reason;
+  }
 }
 
 void UpdateGate::Report() noexcept try {
   weight_ = 0;
-  if (count_ != 0) routing_.gateway.Get().Tally(algorithm_, reason_, std::exchange(count_, 0));
+  const auto tally = [this](CpuReason reason, uint32_t count) {
+    if (count != 0) routing_.gateway.Get().Tally(algorithm_, reason, count);
+  };
+  tally(reason_, std::exchange(count_, 0));
+  tally(why_small_, std::exchange(passed_[0], 0));
+  tally(why_large(), std::exchange(passed_[1], 0));
 } catch (const std::exception&) {
   // A process that is out of memory loses these counts.
 }

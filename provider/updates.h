@@ -21,33 +21,45 @@ class UpdateGate {
 
   [[nodiscard]] Routing& routing() const { return routing_; }
 
-  // Admits returns whether an update is for a DeviceUpdate. If not, it has been counted.
-  [[nodiscard]] bool Admits(size_t length, bulk::Op op) {
-    if (length >= kLeastBytes) return AdmitsLarge(length, op);
-    Count(why_small_, length);
-    return false;
+  // PassesBy counts most updates of under 8 KiB as the CPU's, with one addition. If it returns
+  // false, ask Admits.
+  [[nodiscard]] bool PassesBy(size_t length) {
+    if (length >= passes_below_) return false;
+    uint8_t& count = passed_[length >= kLeastBytes ? 1 : 0];
+    if (count == UINT8_MAX) return false;
+    ++count;
+    return true;
   }
 
-  void Count(CpuReason reason, size_t length) {
-    if (reason != reason_ || weight_ >= kReportAt) Report();
-    reason_ = reason;
+  // Admits returns whether an update is for a DeviceUpdate. If not, it has been counted.
+  [[nodiscard]] bool Admits(size_t length, bulk::Op op) noexcept;
+
+  // CountAgain counts an update if that takes no report. If it returns false, call Count.
+  [[nodiscard]] bool CountAgain(CpuReason reason, size_t length) {
+    if (reason != reason_ || weight_ >= kReportAt) return false;
     ++count_;
     weight_ += kLeastBytes + length;
+    return true;
   }
+  void Count(CpuReason reason, size_t length) noexcept;
 
  private:
   static constexpr size_t kLeastBytes = 1024;
   static constexpr size_t kReportAt = 256 * kLeastBytes;
 
-  [[nodiscard]] bool AdmitsLarge(size_t length, bulk::Op op);
+  [[nodiscard]] CpuReason why_large() const {
+    return why_small_ == CpuReason::kSmallInput ? CpuReason::kCpuQuicker : why_small_;
+  }
   void Report() noexcept;
 
   Routing& routing_;
   const Algorithm algorithm_;
   const CpuReason why_small_;
   CpuReason reason_ = why_small_;
+  uint8_t passed_[2] = {};  // Of under kLeastBytes, and of more.
   uint32_t count_ = 0;
   size_t weight_ = 0;
+  const size_t passes_below_;
 };
 
 // A DeviceUpdate is an update that its gate has admitted. It throws nothing: whatever goes wrong

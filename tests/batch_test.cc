@@ -159,6 +159,22 @@ TEST_P(BatchTest, BadDescriptorIsRefusedByItsIndexAndNothingIsWritten) {
   ExpectServed(0);
 }
 
+// Several threads check a long list, each a part of it.
+TEST_P(BatchTest, FirstBadDescriptorOfALongListIsRefused) {
+  const std::vector items(3 * 4096, Item{{.operation = GPUSSL_AES_CTR}, Bytes(3), Bytes(16)});
+  Payload payload(engine(), items);
+  const auto refused = [&] {
+    gpussl_job* job = nullptr;
+    size_t index = 0;
+    EXPECT_EQ(gpussl_submit(engine(), &payload.payload, &job, &index), GPUSSL_BAD_DESCRIPTOR);
+    return index;
+  };
+  payload.messages[8192].output_offset = payload.messages[8191].output_offset;
+  EXPECT_EQ(refused(), 8192U);
+  payload.messages[9000].key_length = payload.messages[5000].key_length = 17;
+  EXPECT_EQ(refused(), 5000U);
+}
+
 TEST_P(BatchTest, BadArgumentsNameTheCause) {
   const auto expect = [](gpussl_status status, const std::string& cause) {
     EXPECT_EQ(status, GPUSSL_BAD_ARGUMENT) << cause;

@@ -13,7 +13,12 @@ constexpr Duration kShortestNap = 20us;
 constexpr Duration kLongestNap = 10ms;
 // A launch is overdue after the deadline and this many times what it would take alone.
 constexpr int kPatience = 256;
-constexpr uint64_t kSliceWeight = 4 << 20;  // Enough for a copy engine to reach its full rate.
+
+// A copy engine pauses between copies, so they should be long. But nothing overlaps a payload's
+// first and last, so those should be short.
+constexpr uint64_t kLightestSlice = 8 << 20;
+constexpr uint64_t kHeaviestSlice = 32 << 20;
+constexpr uint64_t kSlicesInDepth = 6;
 
 }  // namespace
 
@@ -144,22 +149,30 @@ bool DevicePath::Launch() {
 
 bool DevicePath::Fill(Flight& flight) {
   for (; !unfinished_.empty(); unfinished_.pop_front()) {
-    if (!flight.Add(unfinished_.front().job, unfinished_.front().progress)) return true;
+    if (flight.is_heavy_enough() ||
+        !flight.Add(unfinished_.front().job, unfinished_.front().progress))
+      return true;
   }
   while (!cursors_.empty()) {
     Slice& slice = cursors_.front().taken;
-    if (slice.first == slice.end)
-      slice = cursors_.front().work->TakeFront(kSliceWeight, last_flight_);
+    if (slice.first == slice.end) {
+      Work& work = *cursors_.front().work;
+      slice = work.TakeFront(
+          std::clamp(work.Depth() / kSlicesInDepth, kLightestSlice, kHeaviestSlice), last_flight_);
+    }
     if (!slice.job) {
       cursors_.pop_front();
       continue;
     }
     for (; slice.first < slice.end; ++slice.first) {
       if (IsRsa(slice.job->payload.messages[slice.first])) continue;
-      if (flight.Add(slice.job, Progress(*slice.job, slice.first))) continue;
-      std::ranges::rotate(cursors_, cursors_.begin() + 1);  // The other payloads get a turn.
-      return true;
+      if (!flight.Add(slice.job, Progress(*slice.job, slice.first))) break;
     }
+    const bool full = slice.first != slice.end || flight.is_heavy_enough();
+    if (slice.first == slice.end) slice = {};
+    if (!full) continue;
+    std::ranges::rotate(cursors_, cursors_.begin() + 1);  // The other payloads get a turn.
+    return true;
   }
   return false;
 }

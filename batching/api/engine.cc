@@ -106,7 +106,7 @@ void Engine::SubmitBulk(const std::shared_ptr<Work>& work, const Job& job, const
 }
 
 std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
-  Survey survey = CheckPayload(payload, rsa_keys_);
+  Survey survey = CheckPayload(payload, rsa_keys_, workers_);
   const bulk::Places places = {buffers_.KindOf(payload.input, payload.input_size),
                                buffers_.KindOf(payload.output, payload.output_size)};
   if (buffers_.KindOf(payload.keys, payload.keys_size) == bulk::Memory::kDevice) {

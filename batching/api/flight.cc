@@ -13,9 +13,9 @@ using bulk::Memory;
 constexpr uint64_t kLongestAesPiece = 64 << 10;
 constexpr uint64_t kLongestHashPiece = 256 << 10;
 
-// A launch is kept small, so that the first copy and the last, which nothing overlaps, are short.
-// But while its slowest thread runs, the other lanes must have enough to keep the bus busy.
-constexpr uint64_t kLeastWeight = 8 << 20;
+// While a launch's slowest thread runs, the other lanes must have enough to keep the bus busy.
+constexpr uint64_t kLeastWeight = 7 << 20;
+constexpr uint64_t kMostWeight = 128 << 20;
 constexpr int64_t kWeightPerNanosecond = 12;
 constexpr uint64_t kResidentDiscount = 8;  // Data that crosses no bus weighs less.
 
@@ -78,8 +78,7 @@ Flight::~Flight() {
 
 bool Flight::Add(const std::shared_ptr<Job>& job, const Progress& progress) {
   const uint32_t index = launch().counts.tasks;
-  if (index == messages_.size() ||
-      weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond)) {
+  if (index == messages_.size() || weight_ >= kMostWeight) {
     return false;
   }
   const bulk::Places places = job->places;
@@ -103,6 +102,10 @@ bool Flight::Add(const std::shared_ptr<Job>& job, const Progress& progress) {
   const bool resident = places.input == Memory::kDevice && places.output == Memory::kDevice;
   weight_ += resident ? task_.length / kResidentDiscount : task_.length;
   return true;
+}
+
+bool Flight::is_heavy_enough() const {
+  return weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond);
 }
 
 void Flight::AddProbe() {

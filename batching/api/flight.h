@@ -54,6 +54,8 @@ class Flight {
 
   // Add takes the message's next piece, or returns false: the launch is full.
   [[nodiscard]] bool Add(const std::shared_ptr<Job>& job, const Progress& progress);
+  // A flight that is heavy enough still takes the rest of a slice, up to a limit.
+  [[nodiscard]] bool is_heavy_enough() const;
   // AddProbe gives an empty flight something to do that is nobody's message.
   void AddProbe();
   [[nodiscard]] const bulk::Launch& launch() const { return builder_.launch(); }

@@ -78,13 +78,16 @@ void RsaPath::Assist(const std::shared_ptr<Work>& work, size_t threads) {
     if (slice.job) Run(slice, CpuReason::kShared);
     return slice.job != nullptr;
   };
-  workers_.Post([this, work, threads, one, done = uint64_t{0}]() mutable {
+  workers_.Post([this, work, threads, one, done = uint64_t{0}, began = Clock::now()]() mutable {
     const uint64_t on_devices = work->done_on_devices;
-    if (on_devices == 0 || done == 0) {
+    if (on_devices <= work->weight() / 4 || done == 0) {
       ++done;
       return one();
     }
-    if (done * threads * kLeastShare >= on_devices) workers_.Post(one, threads);
+    // Padding comes in bursts, which need about twice the cores that it keeps busy.
+    const size_t needed = 2 * Duration(work->padding_ns) / (Clock::now() - began);
+    const size_t spare = threads - std::min(needed, threads);
+    if (done * spare * kLeastShare >= on_devices) workers_.Post(one, spare);
     return false;
   });
 }

@@ -1,6 +1,7 @@
 #include "batching/api/validation.h"
 
 #include <algorithm>
+#include <exception>
 #include <vector>
 
 #include "batching/api/message.h"
@@ -99,6 +100,16 @@ class Checker {
   RsaKeys& keys_;
 };
 
+struct Lists {
+  Range keys, messages, results;
+};
+
+Lists ListsOf(const gpussl_payload& payload) {
+  return {{payload.keys, 0, payload.keys_size},
+          {payload.messages, 0, payload.count * sizeof(gpussl_message)},
+          {payload.results, 0, payload.count * sizeof(gpussl_result)}};
+}
+
 void CheckBuffers(const gpussl_payload& payload) {
   const auto require = [](const void* start, size_t count, size_t each, const std::string& name) {
     if (count != 0 && start == nullptr) throw Refusal("the payload's " + name + " is null");
@@ -111,6 +122,10 @@ void CheckBuffers(const gpussl_payload& payload) {
   require(payload.keys, payload.keys_size, 1, "keys");
   require(payload.messages, payload.count, sizeof(gpussl_message), "messages");
   require(payload.results, payload.count, sizeof(gpussl_result), "results");
+  const auto [keys, messages, results] = ListsOf(payload);
+  if (results.Overlaps(messages) || results.Overlaps(keys)) {
+    throw Refusal("the payload's results overlap its messages or keys");
+  }
 }
 
 void CheckBounds(const gpussl_payload& payload, size_t index, uint64_t output_size) {
@@ -128,6 +143,45 @@ void CheckBounds(const gpussl_payload& payload, size_t index, uint64_t output_si
        !Fits(message.mac_key_offset, message.mac_key_length, payload.keys_size))) {
     throw Refusal(index, "its key is outside the key buffer");
   }
+}
+
+// What the checks learn of neighbouring descriptors.
+struct Part {
+  Survey survey;
+  bool in_order = true;  // Each lies past the one before, so that none of them overlap.
+  uintptr_t first_byte = UINTPTR_MAX, reached = 0;
+  std::exception_ptr refusal;
+};
+
+Part CheckPart(const gpussl_payload& payload, RsaKeys& keys, size_t first, size_t end) {
+  const auto [key_buffer, messages, results] = ListsOf(payload);
+  const bool shared = Range(payload.input, 0, payload.input_size)
+                          .Overlaps(Range(payload.output, 0, payload.output_size));
+  Checker checker(keys);
+  Part part;
+  for (size_t i = first; i < end; ++i) {
+    const gpussl_message& message = payload.messages[i];
+    __builtin_prefetch(&payload.messages[std::min(i + 16, end - 1)]);
+    const uint64_t output_size = checker.Alone(i, message);
+    CheckBounds(payload, i, output_size);
+    checker.Count(message);
+
+    const Range input(payload.input, message.input_offset, message.input_length);
+    const Range output(payload.output, message.output_offset, output_size);
+    if (output.Overlaps(input) && output.start != input.start) {
+      throw Refusal(i, "its output overlaps its input without starting at the same byte");
+    }
+    if (output.Overlaps(key_buffer) || output.Overlaps(messages) || output.Overlaps(results) ||
+        input.Overlaps(results)) {
+      throw Refusal(i, "its data overlaps the payload's keys, messages or results");
+    }
+    const uintptr_t start = std::min(output.start, (shared ? input : output).start);
+    if (i == first) part.first_byte = start;
+    part.in_order = part.in_order && start >= part.reached;
+    part.reached = std::max(output.end, (shared ? input : output).end);
+  }
+  part.survey = std::move(checker.survey);
+  return part;
 }
 
 // CheckOverlaps is for payloads whose messages are not in the order of their addresses.
@@ -171,38 +225,41 @@ uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys) {
   return Checker(keys).Alone(0, message);
 }
 
-Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys) {
+void Survey::Add(Survey other) {
+  rsa_keys.merge(other.rsa_keys);
+  rsa_messages += other.rsa_messages;
+  bulk_messages += other.bulk_messages;
+  bulk_weight += other.bulk_weight;
+  serial_bytes += other.serial_bytes;
+  parallel_bytes += other.parallel_bytes;
+  longest_aes = std::max(longest_aes, other.longest_aes);
+  longest_hash = std::max(longest_hash, other.longest_hash);
+}
+
+Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, Workers& workers) {
   CheckBuffers(payload);
-  const Range key_buffer(payload.keys, 0, payload.keys_size);
-  const Range messages(payload.messages, 0, payload.count * sizeof(gpussl_message));
-  const Range results(payload.results, 0, payload.count * sizeof(gpussl_result));
-  if (results.Overlaps(messages) || results.Overlaps(key_buffer)) {
-    throw Refusal("the payload's results overlap its messages or keys");
-  }
-  const bool shared = Range(payload.input, 0, payload.input_size)
-                          .Overlaps(Range(payload.output, 0, payload.output_size));
+  // No copy can start until every descriptor has passed, so a long list is checked by several
+  // threads.
+  constexpr size_t kInAPart = 4096;
+  std::vector<Part> parts(payload.count / kInAPart + 1);
+  const auto check = [&](size_t i) {
+    try {
+      parts[i] =
+          CheckPart(payload, keys, i * kInAPart, std::min((i + 1) * kInAPart, payload.count));
+    } catch (...) {
+      parts[i].refusal = std::current_exception();
+    }
+  };
+  parts.size() > 1 ? workers.Share(parts.size(), check) : check(0);
 
   Checker checker(keys);
   bool in_order = true;
   uintptr_t reached = 0;
-  for (size_t i = 0; i < payload.count; ++i) {
-    const gpussl_message& message = payload.messages[i];
-    __builtin_prefetch(&payload.messages[std::min(i + 16, payload.count - 1)]);
-    const uint64_t output_size = checker.Alone(i, message);
-    CheckBounds(payload, i, output_size);
-    checker.Count(message);
-
-    const Range input(payload.input, message.input_offset, message.input_length);
-    const Range output(payload.output, message.output_offset, output_size);
-    if (output.Overlaps(input) && output.start != input.start) {
-      throw Refusal(i, "its output overlaps its input without starting at the same byte");
-    }
-    if (output.Overlaps(key_buffer) || output.Overlaps(messages) || output.Overlaps(results) ||
-        input.Overlaps(results)) {
-      throw Refusal(i, "its data overlaps the payload's keys, messages or results");
-    }
-    in_order = in_order && std::min(output.start, (shared ? input : output).start) >= reached;
-    reached = std::max(output.end, (shared ? input : output).end);
+  for (Part& part : parts) {
+    if (part.refusal) std::rethrow_exception(part.refusal);
+    in_order = in_order && part.in_order && part.first_byte >= reached;
+    reached = part.reached;
+    checker.survey.Add(std::move(part.survey));
   }
   if (!in_order) CheckOverlaps(payload, checker);
   return std::move(checker.survey);

@@ -4,6 +4,7 @@
 #include <gpussl/gpussl.h>
 
 #include "batching/api/rsa_keys.h"
+#include "batching/api/workers.h"
 
 namespace gpussl::api {
 
@@ -18,10 +19,12 @@ struct Survey {
   uint64_t bulk_weight = 0;
   uint64_t serial_bytes = 0, parallel_bytes = 0;
   uint64_t longest_aes = 0, longest_hash = 0;  // Of the serial messages.
+
+  void Add(Survey other);
 };
 
 // These throw Refusal. CheckAlone ignores the offsets, and returns the output's size.
 uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys);
-Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys);
+Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, Workers& workers);
 
 }  // namespace gpussl::api

@@ -76,7 +76,9 @@ void WidePath::Serve(int stream) {
     }
     bool failed = false;
     try {
+      const Duration start = ThreadCpuTime();
       const bool all = lane.Run(slice);
+      work->padding_ns += (ThreadCpuTime() - start).count();
       work->done_on_devices += slice.weight;
       if (all) continue;
     } catch (const std::exception&) {

@@ -10,6 +10,11 @@ std::shared_ptr<Work> Work::Of(Slice slice, Kind kind) {
   return std::make_shared<Work>(std::move(slice), kind);
 }
 
+uint64_t Work::Depth() {
+  const std::lock_guard lock(mutex_);
+  return std::min(left_.weight, weight_ - left_.weight);
+}
+
 Slice Work::TakeFront(uint64_t weight, Duration latency) {
   const std::lock_guard lock(mutex_);
   if (!left_.job) return {};

@@ -35,6 +35,8 @@ class Work {
   static std::shared_ptr<Work> Of(Slice slice, Kind kind);
 
   [[nodiscard]] uint64_t weight() const { return weight_; }
+  // Depth is the weight that has been taken, or that is left if that is less.
+  [[nodiscard]] uint64_t Depth();
 
   // A device that answers after `latency` gets nothing if the CPU would finish the rest by then.
   [[nodiscard]] Slice TakeFront(uint64_t weight, Duration latency = {});
@@ -45,7 +47,8 @@ class Work {
   void SetDevices(int count) { devices_ = count; }
   [[nodiscard]] bool Abandon() { return --devices_ == 0; }
 
-  std::atomic<uint64_t> done_on_devices = 0;  // Of RSA.
+  // Of RSA: the messages that devices have done, and the CPU time of their threads.
+  std::atomic<uint64_t> done_on_devices = 0, padding_ns = 0;
 
  private:
   Slice Cut(size_t first, size_t end, uint64_t weight);

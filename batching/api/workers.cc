@@ -1,5 +1,8 @@
 #include "batching/api/workers.h"
 
+#include <algorithm>
+#include <atomic>
+#include <memory>
 #include <system_error>
 
 #include "batching/system/threads.h"
@@ -33,6 +36,29 @@ void Workers::Post(const Step& step, size_t copies) {
       // The threads that there are will do it.
     }
   }
+}
+
+void Workers::Share(size_t count, const std::function<void(size_t)>& part) {
+  struct State {
+    std::atomic<size_t> next = 0, done = 0;
+  };
+  // A worker that comes late finds nothing to take, and does not touch `part`.
+  const auto state = std::make_shared<State>();
+  const Step step = [state, count, &part] {
+    for (size_t i = state->next++; i < count; i = state->next++) {
+      part(i);
+      if (++state->done == count) state->done.notify_one();
+    }
+    return false;
+  };
+  try {
+    constexpr size_t kMostHelpers = 7;
+    Post(step, std::min({count - 1, most_, kMostHelpers}));
+  } catch (const std::bad_alloc&) {
+    // This thread does it all.
+  }
+  step();
+  for (size_t done = state->done; done != count; done = state->done) state->done.wait(done);
 }
 
 size_t Workers::waiting() {

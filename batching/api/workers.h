@@ -25,6 +25,9 @@ class Workers {
   [[nodiscard]] size_t most() const { return most_; }
   // Post queues `copies` of a step, which run side by side.
   void Post(const Step& step, size_t copies = 1);
+  // Share calls part(i), which must not throw, for each i below `count`, and returns when all have
+  // returned. This thread does whatever no worker is free for.
+  void Share(size_t count, const std::function<void(size_t)>& part);
   [[nodiscard]] size_t waiting();
 
  private:

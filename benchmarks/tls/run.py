@@ -69,13 +69,16 @@ class Benchmark:
         ]
 
     def once(self, server: Server, key: str, protocol: str, demand: list[str]) -> Result:
-        return self.host.load(server, key, protocol, demand, self.options.seconds)
+        sparse = demand[0] == "--rate" and float(demand[1]) < 500  # Too few handshakes for a p99.
+        seconds = self.options.seconds * (2 if sparse else 1)
+        return self.host.load(server, key, protocol, demand, seconds)
 
     def interleave(
         self, servers: Sequence[Server], key: str, protocol: str, demand: list[str]
     ) -> list[Rounds]:
         results: list[Rounds] = [[] for _ in servers]
-        for _ in range(self.options.rounds):
+        # With P-256 every ratio is near 1, and takes more rounds to settle.
+        for _ in range(2 * self.options.rounds + 1 if key == "P-256" else self.options.rounds):
             for server, rounds in zip(servers, results, strict=True):
                 rounds.append(self.once(server, key, protocol, demand))
         return results
