@@ -26,6 +26,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+include(GNUInstallDirs)
 find_package(OpenSSL 3.0 REQUIRED COMPONENTS Crypto SSL)
 find_package(Threads REQUIRED)
 
@@ -39,10 +40,22 @@ if(GPUSSL_SANITIZE)
   add_link_options(-fsanitize=${GPUSSL_SANITIZE})
 endif()
 
+# Precompiled headers take a third off a sanitizer's build. clang-tidy cannot read GCC's, so the
+# ordinary build has none.
+function(gpussl_precompile target)
+  if(GPUSSL_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <atomic> <chrono> <condition_variable>
+      <deque> <filesystem> <functional> <map> <memory> <optional> <span> <thread> <variant> <vector>
+      <openssl/evp.h> ${ARGN})
+  endif()
+endfunction()
+
 foreach(layer IN ITEMS cuda batching provider examples)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ${GPUSSL_WERROR})
   add_subdirectory(${layer})
 endforeach()
+
+include(.packaging/install.cmake)
 
 if(GPUSSL_TESTS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)

@@ -57,9 +57,10 @@ target_link_libraries(gpussl_api_objects PUBLIC gpussl_batching)
 
 add_library(gpussl_library SHARED)
 target_link_libraries(gpussl_library PRIVATE gpussl_api_objects PUBLIC OpenSSL::Crypto)
-target_include_directories(gpussl_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_include_directories(gpussl_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(gpussl_library PROPERTIES
-  OUTPUT_NAME gpussl SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  OUTPUT_NAME gpussl EXPORT_NAME gpussl SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The RSA scheduler's thread outlives every engine, so the library is never unmapped.
 target_link_options(gpussl_library PRIVATE
   LINKER:-z,nodelete,-z,relro,-z,now,--gc-sections
@@ -78,6 +79,9 @@ target_link_libraries(gpussl_daemon PUBLIC gpussl_batching)
 add_executable(gpussl
   cli/check.cc
   cli/check_process.cc
+  cli/configuration.cc
+  cli/editor.cc
+  cli/enable.cc
   cli/main.cc
   cli/serve.cc
   cli/status.cc
@@ -86,6 +90,8 @@ add_executable(gpussl
   tuning/measure_cpu.cc
   tuning/measure_device.cc)
 target_link_libraries(gpussl PRIVATE gpussl_daemon gpussl_api_objects OpenSSL::SSL ${CMAKE_DL_LIBS})
+set_source_files_properties(cli/enable.cc PROPERTIES
+  COMPILE_DEFINITIONS GPUSSL_OWN_MODULES_DIR="${CMAKE_INSTALL_LIBDIR}/ossl-modules")
 set_target_properties(gpussl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_package(MPI QUIET COMPONENTS C)
@@ -103,3 +109,7 @@ if(MPI_FOUND)
 else()
   message(STATUS "There is no MPI, so gpussl-mpi is not built")
 endif()
+
+foreach(target IN ITEMS gpussl_batching gpussl_api_objects gpussl_daemon gpussl)
+  gpussl_precompile(${target})
+endforeach()

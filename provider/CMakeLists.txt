@@ -15,6 +15,8 @@ add_library(gpussl_provider_objects OBJECT
   waiting.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_batching ${CMAKE_DL_LIBS})
 
+gpussl_precompile(gpussl_provider_objects)
+
 add_library(gpussl_provider MODULE)
 target_link_libraries(gpussl_provider PRIVATE gpussl_provider_objects)
 set_target_properties(gpussl_provider PROPERTIES

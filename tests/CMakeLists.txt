@@ -29,12 +29,26 @@ function(gpussl_test name)
 endfunction()
 
 gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc unit/tuning_test.cc)
+gpussl_precompile(unit_test <gtest/gtest.h>)
+gpussl_precompile(gpussl_test_support)
+
+find_program(VALGRIND valgrind)
+if(VALGRIND AND NOT GPUSSL_SANITIZE)
+  add_executable(constant_time_test constant_time_test.cc)
+  target_link_libraries(constant_time_test PRIVATE gpussl_test_support GTest::gtest_main)
+  # A step between two fibers' stacks must not pass for one large frame.
+  add_test(NAME constant_time_test COMMAND ${VALGRIND} -q --max-stackframe=40000 --fair-sched=try
+                                           $<TARGET_FILE:constant_time_test>)
+endif()
 
 # These run the same cases on the emulator and, under a second entry, on the GPU.
 foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values daemon failure
                       isolation kernel keys lifecycle loading padding scheduling several_devices
                       streams)
   gpussl_test(${name}_test ${name}_test.cc)
+  if(GPUSSL_SANITIZE)
+    target_precompile_headers(${name}_test REUSE_FROM unit_test)
+  endif()
   add_test(NAME ${name}_test_on_gpu COMMAND ${name}_test --gtest_filter=Gpu/*)
   set_tests_properties(${name}_test_on_gpu PROPERTIES
     LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "needs a GPU" TIMEOUT 300)

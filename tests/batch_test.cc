@@ -88,6 +88,7 @@ TEST_P(BatchTest, DescriptorIsReadableOnceTheResultsAreThere) {
   gpussl_job* const job = payload.Submit();
   pollfd entry = {.fd = gpussl_job_fd(job), .events = POLLIN};
   ASSERT_EQ(poll(&entry, 1, 60'000), 1);
+  EXPECT_EQ(gpussl_job_fd(job), entry.fd);  // Its lock also shows TSan the order, as poll cannot.
   EXPECT_EQ(payload.Outcomes().back(), Expected(stock_, items.back()));
   ExpectServed(items.size());
   EXPECT_EQ(gpussl_job_fd(job), entry.fd);

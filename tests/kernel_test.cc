@@ -83,6 +83,8 @@ class KernelTest : public EachDevice {
 
 TEST_P(KernelTest, EdgeInputsAtEachSize) {
   for (const int bits : {1024, 2048, 3072, 4096}) {
+    if (kSanitized && bits > 1024)
+      break;  // No address depends on a value, and other cases take each size.
     SCOPED_TRACE(bits);
     const RawKey& key = RawKey::OfSize(bits);
     std::vector<Case> cases = {{&key, key.RandomInput()}};
@@ -110,6 +112,7 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
   constexpr std::array<int, 3> kPrimes[] = {
       {512, 569, 629}, {1024, 105, 179}, {1536, 3453, 4977}, {2048, 1557, 2543}};
   for (const auto& [bits, p_gap, q_gap] : kPrimes) {
+    if (kSanitized && bits > 1024) break;
     const auto below = [bits = bits](int gap) {
       BignumPtr prime(BN_new());
       BN_set_bit(prime.get(), bits);

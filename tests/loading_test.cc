@@ -103,19 +103,25 @@ TEST(ConfigurationTest, NamesAndValuesIgnoreCase) {
                                          {"DEVICE", "Emulator , 1"},
                                          {"socket", "/Some/Path"},
                                          {"Daemon_USER", "Root"},
-                                         {"deadLine_ms", "250"}});
+                                         {"deadLine_ms", "250"},
+                                         {"Tuning", "None"},
+                                         {"CORES", "0-1 / 2"}});
   EXPECT_EQ(context.Text("settings"),
             "offload = always\ndevice = emulator,1\nsocket = /Some/Path\ndaemon_user = root\n"
-            "deadline_ms = 250\nstats_file = \n");
+            "deadline_ms = 250\nstats_file = \ntuning = none\ncores = 0-1/2\n");
   EXPECT_EQ(context.Text("problems"), "");
 }
 
 TEST(ConfigurationTest, BadValueIsNamedOnceAndTheCpuServes) {
-  const std::pair<std::string, std::string> mistakes[] = {
-      {"offload", "sometimes"}, {"device", "0,,1"},
-      {"device", "-1"},         {"deadline_ms", "0"},
-      {"deadline_ms", "1s"},    {"socket", std::string(200, 'x')},
-      {"daemon_user", "a b"},   {"stats_file", "/no/such/folder/stats"}};
+  const std::pair<std::string, std::string> mistakes[] = {{"offload", "sometimes"},
+                                                          {"device", "0,,1"},
+                                                          {"device", "-1"},
+                                                          {"cores", "3-1"},
+                                                          {"deadline_ms", "0"},
+                                                          {"deadline_ms", "1s"},
+                                                          {"socket", std::string(200, 'x')},
+                                                          {"daemon_user", "a b"},
+                                                          {"stats_file", "/no/such/folder/stats"}};
   for (const auto& [name, value] : mistakes) {
     SettingMap settings = {{name, value}};
     settings.insert({{"offload", "always"}, {"device", "emulator"}});

@@ -5,6 +5,7 @@
 #   programs           openssl, gpussl, nginx and HAProxy as users run them
 #   asan, tsan         the C++ suites on the emulator, under the sanitizers
 #   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#   install            both ways to install, from a clone of what is committed; not in the default
 #   lint               formatters, linters and type checks; CI runs it, the default does not
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -58,6 +59,11 @@ stage_compute-sanitizer() {
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 
+stage_install() {
+  require git:git pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
+  tests/install.sh
+}
+
 stage_lint() {
   configure build -DGPUSSL_TESTS=ON
   .scripts/lint.sh
@@ -67,14 +73,14 @@ stage_lint() {
 for stage; do
   if ! declare -F "stage_$stage" >/dev/null; then
     echo "There is no stage \"$stage\"." >&2
-    sed -n '2,8s/^# \?//p' tests/run.sh >&2
+    sed -n '2,9s/^# \?//p' tests/run.sh >&2
     exit 2
   fi
 done
 require_toolchain
 require gtest/gtest.h:libgtest-dev benchmark/benchmark.h:libbenchmark-dev
-# Without MPI its tests skip and say so. CI must have it.
-require mpicc:libopenmpi-dev mpirun:openmpi-bin || [ -z "${CI:-}" ]
+# Without MPI or valgrind their tests are left out. CI must have them.
+require mpicc:libopenmpi-dev mpirun:openmpi-bin valgrind:valgrind || [ -z "${CI:-}" ]
 for stage; do
   printf '\n== %s\n' "$stage"
   "stage_$stage"

@@ -1,10 +1,10 @@
 #include "batching/api/options.h"
 
-#include <algorithm>
 #include <map>
 
 #include "batching/api/refusal.h"
 #include "batching/system/environment.h"
+#include "batching/system/spelling.h"
 
 namespace gpussl::api {
 namespace {
@@ -27,17 +27,17 @@ constexpr std::pair<Text, void (*)(Text, Options&)> kParsers[] = {
 }  // namespace
 
 Options ReadOptions(const char* const* settings) {
+  std::vector<std::string> names;
+  for (const auto& [name, parse] : kParsers) names.emplace_back(name);
   std::map<std::string, std::string> given;
   for (; settings != nullptr && *settings != nullptr; ++settings) {
     const Text text = *settings;
     const size_t equals = text.find('=');
     const std::string name = Fold(text.substr(0, equals));
-    if (equals == Text::npos ||
-        std::ranges::count(kParsers, name, [](auto& each) { return each.first; }) == 0) {
-      throw Refusal(
-          "\"" + std::string(text) +
-          "\" is no setting: use name=value with offload, device, cores, tuning, deadline_ms, "
-          "cpu_threads or pool_mib");
+    const Spelling nearest = NearestSpelling(name, names);
+    if (equals == Text::npos || nearest.edits != 0) {
+      throw Refusal("\"" + std::string(text) + "\" is no setting; did you mean " + nearest.word +
+                    "=VALUE?");
     }
     given[name] = text.substr(equals + 1);
   }

@@ -1,7 +1,5 @@
 // `gpussl check`. It sees the provider only as any application does, through libcrypto.
-#include <openssl/conf.h>
-#include <openssl/core_names.h>
-#include <openssl/provider.h>
+
 #include <openssl/rand.h>
 #include <openssl/rsa.h>
 
@@ -10,6 +8,7 @@
 #include <vector>
 
 #include "batching/cli/findings.h"
+#include "batching/cli/loaded.h"
 #include "batching/cli/options.h"
 #include "batching/cli/why_not_loaded.h"
 #include "batching/system/ossl_ptr.h"
@@ -19,55 +18,6 @@ namespace gpussl::cli {
 namespace {
 
 using Bytes = std::vector<uint8_t>;
-
-// A library context with the configuration loaded.
-class Loaded {
- public:
-  explicit Loaded(const std::string& path) : context_(OSSL_LIB_CTX_new()) {
-    OSSL_LIB_CTX_load_config(context_.get(), path.c_str());
-    const auto note_gpussl = [](OSSL_PROVIDER* provider, void* found) {
-      const char* name = "";
-      OSSL_PARAM request[] = {
-          OSSL_PARAM_utf8_ptr(OSSL_PROV_PARAM_NAME, static_cast<void*>(&name), 0), OSSL_PARAM_END};
-      OSSL_PROVIDER_get_params(provider, request);
-      if (std::string_view(name) == "gpussl") *static_cast<OSSL_PROVIDER**>(found) = provider;
-      return 1;
-    };
-    OSSL_PROVIDER_do_all(context_.get(), note_gpussl, static_cast<void*>(&provider_));
-  }
-
-  [[nodiscard]] OSSL_LIB_CTX* context() const { return context_.get(); }
-  [[nodiscard]] const OSSL_PROVIDER* provider() const { return provider_; }
-
-  [[nodiscard]] std::vector<std::string> Lines(const char* parameter) const {
-    std::vector<char> text(size_t{1} << 16);
-    OSSL_PARAM request[] = {OSSL_PARAM_utf8_string(parameter, text.data(), text.size() - 1),
-                            OSSL_PARAM_END};
-    OSSL_PROVIDER_get_params(provider_, request);
-    std::vector<std::string> lines;
-    ForEachPart(text.data(), '\n', [&](std::string_view line) {
-      if (!line.empty()) lines.emplace_back(line);
-    });
-    return lines;
-  }
-
-  [[nodiscard]] uint64_t DeviceOperations() const {
-    uint64_t count = 0;
-    OSSL_PARAM request[] = {OSSL_PARAM_uint64("rsa.device", &count), OSSL_PARAM_END};
-    OSSL_PROVIDER_get_params(provider_, request);
-    return count;
-  }
-
-  [[nodiscard]] bool RoutesToGpussl() const {
-    const OsslPtr<EVP_SIGNATURE, EVP_SIGNATURE_free> signature(
-        EVP_SIGNATURE_fetch(context(), "RSA", nullptr));
-    return signature && EVP_SIGNATURE_get0_provider(signature.get()) == provider_;
-  }
-
- private:
-  LibCtxPtr context_;
-  OSSL_PROVIDER* provider_ = nullptr;
-};
 
 Bytes Apply(const Loaded& loaded, EVP_PKEY* key, const char* query,
             decltype(EVP_PKEY_sign_init)* init, decltype(EVP_PKEY_sign)* operation, int padding,
@@ -157,6 +107,7 @@ int CheckConfiguration(const std::string& path, bool require_device) {
   if (findings.failed()) return findings.exit_status();
 
   const std::vector<std::string> settings = loaded.Lines("settings");
+  for (const std::string& problem : MisspeltSettings(path, settings)) findings.Fail(problem);
   const auto has = [&](const char* line) { return std::ranges::count(settings, line) != 0; };
   std::string summary = "settings";
   for (const std::string& line : settings) {
@@ -186,12 +137,7 @@ int CheckConfiguration(const std::string& path, bool require_device) {
 }  // namespace
 
 int Check(Arguments arguments) {
-  // The default context stays as it is without a configuration, so that only ours load the
-  // provider.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
-  char* const usual = CONF_get1_default_config_file();
-  std::string path = usual != nullptr ? usual : "";
-  OPENSSL_free(usual);
+  std::string path = UsualConfiguration();
   std::string socket = DefaultSocket();
   std::optional<uint32_t> pid;
   bool require_device = false;

@@ -22,6 +22,8 @@ class UsageError : public std::runtime_error {
 using Arguments = std::span<char*>;
 
 int Check(Arguments arguments);
+int Disable(Arguments arguments);
+int Enable(Arguments arguments);
 int Serve(Arguments arguments);
 int ShowStatus(Arguments arguments);
 int Tune(Arguments arguments);

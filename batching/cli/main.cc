@@ -30,6 +30,29 @@ settings ask for a device.
 
 Example: OPENSSL_CONF=build/openssl.cnf gpussl check
 )"},
+    {"enable", Enable, "make an openssl.cnf load gpussl",
+     R"([--config FILE] [--module FILE] [--dry-run]
+
+Adds one marked block to the end of the file, after trying the result, and keeps a backup beside it.
+Exits with 0 if gpussl is then enabled, and with 1, leaving the file as it was, if it cannot be.
+
+  --config FILE  the file to edit, instead of $OPENSSL_CONF or the system's
+  --module FILE  the provider to name (default: the gpussl.so that came with this command)
+  --dry-run      try and show the change, and write nothing
+
+Example: sudo gpussl enable
+)"},
+    {"disable", Disable, "undo gpussl enable",
+     R"([--config FILE] [--dry-run]
+
+Removes the block that gpussl enable added, and keeps a backup beside the file. Exits with 0 if
+gpussl is then disabled, and with 1, leaving the file as it was, if it cannot be.
+
+  --config FILE  the file to edit, instead of $OPENSSL_CONF or the system's
+  --dry-run      try and show the change, and write nothing
+
+Example: sudo gpussl disable
+)"},
     {"serve", Serve, "own the GPUs, and serve every process on this host",
      R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
 
@@ -72,7 +95,7 @@ Example: sudo gpussl tune
 void PrintOverview(std::ostream& out) {
   out << "usage: gpussl COMMAND [OPTION]...\n\n";
   for (const Command& command : kCommands) {
-    out << "  " << command.name << std::string(8 - command.name.size(), ' ') << command.summary
+    out << "  " << command.name << std::string(9 - command.name.size(), ' ') << command.summary
         << '\n';
   }
   out << "\ngpussl COMMAND --help describes a command; gpussl --version gives the version.\n";

@@ -1,14 +1,19 @@
-// OpenSSL ignores most mistakes in a configuration silently. This finds the one that matters.
+// What is wrong with a configuration, and what to do about it.
 #pragma once
 
 #include <string>
+#include <vector>
+
+#include "batching/cli/configuration.h"
 
 namespace gpussl::cli {
 
-// WhyNotLoaded says what keeps the file at `path` from loading gpussl, and what to do.
+// WhyNotLoaded is for a file that does not load gpussl.
 std::string WhyNotLoaded(const std::string& path);
 
-// TakeOpenSslErrors empties the error queue into a phrase.
-std::string TakeOpenSslErrors();
+// MisspeltSettings looks in gpussl's section and in the environment. A provider cannot list its
+// section, so only this sees them. `known` has a line for each setting, which starts with its name.
+std::vector<std::string> MisspeltSettings(const std::string& path,
+                                          const std::vector<std::string>& known);
 
 }  // namespace gpussl::cli

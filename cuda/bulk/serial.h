@@ -170,7 +170,7 @@ GPUSSL_DEVICE void RunSerial(const Workspace& work, uint32_t thread) {
       stored.chain = Authenticate(task, key.mac);
       return;
     case Op::kOpen:
-      stored.verdict = CheckRecord(task, key.mac);
+      stored.verdict = simt::Declassify(CheckRecord(task, key.mac));
       return;
     default:
       stored.chain = EncryptSerially(task, key.aes);

@@ -5,6 +5,12 @@
 
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
+
 // The sanitizers would take each jump for an exception that unwinds the stack.
 #define GPUSSL_JUMPS __attribute__((noinline, no_sanitize("address", "thread", "undefined")))
 
@@ -39,7 +45,11 @@ Fibers::Fibers(int capacity)
   for (int index = 0; index < capacity; ++index) Create(index);
 }
 
-Fibers::~Fibers() { munmap(stacks_, kStride * capacity_); }
+Fibers::~Fibers() {
+  // Frames that never returned would leave their marks to the next user of these addresses.
+  ASAN_UNPOISON_MEMORY_REGION(stacks_, kStride * capacity_);
+  munmap(stacks_, kStride * capacity_);
+}
 
 void Fibers::Create(int index) {
   std::byte* const guard = stacks_ + kStride * index;

@@ -117,7 +117,7 @@ bool StoreChannels(const PrivateKey& key, int size, KeyImage& image) {
     StoreHalf({p[i], over_p, q[i], q_inverse[i], a_squared_p[i]}, factors, i < residues, halves[0]);
     StoreHalf({q[i], over_q, p[i], p_inverse, a_squared_q[i]}, factors, i < residues, halves[1]);
   }
-  return mismatch == 0;
+  return simt::Declassify(mismatch == 0);
 }
 
 }  // namespace

@@ -296,7 +296,7 @@ class Operation {
   GPUSSL_DEVICE void Release(uint32_t wrong) {
     uint32_t failed = 0;
     for (int place = 0; place < jobs_; ++place) {
-      if (!group_.AnyInBlock((wrong >> place & 1) != 0)) continue;
+      if (!simt::Declassify(group_.AnyInBlock((wrong >> place & 1) != 0))) continue;
       failed |= 1U << place;
       if (group_.thread() < S::kModulusLimbs) job(place).output[group_.thread()] = 0;
     }

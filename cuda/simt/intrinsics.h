@@ -20,6 +20,9 @@
 #define GPUSSL_UNROLL_ON_HOST_TOO _Pragma("GCC unroll 80")
 #define GPUSSL_UNROLL_BY_8
 #define GPUSSL_NO_UNROLL
+#if __has_include(<valgrind/memcheck.h>)
+#include <valgrind/memcheck.h>
+#endif
 #endif
 
 namespace gpussl::simt {
@@ -38,6 +41,16 @@ struct alignas(8) RightFragment {
 struct SumFragment {
   uint32_t word[4];
 };
+
+// Declassify marks a value that follows from secrets as public. It does nothing, except under the
+// constant-time check.
+template <typename T>
+GPUSSL_PORTABLE T Declassify(T value) {
+#ifdef VALGRIND_MAKE_MEM_DEFINED
+  VALGRIND_MAKE_MEM_DEFINED(&value, sizeof(value));
+#endif
+  return value;
+}
 
 // Mad returns x * y + z. Written as a carry pair, it compiles to one GPU instruction.
 GPUSSL_PORTABLE uint64_t Mad(uint32_t x, uint32_t y, uint64_t z = 0) {

@@ -83,6 +83,8 @@ def test_binary_upgrade_under_load(proxy, daemon):
 
 
 def test_daemon_killed_stopped_and_restarted_under_load(proxy, daemon):
+    if proxy.program == "nginx":  # Or an idle worker would answer for the one that is waiting.
+        proxy.variables["WORKERS"] = 1
     daemon.start()
     proxy.start()
     workers = eventually(proxy.workers)

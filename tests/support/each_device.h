@@ -10,6 +10,12 @@
 
 namespace gpussl::test {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 // WhyNoGpu returns an empty string if a GPU works.
 inline const std::string& WhyNoGpu() {
   static const std::string& why = *new std::string([]() -> std::string {

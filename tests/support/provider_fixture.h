@@ -12,12 +12,6 @@
 
 namespace gpussl::test {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
-
 class ProviderFixture : public EachDevice {
  protected:
   // The deadline is long because other tests share the machine.

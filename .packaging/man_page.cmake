@@ -1,0 +1,18 @@
+# Writes PAGE from the help of PROGRAM and of each of its commands, so that the two cannot differ.
+function(append_help title)
+  execute_process(COMMAND ${PROGRAM} ${ARGN} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
+  string(REPLACE "-" "\\-" text "${help}")
+  string(REPLACE "\n" "\n\\&" text "${text}")
+  file(APPEND ${PAGE} ".SH \"${title}\"\n.nf\n${text}\n.fi\n")
+  set(help "${help}" PARENT_SCOPE)
+endfunction()
+
+get_filename_component(name ${PROGRAM} NAME)
+file(WRITE ${PAGE} ".TH ${name} 1\n.SH NAME\n${name} \\- RSA on NVIDIA GPUs, for OpenSSL\n")
+append_help(SYNOPSIS)
+string(REGEX MATCHALL "\n  [a-z]+  " commands "${help}")
+foreach(command IN LISTS commands)
+  string(STRIP "${command}" command)
+  append_help("${name} ${command}" ${command})
+endforeach()
+file(APPEND ${PAGE} ".SH \"SEE ALSO\"\nThe settings and the manual, in share/doc/gpussl/docs.\n")
