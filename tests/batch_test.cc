@@ -55,6 +55,7 @@ TEST_P(BatchTest, EmptyPayloadAndEmptyMessages) {
 
 TEST_P(BatchTest, AKeyIsExpandedOnceForAllWhoNameIt) {
   std::vector<Item> items;
+  items.reserve(300);
   const Bytes keys[] = {RandomBytes(16), RandomBytes(24), RandomBytes(32)};
   for (int i = 0; i < 300; ++i) {
     items.push_back({{.operation = static_cast<uint8_t>(GPUSSL_AES_CTR + i % 4)},

@@ -132,8 +132,8 @@ TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
   for (const int bits : on_emulator() ? std::vector{512} : std::vector{512, 2048, 3072, 4096}) {
     const RawKey keys[] = {RawKey::Generate(bits / 2, bits / 2), RawKey::Generate(bits / 2, 200, 3),
                            RawKey::Generate(100, bits / 2 - 1)};
-    std::vector<Case> cases;
-    for (int i = 0; i < 67; ++i) cases.push_back({&keys[i % 3], keys[i % 3].RandomInput()});
+    std::vector<Case> cases(67);
+    for (size_t i = 0; i < cases.size(); ++i) cases[i] = {&keys[i % 3], keys[i % 3].RandomInput()};
     const int size = Run(cases, Plan::kWide);
     for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
   }

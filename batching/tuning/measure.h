@@ -13,7 +13,7 @@
 namespace gpussl {
 
 // These two are for one core, with the default provider. The handshake is a server's part
-// of TLS 1.3 inside libssl, with a P-256 certificate.
+// of TLS 1.3 inside libssl, with X25519 and a P-256 certificate.
 double RsaSecondsOnCpu(int bits);
 double HandshakeSecondsOnCpu();
 

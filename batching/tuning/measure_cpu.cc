@@ -53,7 +53,10 @@ double RsaSecondsOnCpu(int bits) {
 double HandshakeSecondsOnCpu() {
   const SslCtxPtr servers = ServerContext();
   const SslCtxPtr clients(SSL_CTX_new_ex(PrivateContext(), nullptr, TLS_client_method()));
-  Require(clients != nullptr);
+  for (SSL_CTX* context : {servers.get(), clients.get()}) {
+    // The host's configuration may prefer a group that costs ten times as much.
+    Require(context != nullptr && SSL_CTX_set1_groups_list(context, "X25519") == 1);
+  }
   return MedianSeconds(kBudget, [&] {
     const SslPtr server(SSL_new(servers.get()));
     const SslPtr client(SSL_new(clients.get()));

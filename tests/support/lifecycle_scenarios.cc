@@ -1,7 +1,10 @@
 // An application that forks or exits at awkward moments: lifecycle_scenarios SCENARIO [NUMBER].
 // OPENSSL_CONF gives it gpussl. Its exit status and its stats file tell how it went.
+#include <execinfo.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <deque>
 #include <thread>
 
@@ -24,7 +27,17 @@ void InChild(const std::function<void()>& body) {
     std::exit(0);
   }
   int status = 0;
-  Require(waitpid(child, &status, 0) == child && status == 0, "a child");
+  Require(waitpid(child, &status, 0) == child, "waiting");
+  Require(status == 0, "a child, with wait status " + std::to_string(status) + ",");
+}
+
+// A crash in an exit handler would otherwise be silent.
+void ShowCrash(int signal) {
+  void* frames[64];
+  backtrace_symbols_fd(frames, backtrace(frames, std::size(frames)),
+                       STDERR_FILENO);  // NOLINT(bugprone-signal-handler)
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
 }
 
 std::deque<Job>& StartJobs(int count) {
@@ -96,6 +109,7 @@ void ExitWhileStarting(Duration after) {
 }
 
 int Run(const std::string& scenario, int number) {
+  for (const int signal : {SIGSEGV, SIGBUS}) std::signal(signal, ShowCrash);
   // OpenSSL's own clean-up at exit is not safe beside running threads, with any provider.
   if (scenario == "exit-threads") OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   raw = &RawKey::OfSize(scenario == "exit-starting" ? 2048 : 512);
