@@ -11,6 +11,7 @@ add_library(gpussl_batching STATIC
   client/target.cc
   padding/blocks.cc
   padding/implicit_rejection.cc
+  padding/oaep.cc
   padding/pkcs1.cc
   routing/router.cc
   scheduler/bulk_launcher.cc

@@ -23,12 +23,13 @@ add_custom_target(tests DEPENDS gpussl gpussl_provider lifecycle_scenarios)
 function(gpussl_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE gpussl_test_support GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)  # Optimising the cases would take longer than running them.
   add_dependencies(tests ${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_filter=-Gpu/*)
   set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 900)
 endfunction()
 
-gpussl_test(unit_test unit/link_test.cc unit/routing_test.cc unit/stats_test.cc unit/tuning_test.cc)
+gpussl_test(unit_test unit/link_test.cc unit/oaep_test.cc unit/routing_test.cc unit/stats_test.cc unit/tuning_test.cc)
 gpussl_precompile(unit_test <gtest/gtest.h>)
 gpussl_precompile(gpussl_test_support)
 
@@ -43,7 +44,7 @@ endif()
 
 # These run the same cases on the emulator and, under a second entry, on the GPU.
 foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values daemon failure
-                      isolation kernel keys lifecycle loading padding scheduling several_devices
+                      isolation kernel keys lifecycle loading padding scheduling secrets several_devices
                       streams)
   gpussl_test(${name}_test ${name}_test.cc)
   if(GPUSSL_SANITIZE)
@@ -62,3 +63,5 @@ endforeach()
 foreach(name IN ITEMS batch batch_rsa batch_values)
   target_link_libraries(${name}_test PRIVATE gpussl_batch_support gpussl_library)
 endforeach()
+
+add_subdirectory(fuzz)

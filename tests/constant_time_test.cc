@@ -7,6 +7,7 @@
 
 #include <thread>
 
+#include "batching/padding/oaep.h"
 #include "batching/padding/pkcs1.h"
 #include "cuda/bulk/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
@@ -95,6 +96,16 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
     }
     run(Op::kCbcDecrypt, key_bytes, RandomBytes(304));
     run(Op::kOpen, key_bytes, run(Op::kSealMacLast, key_bytes, RandomBytes(301)));
+  }
+}
+
+TEST_F(ConstantTimeTest, OaepDecoding) {
+  for (const uint32_t digest_size : {20, 28, 32, 48, 64}) {
+    Bytes block = RandomBytes(256);
+    Bytes output(block.size());
+    VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
+    DecodeOaep(digest_size, block, output.data());
+    ExpectOnlyPlantedLeak(output[0]);
   }
 }
 

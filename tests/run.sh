@@ -5,6 +5,8 @@
 #   programs           openssl, gpussl, nginx and HAProxy as users run them
 #   asan, tsan         the C++ suites on the emulator, under the sanitizers
 #   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#   fuzz               gpussl's parsers under libFuzzer, seeded, for FUZZ_RUNS inputs (default 60000)
+#   newest-openssl     the provider's suites, with the same binaries, on the newest OpenSSL 3
 #   install            both ways to install, from a clone of what is committed; not in the default
 #   lint               formatters, linters and type checks; CI runs it, the default does not
 set -euo pipefail
@@ -24,23 +26,23 @@ stage_unit() {
 
 stage_programs() {
   build_everything
-  require python3:python3
+  require python3:python3 curl:curl
   command -v pytest >/dev/null || pip_install pytest
   # Without the servers their tests skip and say so. CI must have them.
   { require_server nginx nginx && require_server haproxy haproxy; } || [ -z "${CI:-}" ]
   pytest -q -ra -p no:cacheprovider tests/e2e
 }
 
+# Older sanitizers cannot cope with the address randomisation of recent kernels.
+with_fixed_addresses() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
+
 # sanitized FOLDER SANITIZERS
 sanitized() {
   # Only the emulator runs here, so the quickest GPU code to compile will do.
   configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
   build "build/$1" tests
-  # GCC's sanitizers before 14 cannot cope with the address randomisation of recent kernels.
-  local fixed_addresses=(setarch -R)
-  setarch -R true 2>/dev/null || fixed_addresses=()
   ASAN_OPTIONS=protect_shadow_gap=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
-    "${fixed_addresses[@]}" ctest --test-dir "build/$1" -L cpu --parallel "$(nproc)" --output-on-failure
+    with_fixed_addresses ctest --test-dir "build/$1" -L cpu --parallel "$(nproc)" --output-on-failure
 }
 
 stage_asan() { sanitized asan address,undefined; }
@@ -59,6 +61,30 @@ stage_compute-sanitizer() {
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 
+stage_fuzz() {
+  # Before 16, clang cannot compile GCC's C++20 library.
+  compgen -c clang++- | grep -qE -- '-(1[6-9]|[2-9].)$' || install_packages clang-16 libclang-rt-16-dev
+  configure build -DGPUSSL_TESTS=ON -UCLANG
+  build build fuzzer
+  with_fixed_addresses build/tests/fuzz/fuzz_parsers -seed=1 -runs="${FUZZ_RUNS:-60000}" \
+    -verbosity=0 -print_funcs=0 -dict=tests/fuzz/words -artifact_prefix=build/tests/fuzz/
+}
+
+stage_newest-openssl() {
+  if ! command -v micromamba >/dev/null; then
+    echo "Skipped: this needs micromamba, to fetch OpenSSL from conda-forge."
+    return
+  fi
+  build_everything
+  local prefix=$TOOLS/openssl
+  [ -d "$prefix" ] || micromamba create -qy -p "$prefix" -c conda-forge 'openssl<4' >/dev/null
+  mkdir -p "$prefix/alone" # Without conda's C++ runtime.
+  cp "$prefix"/lib/lib{crypto,ssl}.so.3 "$prefix/alone"
+  "$prefix/bin/openssl" version
+  LD_LIBRARY_PATH=$prefix/alone ctest --test-dir build -R '^(batch_rsa|keys|lifecycle|loading|padding|streams)_test$' \
+    --parallel "$(nproc)" --output-on-failure
+}
+
 stage_install() {
   require git:git pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
   tests/install.sh
@@ -69,11 +95,11 @@ stage_lint() {
   .scripts/lint.sh
 }
 
-[ $# != 0 ] || set -- unit programs asan tsan compute-sanitizer
+[ $# != 0 ] || set -- unit programs newest-openssl fuzz asan tsan compute-sanitizer
 for stage; do
   if ! declare -F "stage_$stage" >/dev/null; then
     echo "There is no stage \"$stage\"." >&2
-    sed -n '2,9s/^# \?//p' tests/run.sh >&2
+    sed -n '2,11s/^# \?//p' tests/run.sh >&2
     exit 2
   fi
 done

@@ -1,6 +1,5 @@
 #include "batching/api/rsa_padding.h"
 
-#include <openssl/err.h>
 #include <openssl/rand.h>
 #include <openssl/x509.h>
 
@@ -9,6 +8,7 @@
 
 #include "batching/padding/blocks.h"
 #include "batching/padding/constant_time.h"
+#include "batching/padding/oaep.h"
 #include "batching/padding/pkcs1.h"
 #include "batching/system/private_context.h"
 
@@ -136,16 +136,6 @@ void DecodePremaster(std::span<const uint8_t> block, uint32_t version, std::span
   }
 }
 
-gpussl_result DecodeOaep(const Digest& digest, std::span<const uint8_t> block,
-                         std::span<uint8_t> output) {
-  const auto size = static_cast<int>(block.size());
-  const auto length = static_cast<uint32_t>(RSA_padding_check_PKCS1_OAEP_mgf1(
-      output.data(), size, block.data(), size, size, nullptr, 0, digest.method.get(), nullptr));
-  ERR_clear_error();
-  const uint32_t bad = ct::IsZero(~length);
-  return {length & ~bad, static_cast<gpussl_status>(bad & GPUSSL_BAD_PADDING)};
-}
-
 }  // namespace
 
 const char* WhyNotRsa(const gpussl_message& message, const RsaKey& key) {
@@ -171,7 +161,10 @@ gpussl_result DecodeBlock(const gpussl_message& message, const RsaKey& key,
     std::ranges::copy(raised, output.begin());
     return {raised.size(), GPUSSL_OK};
   }
-  if (message.padding == GPUSSL_PADDING_OAEP) return DecodeOaep(*DigestOf(message), raised, output);
+  if (message.padding == GPUSSL_PADDING_OAEP) {
+    const auto [valid, length] = DecodeOaep(DigestOf(message)->size, raised, output.data());
+    return {length, static_cast<gpussl_status>(~valid & GPUSSL_BAD_PADDING)};
+  }
   if (message.padding == GPUSSL_PADDING_PKCS1) {
     return {DecodeImplicitly(RSA_get0_d(key.rsa.get()), encoded, raised, output.data()), GPUSSL_OK};
   }

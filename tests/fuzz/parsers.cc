@@ -1,0 +1,155 @@
+// libFuzzer's entry to each of gpussl's own parsers. The first byte of an input chooses one.
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "batching/api/refusal.h"
+#include "batching/api/validation.h"
+#include "batching/cli/editor.h"
+#include "batching/scheduler/endpoint.h"
+#include "batching/system/private_context.h"
+#include "batching/tuning/tuning_file.h"
+#include "provider/settings.h"
+
+namespace gpussl::test {
+namespace {
+
+void Expect(bool holds) {
+  if (!holds) std::abort();
+}
+
+void FuzzSettings(FuzzedDataProvider& data) {
+  const auto source = [&](const std::string& /*name*/) { return data.ConsumeRandomLengthString(); };
+  FormatSettings(ReadSettings(source, source));
+}
+
+// The input replaces a part of a good file.
+void FuzzTuning(FuzzedDataProvider& data) try {
+  std::string text = FormatTuning({"A CPU", "A GPU"});
+  const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
+  const auto length = data.ConsumeIntegral<uint8_t>();
+  const TuningFile file =
+      ParseTuning(text.replace(at, length, data.ConsumeRemainingBytesAsString()));
+  Expect(ParseTuning(FormatTuning(file)) == file);
+} catch (const std::invalid_argument&) {
+  // A refusal is a good answer.
+}
+
+void FuzzEditor(FuzzedDataProvider& data) try {
+  const std::string text = data.ConsumeRemainingBytesAsString();
+  if (text.find("inc") != std::string::npos) return;  // .include would read this host's files.
+  if (const auto enabled = cli::WithGpusslBlock(text, "/a \"path\"/gpussl.so")) {
+    Expect(cli::WithoutGpusslBlock(*enabled) == text);
+  }
+  cli::WithoutGpusslBlock(text);
+} catch (const std::invalid_argument&) {
+  // Likewise.
+}
+
+// Whatever is accepted writes each byte of its buffer at most once, and none outside it.
+void FuzzDescriptors(FuzzedDataProvider& data) try {
+  static auto& keys = *new api::RsaKeys({});
+  static auto& workers = *new api::Workers(1);
+  static uint8_t input[1000], output[1000],
+      key_bytes[100];  // NOLINT(readability-isolate-declaration)
+  const auto number = [&] {
+    return data.ConsumeBool() ? data.ConsumeIntegral<uint64_t>()
+                              : data.ConsumeIntegralInRange(0, 1100);
+  };
+  std::vector<gpussl_message> messages(data.ConsumeIntegralInRange(0, 6));
+  for (gpussl_message& message : messages) {
+    message = {number(), number(), number()};
+    for (uint32_t* field : {&message.key_offset, &message.key_length, &message.mac_key_offset,
+                            &message.mac_key_length}) {
+      *field = static_cast<uint32_t>(number());
+    }
+    message.tls_version = 0x0303;
+    message.operation = data.ConsumeIntegral<uint8_t>();
+    message.padding = data.ConsumeIntegral<uint8_t>();
+  }
+  std::vector<gpussl_result> results(messages.size());
+  api::CheckPayload(
+      {data.ConsumeBool() ? input : output, sizeof(input), output, sizeof(output), key_bytes,
+       sizeof(key_bytes), messages.data(), results.data(), messages.size()},
+      keys, workers);
+  std::vector<int> writes(sizeof(output));
+  for (const gpussl_message& message : messages) {
+    Expect(message.input_length <= sizeof(input) &&
+           message.input_offset <= sizeof(input) - message.input_length);
+    for (uint64_t i = 0; i < api::OutputSize(message, nullptr); ++i) {
+      Expect(++writes.at(message.output_offset + i) == 1);
+    }
+  }
+} catch (const api::Refusal&) {
+  // Likewise.
+}
+
+class NoDevice final : public RsaDevice {
+ public:
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  void StoreKey(uint32_t /*index*/, const rsa::KeyImage& /*image*/) override {}
+  void WipeKey(uint32_t /*index*/) override {}
+  [[nodiscard]] std::span<rsa::Job> jobs(int /*stream*/) override { return {}; }
+  void Start(int /*stream*/, const rsa::Launch& /*launch*/) override {}
+  void CheckHealth(int /*stream*/) override {}
+
+ private:
+  DeviceInfo info_;
+};
+
+// Answer does with a request what a launcher would.
+void Answer(Endpoint& endpoint, const Request& request, KeyStore& keys) {
+  bulk::KeyMaterial key = {};
+  std::vector<uint8_t> bytes;
+  if (request.key) {
+    bytes.resize(rsa::ModulusBytes(keys.SizeOf(*request.key)));
+    endpoint.ReadInput(request, bytes);
+    bytes.resize(request.length);
+    keys.Release(*request.key);
+  } else if (request.bulk) {
+    const bulk::Task task = endpoint.ReadBulk(request, key);
+    bytes.assign(task.input, task.input + task.length);
+  }
+  endpoint.WriteAnswer(request, Outcome::kDone, 1, bytes);
+}
+
+// Whatever a client writes, its keys go with it.
+void FuzzChannel(FuzzedDataProvider& data) {
+  static auto& keys = *new KeyStore(*new NoDevice, PrivateContext());
+  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  Channel& channel = *endpoint->channel();
+  try {
+    for (uint32_t entry = 0; data.remaining_bytes() != 0; ++entry) {
+      channel.ring[entry] = data.ConsumeIntegral<uint32_t>();
+      Slot& slot = channel.slots[IndexOf(channel.ring[entry]) % kChannelSlots];
+      slot.private_key = {
+          3, {2, 3}, {15}, {{3}, {5}}};  // A key that loads, until it is overwritten.
+      data.ConsumeData(slot.bytes, data.ConsumeIntegral<uint8_t>());
+      slot.key = data.ConsumeIntegral<uint32_t>();
+      slot.length = data.ConsumeIntegral<uint32_t>();
+      slot.state = kWaiting;
+      if (const auto request = endpoint->Step(keys, Time())) Answer(*endpoint, *request, keys);
+    }
+  } catch (const ProtocolError&) {
+    // This ends the client.
+  }
+  endpoint->End(keys);
+  while (keys.WipeOneUnused()) {
+  }
+  Expect(keys.count() == 0);
+}
+
+}  // namespace
+}  // namespace gpussl::test
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer looks for this name.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
+  using namespace gpussl::test;  // NOLINT(google-build-using-namespace)
+  constexpr void (*kTargets[])(FuzzedDataProvider&) = {FuzzSettings, FuzzTuning, FuzzEditor,
+                                                       FuzzDescriptors, FuzzChannel};
+  if (size == 0) return 0;
+  FuzzedDataProvider data(bytes + 1, size - 1);
+  kTargets[bytes[0] % std::size(kTargets)](data);
+  return 0;
+}

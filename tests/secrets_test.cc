@@ -1,0 +1,81 @@
+// A key that has been freed is nowhere in the daemon's memory, shared or private.
+#include <fcntl.h>
+
+#include <fstream>
+
+#include "tests/support/daemon_process.h"
+#include "tests/support/provider_fixture.h"
+#include "tests/support/streams.h"
+
+namespace gpussl::test {
+namespace {
+
+// Holds reads every page that the process can, and returns nothing if it may not.
+std::optional<bool> Holds(pid_t pid, const std::vector<Bytes>& secrets) {
+  const std::string folder = "/proc/" + std::to_string(pid);
+  const Descriptor memory(open((folder + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!memory) return std::nullopt;
+  constexpr size_t kStep = 1 << 20;
+  Bytes piece(kStep + 64);
+  std::ifstream maps(folder + "/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(" rw") == std::string::npos) continue;
+    const uint64_t end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+    for (uint64_t at = std::stoull(line, nullptr, 16); at < end; at += kStep) {
+      const ssize_t size = pread(memory.get(), piece.data(),
+                                 std::min<size_t>(piece.size(), end - at), static_cast<off_t>(at));
+      for (const Bytes& secret : secrets) {
+        if (size > 0 && memmem(piece.data(), size, secret.data(), secret.size()) != nullptr)
+          return true;
+      }
+    }
+  }
+  return false;
+}
+
+class SecretsTest : public EachDevice {};
+
+TEST_P(SecretsTest, FreedKeysAndFinishedWorkLeaveNoTraceInTheDaemon) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's memory is too large to search";
+  DaemonProcess daemon(GetParam());
+  daemon.Start();
+  const pid_t pid = daemon.process().pid();
+  if (!Holds(pid, {})) GTEST_SKIP() << "reading the daemon's memory needs CAP_SYS_PTRACE";
+  const Context context = Context::With({{"socket", daemon.socket()},
+                                         {"offload", "always"},
+                                         {"device", "99"},
+                                         {"deadline_ms", "60000"}});
+  const RawKey& raw = RawKey::OfSize(1024);
+  const Bytes plaintext = raw.RandomInput();
+  const Bytes aes_key = RandomBytes(16);
+  const Bytes data = RandomBytes(4096);
+
+  // Sixteen bytes from the middle of each, in both byte orders.
+  std::vector<Bytes> secrets = {aes_key, Bytes(&data[2000], &data[2016])};
+  const auto add = [&](const Bytes& number) {
+    secrets.emplace_back(number.begin() + 16, number.begin() + 32);
+    secrets.emplace_back(number.rbegin() + 16, number.rbegin() + 32);
+  };
+  const KeyNumbers key = raw.numbers();
+  for (const BIGNUM* number :
+       {key.prime[0], key.prime[1], key.exponent[0], key.exponent[1], key.q_inverse}) {
+    add(ToBytes(number, 64));
+  }
+  add(plaintext);
+
+  {
+    const Party party(context, raw);
+    const uint64_t before = context.counts().device + context.counts("aes").device;
+    EXPECT_EQ(party.Decrypt(raw.RaiseToE(plaintext), {{"pad-mode", "none"}}).output, plaintext);
+    CbcOf(context, aes_key, data);
+    EXPECT_EQ(context.counts().device + context.counts("aes").device, before + 2);
+    // The emulator's device memory is the daemon's own, which shows that the search can find a key.
+    EXPECT_EQ(Holds(pid, secrets), on_emulator());
+  }
+  EXPECT_TRUE(Eventually([&] { return Holds(pid, secrets) == false; }));
+}
+
+GPUSSL_ON_EACH_DEVICE(SecretsTest);
+
+}  // namespace
+}  // namespace gpussl::test
