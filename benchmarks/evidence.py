@@ -136,7 +136,7 @@ def main() -> None:
         "runs",
         nargs="*",
         default=list(commands),
-        help='rsa, bulk, tls or mpi, each with any options of its own, as in "rsa --scale 0.5 sizes";'
+        help='rsa, bulk, tls or mpi, with any options of its own, as in "rsa --scale 0.5 sizes";'
         " or draw, to use only what was saved",
     )
     options = parser.parse_args()
