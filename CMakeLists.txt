@@ -36,7 +36,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-mis
                     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fstack-protector-strong>")
 if(GPUSSL_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUSSL_SANITIZE};-fno-sanitize-recover=all;-O1;-g1>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUSSL_SANITIZE};-fno-sanitize-recover=all;-O0;-g1>")
   add_link_options(-fsanitize=${GPUSSL_SANITIZE})
 endif()
 

@@ -22,3 +22,8 @@ target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)
 # The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
 set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")
+if(GPUSSL_SANITIZE)
+  # The rest of such a build is not optimised at all.
+  target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  set_property(SOURCE emulator/emulator_bulk_device.cc APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()

@@ -54,6 +54,7 @@ foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values d
   set_tests_properties(${name}_test_on_gpu PROPERTIES
     LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "needs a GPU" TIMEOUT 300)
 endforeach()
+set_tests_properties(failure_test kernel_test PROPERTIES COST 100)  # The longest start first.
 target_link_libraries(failure_test PRIVATE gpussl_provider_objects)
 target_link_libraries(loading_test PRIVATE gpussl_provider_objects)
 target_link_libraries(several_devices_test PRIVATE gpussl_provider_objects gpussl_daemon)

@@ -14,6 +14,9 @@ cd "$(dirname "$0")/.."
 # shellcheck source=.scripts/setup.sh
 source .scripts/setup.sh
 
+# Several suites mostly wait, so one more than the cores runs at a time.
+CTEST_OPTIONS=(--parallel "$(($(nproc) + 1))" --output-on-failure)
+
 build_everything() {
   configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON}
   build build
@@ -21,7 +24,7 @@ build_everything() {
 
 stage_unit() {
   build_everything
-  ctest --test-dir build --parallel "$(nproc)" --output-on-failure
+  ctest --test-dir build "${CTEST_OPTIONS[@]}"
 }
 
 stage_programs() {
@@ -42,7 +45,7 @@ sanitized() {
   configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
   build "build/$1" tests
   ASAN_OPTIONS=protect_shadow_gap=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
-    with_fixed_addresses ctest --test-dir "build/$1" -L cpu --parallel "$(nproc)" --output-on-failure
+    with_fixed_addresses ctest --test-dir "build/$1" -L cpu "${CTEST_OPTIONS[@]}"
 }
 
 stage_asan() { sanitized asan address,undefined; }
@@ -61,10 +64,14 @@ stage_compute-sanitizer() {
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 
-stage_fuzz() {
+configure_with_clang() {
   # Before 16, clang cannot compile GCC's C++20 library.
-  compgen -c clang++- | grep -qE -- '-(1[6-9]|[2-9].)$' || install_packages clang-16 libclang-rt-16-dev
+  grep -qE -- '-1[6-9]$' <(compgen -c clang++-) || install_packages clang-16 libclang-rt-16-dev
   configure build -DGPUSSL_TESTS=ON -UCLANG
+}
+
+stage_fuzz() {
+  configure_with_clang
   build build fuzzer
   with_fixed_addresses build/tests/fuzz/fuzz_parsers -seed=1 -runs="${FUZZ_RUNS:-60000}" \
     -verbosity=0 -print_funcs=0 -dict=tests/fuzz/words -artifact_prefix=build/tests/fuzz/
@@ -82,7 +89,7 @@ stage_newest-openssl() {
   cp "$prefix"/lib/lib{crypto,ssl}.so.3 "$prefix/alone"
   "$prefix/bin/openssl" version
   LD_LIBRARY_PATH=$prefix/alone ctest --test-dir build -R '^(batch_rsa|keys|lifecycle|loading|padding|streams)_test$' \
-    --parallel "$(nproc)" --output-on-failure
+    "${CTEST_OPTIONS[@]}"
 }
 
 stage_install() {
@@ -91,7 +98,7 @@ stage_install() {
 }
 
 stage_lint() {
-  configure build -DGPUSSL_TESTS=ON
+  configure_with_clang
   .scripts/lint.sh
 }
 

@@ -25,11 +25,8 @@ class Key {
     return unsupported_;
   }
   void RecordCheck(bool passed) {
-    if (!passed) {
-      ++failures_;
-    } else if (failures_.load(std::memory_order_relaxed) != 0) {
-      failures_ = 0;
-    }
+    if (!passed) ++failures_;
+    if (passed && failures_.load(std::memory_order_relaxed) != 0) failures_ = 0;
   }
 
   // These are 0 for an unsupported key.

@@ -158,7 +158,7 @@ def test_systemd_is_told_of_readiness_life_and_the_end(daemon, folder):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_accepts_the_unit(folder):
     text = (ROOT / "examples/systemd/gpussl.service").read_text()
-    (folder / "gpussl.service").write_text(text.replace("/usr/local/bin", str(BUILD)))
+    (folder / "gpussl.service").write_text(text.replace("=gpussl serve", f"={GPUSSL} serve"))
     result = run("systemd-analyze", "verify", folder / "gpussl.service")
     assert result.returncode == 0 and "gpussl.service" not in result.stderr, result.stderr
 

@@ -7,6 +7,9 @@ endif()
 # Only clang-tidy uses this target, for its compiler flags.
 add_library(fuzzer_source OBJECT EXCLUDE_FROM_ALL parsers.cc)
 target_link_libraries(fuzzer_source PRIVATE gpussl_api_objects)
+execute_process(COMMAND ${CLANG} -print-resource-dir OUTPUT_VARIABLE resources
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+target_compile_options(fuzzer_source PRIVATE -idirafter${resources}/include)
 
 set(flags -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
           -DOPENSSL_SUPPRESS_DEPRECATED -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/batching/include)
