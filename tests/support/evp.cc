@@ -15,7 +15,7 @@ bool SetAll(EVP_PKEY_CTX* context, const Parameters& parameters) {
     const auto& [name, value] = entry;
     OSSL_PARAM list[] = {OSSL_PARAM_END, OSSL_PARAM_END};
     // A number is sent as one, also where a name is the usual form.
-    int number = static_cast<int>(std::strtol(value.c_str(), nullptr, 10));  // NOLINT(cert-err34-c)
+    int number = static_cast<int>(std::strtol(value.c_str(), nullptr, 10));
     std::string text = value;
     if (name == "oaep-label") {
       list[0] = OSSL_PARAM_construct_octet_string(name.c_str(), text.data(), text.size());
