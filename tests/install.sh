@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs a clone of the committed tree twice, with cmake --install and from its package. Then it
 # deletes the clone, and uses each installation as a new user would. It touches no system folder.
-set -euo pipefail
+set -Eeuo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+trap 'echo "Failed at line $LINENO." >&2' ERR
 git clone -q "file://$(git -C "$(dirname "$0")" rev-parse --show-toplevel)" "$scratch/clone"
 cd "$scratch"
 cmake -S clone -B clone/build -G Ninja -DGPUSSL_TESTS=OFF --log-level=WARNING
@@ -14,8 +15,9 @@ cp clone/examples/encrypt_files.c .
 rm -rf clone
 
 dpkg -x packages/gpussl_*.deb root
-if dpkg -f packages/gpussl_*.deb Depends | grep -E 'mpi|cuda'; then exit 1; fi
-[ "$(dpkg --ctrl-tarfile packages/gpussl_*.deb | tar -t | grep -c inst)" = 0 ]
+dpkg -e packages/gpussl_*.deb control
+# The package needs no MPI or CUDA library, and its scripts enable nothing.
+if grep -E '^Depends.*(mpi|cuda)|systemctl|gpussl enable' control/*; then exit 1; fi
 packaged_module=root$(openssl version -m | cut -d'"' -f2)/gpussl.so
 openssl genrsa -out key.pem 1024
 openssl dgst -sign key.pem -out expected key.pem
@@ -44,7 +46,8 @@ use() (
   [ -f "$prefix/lib/systemd/system/gpussl.service" ]
   # shellcheck source=.packaging/completion.bash
   source "$prefix/share/bash-completion/completions/gpussl"
-  COMP_WORDS=(gpussl enable --dr) COMP_CWORD=2 _gpussl "$prefix/bin/gpussl" --dr
+  COMP_WORDS=(gpussl enable --dr)
+  COMP_CWORD=2 _gpussl "$prefix/bin/gpussl" --dr
   [ "${COMPREPLY[*]}" = --dry-run ]
 
   pc=$(find "$prefix" -name gpussl.pc)
