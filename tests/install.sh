@@ -21,7 +21,7 @@ if grep -E '^Depends.*(mpi|cuda)|systemctl|gpussl enable' control/*; then exit 1
 packaged_module=root$(openssl version -m | cut -d'"' -f2)/gpussl.so
 openssl genrsa -out key.pem 1024
 openssl dgst -sign key.pem -out expected key.pem
-printf 'secret\n' >secret
+openssl rand -hex 32 >secret
 cat >CMakeLists.txt <<'TEXT'
 cmake_minimum_required(VERSION 3.22)
 project(example C)
