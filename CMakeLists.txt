@@ -34,9 +34,16 @@ include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(GPUSSL_VERSION="${PROJECT_VERSION}" OPENSSL_SUPPRESS_DEPRECATED)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
                     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fstack-protector-strong>")
+# For code that takes longer to optimise than to run. With no inlining, the frames of thousands of
+# ASYNC jobs overflow ThreadSanitizer's record of a thread's stack.
+set(GPUSSL_QUICK_TO_COMPILE -O0)
+if(GPUSSL_SANITIZE MATCHES thread)
+  set(GPUSSL_QUICK_TO_COMPILE -O1)
+endif()
 if(GPUSSL_SANITIZE)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:${GPUSSL_QUICK_TO_COMPILE}>)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUSSL_SANITIZE};-fno-sanitize-recover=all;-O0;-g1>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUSSL_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${GPUSSL_SANITIZE})
 endif()
 

@@ -23,7 +23,7 @@ target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)
 set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")
 if(GPUSSL_SANITIZE)
-  # The rest of such a build is not optimised at all.
+  # The rest of such a build may not be optimised at all.
   target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
   set_property(SOURCE emulator/emulator_bulk_device.cc APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()

@@ -23,7 +23,7 @@ add_custom_target(tests DEPENDS gpussl gpussl_provider lifecycle_scenarios)
 function(gpussl_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE gpussl_test_support GTest::gtest_main)
-  target_compile_options(${name} PRIVATE -O0)  # Optimising the cases would take longer than running them.
+  target_compile_options(${name} PRIVATE ${GPUSSL_QUICK_TO_COMPILE})
   add_dependencies(tests ${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_filter=-Gpu/*)
   set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 900)
