@@ -7,9 +7,10 @@ add_library(gpussl_provider_objects OBJECT
   parameters.cc
   pkcs1_decoding.cc
   provider.cc
+  rsa_cipher.cc
   rsa_keymgmt.cc
   rsa_method.cc
-  rsa_operations.cc
+  rsa_signature.cc
   settings.cc
   updates.cc
   waiting.cc)

@@ -8,8 +8,9 @@
 
 #include "provider/bulk_operations.h"
 #include "provider/dispatch.h"
+#include "provider/rsa_cipher.h"
 #include "provider/rsa_keymgmt.h"
-#include "provider/rsa_operations.h"
+#include "provider/rsa_signature.h"
 
 namespace gpussl {
 namespace {

@@ -53,7 +53,8 @@ void RaiseErrorsUnless(uint32_t valid, int padding) {
 
 }  // namespace
 
-Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding) {
+Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, const ImplicitRejection& rejection,
+                                                     int padding) {
   // The number 1 is its own plaintext under any key, and has no padding.
   const int size = RSA_size(key);
   std::vector<uint8_t> one(size);
@@ -66,8 +67,8 @@ Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding) {
   ERR_pop_to_mark();
   if (length < 0) return bad_padding ? Rejection::kError : Rejection::kUntried;
 
-  Pkcs1Decoder decoder(key, padding);
-  decoder.implicit_ = true;
+  Pkcs1Decoder decoder(padding);
+  decoder.implicit_ = &rejection;
   std::ranges::copy(one, decoder.ciphertext_.begin());
   std::vector<uint8_t> ours(size);
   const bool same = decoder.Decode(one, ours.data()) == length &&
@@ -77,26 +78,26 @@ Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, int padding) {
   return same ? Rejection::kImplicit : Rejection::kUnknown;
 }
 
-std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, int padding,
-                                              std::span<const uint8_t> ciphertext) {
+std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, const ImplicitRejection& rejection,
+                                              int padding, std::span<const uint8_t> ciphertext) {
   if (padding != RSA_PKCS1_PADDING && padding != kPkcs1WithoutImplicitRejection) {
     return std::nullopt;
   }
   static std::array<std::atomic<Rejection>, 2> by_padding;
-  std::atomic<Rejection>& rejection = by_padding[padding == RSA_PKCS1_PADDING ? 0 : 1];
-  if (rejection == Rejection::kUntried) rejection = TryStockMethod(key, padding);
+  std::atomic<Rejection>& kind = by_padding[padding == RSA_PKCS1_PADDING ? 0 : 1];
+  if (kind == Rejection::kUntried) kind = TryStockMethod(key, rejection, padding);
+  if (kind != Rejection::kImplicit && kind != Rejection::kError) return std::nullopt;
 
-  Pkcs1Decoder decoder(key, padding);
-  decoder.implicit_ = rejection == Rejection::kImplicit;
-  if (!decoder.implicit_ && rejection != Rejection::kError) return std::nullopt;
+  Pkcs1Decoder decoder(padding);
+  if (kind == Rejection::kImplicit) decoder.implicit_ = &rejection;
   std::ranges::copy(ciphertext, decoder.ciphertext_.begin());
   return decoder;
 }
 
 int Pkcs1Decoder::Decode(std::span<uint8_t> block, uint8_t* to) const {
-  if (implicit_) {
+  if (implicit_ != nullptr) {
     return static_cast<int>(
-        DecodeImplicitly(RSA_get0_d(key_), std::span(ciphertext_).first(block.size()), block, to));
+        implicit_->Decode(std::span(ciphertext_).first(block.size()), block, to));
   }
   const Pkcs1Message message = FindMessage(block);
   RaiseErrorsUnless(message.valid, padding_);

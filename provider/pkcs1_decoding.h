@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 
+#include "batching/padding/implicit_rejection.h"
 #include "cuda/rsa/job.h"
 
 namespace gpussl {
@@ -21,7 +22,7 @@ class Pkcs1Decoder {
   // For returns a decoder for one ciphertext, which is as long as the modulus. It returns nothing
   // if this OpenSSL treats `padding` in any other way. The first call tries the stock method on
   // `key`.
-  static std::optional<Pkcs1Decoder> For(RSA* key, int padding,
+  static std::optional<Pkcs1Decoder> For(RSA* key, const ImplicitRejection& rejection, int padding,
                                          std::span<const uint8_t> ciphertext);
 
   // Decode returns the message's length, or -1 with OpenSSL's errors raised. `to` is as long as the
@@ -33,13 +34,11 @@ class Pkcs1Decoder {
  private:
   enum class Rejection : uint8_t { kUntried, kError, kImplicit, kUnknown };
 
-  Pkcs1Decoder(RSA* key, int padding) : key_(key), padding_(padding) {}
-  static Rejection TryStockMethod(RSA* key, int padding);
+  explicit Pkcs1Decoder(int padding) : padding_(padding) {}
+  static Rejection TryStockMethod(RSA* key, const ImplicitRejection& rejection, int padding);
 
-  RSA* key_;
   int padding_;
-
-  bool implicit_ = false;
+  const ImplicitRejection* implicit_ = nullptr;
   std::array<uint8_t, rsa::kMaxModulusBytes> ciphertext_ = {};
 };
 

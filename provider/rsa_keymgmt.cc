@@ -176,6 +176,8 @@ class Keymgmt {
 
 }  // namespace
 
+RSA* RsaOf(void* key_data) { return static_cast<RSA*>(key_data); }
+
 std::vector<OSSL_DISPATCH> AdaptRsaKeymgmt(std::string_view name, const OSSL_DISPATCH* stock,
                                            void* stock_context) {
   if (name == "RSA") return Keymgmt<Kind::kRsa>::Adapt(stock, stock_context);

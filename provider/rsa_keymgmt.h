@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/core.h>
+#include <openssl/types.h>
 
 #include <string_view>
 #include <vector>
@@ -13,5 +14,8 @@ namespace gpussl {
 // each algorithm in a process.
 std::vector<OSSL_DISPATCH> AdaptRsaKeymgmt(std::string_view name, const OSSL_DISPATCH* stock,
                                            void* stock_context);
+
+// RsaOf takes the key data that an operation is given. It adds no reference.
+[[nodiscard]] RSA* RsaOf(void* key_data);
 
 }  // namespace gpussl

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "batching/client/rsa_call.h"
 #include "batching/padding/blocks.h"
@@ -19,6 +20,19 @@ using Block = Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>>;
 // Only the default provider's code ever sees a hooked key, so its application data is ours.
 constexpr int kStateIndex = 0;
 
+// What follows from a key's numbers. It is made at the first private operation, so public keys cost
+// nothing.
+struct Derived {
+  explicit Derived(const RSA* rsa)
+      : key(NumbersOf(rsa)), modulus(RSA_size(rsa)), rejection(RSA_get0_d(rsa), modulus.size()) {
+    BN_bn2binpad(RSA_get0_n(rsa), modulus.data(), static_cast<int>(modulus.size()));
+  }
+
+  Key key;
+  std::vector<uint8_t> modulus;
+  const ImplicitRejection rejection;
+};
+
 class KeyState {
  public:
   explicit KeyState(KeyOrigin origin) : origin_(std::move(origin)) {}
@@ -32,35 +46,34 @@ class KeyState {
 
   [[nodiscard]] const KeyOrigin& origin() const { return origin_; }
 
-  // The Key is made at the first private operation, so public keys cost nothing.
-  Key& key(const KeyNumbers& numbers) {
-    Key* key = key_;
-    if (key != nullptr) return *key;
-    auto fresh = std::make_unique<Key>(numbers);
-    return key_.compare_exchange_strong(key, fresh.get()) ? *fresh.release() : *key;
+  static Derived& DerivedFrom(const RSA* rsa) {
+    std::atomic<Derived*>& kept = Of(rsa).derived_;
+    Derived* derived = kept;
+    if (derived != nullptr) return *derived;
+    auto fresh = std::make_unique<Derived>(rsa);
+    return kept.compare_exchange_strong(derived, fresh.get()) ? *fresh.release() : *derived;
   }
 
   void Forget() noexcept try {
-    const std::unique_ptr<Key> key(key_.exchange(nullptr));
-    if (key) origin_.routing->gateway.Get().Forget(*key);
+    const std::unique_ptr<Derived> derived(derived_.exchange(nullptr));
+    if (derived) origin_.routing->gateway.Get().Forget(derived->key);
   } catch (const std::bad_alloc&) {
     // Only a forked child allocates here, and it has no key on a device yet.
   }
 
  private:
   const KeyOrigin origin_;
-  std::atomic<Key*> key_ = nullptr;
+  std::atomic<Derived*> derived_ = nullptr;
 };
 
 using PrivateOperation = WaitingCall<RsaCall>;
 
-PrivateOperation Begin(const RSA* rsa) {
-  KeyState& state = KeyState::Of(rsa);
-  Routing& routing = *state.origin().routing;
+PrivateOperation Begin(const RSA* rsa, Key& key) {
+  Routing& routing = *KeyState::Of(rsa).origin().routing;
   ASYNC_WAIT_CTX* const context = PausableContext();
   PrivateOperation operation(context, routing.gateway.Get(),
-                             routing.usable ? routing.offload : Offload::kNever,
-                             state.key(NumbersOf(rsa)), /*in_job=*/context != nullptr);
+                             routing.usable ? routing.offload : Offload::kNever, key,
+                             /*in_job=*/context != nullptr);
   if (!routing.usable) operation->Decline(CpuReason::kBadSetting);
   return operation;
 }
@@ -70,29 +83,17 @@ bool RunOnDevice(PrivateOperation& operation, const RSA* rsa, std::span<uint8_t>
   return operation.SubmitAndWait(NumbersOf(rsa), block) && operation->Collect(block);
 }
 
-// The modulus of a key that the device takes, as bytes.
-class Modulus {
- public:
-  explicit Modulus(const RSA* rsa) : size_(RSA_size(rsa)) {
-    BN_bn2binpad(RSA_get0_n(rsa), bytes_.data(), size_);
-  }
-  [[nodiscard]] std::span<const uint8_t> bytes() const { return std::span(bytes_).first(size_); }
-
- private:
-  const int size_;
-  std::array<uint8_t, rsa::kMaxModulusBytes> bytes_;
-};
-
 int Sign(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
-  PrivateOperation operation = Begin(rsa);
+  auto& [key, modulus, rejection] = KeyState::DerivedFrom(rsa);
+  PrivateOperation operation = Begin(rsa, key);
   if (operation->for_device()) {
     Block buffer;
-    const std::span<uint8_t> block = std::span(buffer).first(RSA_size(rsa));
+    const std::span<uint8_t> block = std::span(buffer).first(modulus.size());
     if (length < 0 || !PadForSigning(block, {from, static_cast<size_t>(length)}, padding) ||
-        !IsBelow(block, Modulus(rsa).bytes())) {
+        !IsBelow(block, modulus)) {
       operation->Decline(CpuReason::kBadInput);
     } else if (RunOnDevice(operation, rsa, block)) {
-      if (padding == RSA_X931_PADDING) TakeLesserRoot(block, Modulus(rsa).bytes());
+      if (padding == RSA_X931_PADDING) TakeLesserRoot(block, modulus);
       std::memcpy(to, block.data(), block.size());
       return static_cast<int>(block.size());
     }
@@ -102,15 +103,16 @@ int Sign(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
 }
 
 int Decrypt(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
-  PrivateOperation operation = Begin(rsa);
+  auto& [key, modulus, rejection] = KeyState::DerivedFrom(rsa);
+  PrivateOperation operation = Begin(rsa, key);
   if (operation->for_device()) {
     Block buffer;
-    const std::span<uint8_t> block = std::span(buffer).first(RSA_size(rsa));
-    // The default provider asks for no padding when it checks OAEP or a TLS premaster secret.
+    const std::span<uint8_t> block = std::span(buffer).first(modulus.size());
+    // OAEP and TLS premaster secrets come with no padding, and are checked by the caller.
     const bool valid = length >= 0 && PadCiphertext(block, {from, static_cast<size_t>(length)}) &&
-                       IsBelow(block, Modulus(rsa).bytes());
+                       IsBelow(block, modulus);
     const std::optional<Pkcs1Decoder> decoder =
-        valid ? Pkcs1Decoder::For(rsa, padding, block) : std::nullopt;
+        valid ? Pkcs1Decoder::For(rsa, rejection, padding, block) : std::nullopt;
     if (!valid) {
       operation->Decline(CpuReason::kBadInput);
     } else if (padding != RSA_NO_PADDING && !decoder) {

@@ -1,5 +1,5 @@
 // The RSA_METHOD through which a key's private operations reach gpussl, as bytes in and bytes out.
-// OpenSSL's own PSS, OAEP and TLS padding run on either side of it.
+// PSS, OAEP and TLS padding run on either side of it.
 #pragma once
 
 #include <openssl/rsa.h>

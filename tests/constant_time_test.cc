@@ -7,8 +7,8 @@
 
 #include <thread>
 
+#include "batching/padding/implicit_rejection.h"
 #include "batching/padding/oaep.h"
-#include "batching/padding/pkcs1.h"
 #include "cuda/bulk/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
@@ -114,7 +114,7 @@ TEST_F(ConstantTimeTest, Pkcs1Decoding) {
   Bytes block = key.RandomInput();
   Bytes output(block.size());
   VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
-  DecodeImplicitly(key.Get("d"), key.RandomInput(), block, output.data());
+  ImplicitRejection(key.Get("d"), block.size()).Decode(key.RandomInput(), block, output.data());
   ExpectOnlyPlantedLeak(output[0]);
 }
 

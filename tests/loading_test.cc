@@ -1,7 +1,7 @@
 // The ways to load the provider, and its settings.
 #include <openssl/err.h>
 
-#include "provider/rsa_operations.h"
+#include "provider/rsa_signature.h"
 #include "provider/settings.h"
 #include "tests/support/provider_fixture.h"
 

@@ -42,6 +42,7 @@ RsaKey::RsaKey(EVP_PKEY* from, std::shared_ptr<Gateway> to)
       pss_only(EVP_PKEY_is_a(from, "RSA-PSS") == 1),
       numbers(NumbersOf(rsa.get())),
       modulus(RSA_size(rsa.get())),
+      rejection(RSA_get0_d(rsa.get()), modulus.size()),
       on_device(numbers),
       gateway(std::move(to)) {
   BN_bn2binpad(numbers.n, modulus.data(), static_cast<int>(modulus.size()));

@@ -10,6 +10,7 @@
 
 #include "batching/client/key.h"
 #include "batching/client/process.h"
+#include "batching/padding/implicit_rejection.h"
 #include "batching/system/ossl_ptr.h"
 
 namespace gpussl::api {
@@ -25,6 +26,7 @@ struct RsaKey {
   const bool pss_only;
   const KeyNumbers numbers;
   std::vector<uint8_t> modulus;
+  const ImplicitRejection rejection;
   Key on_device;
   // By device: what keeps the key on a WideDevice, whose lock guards it.
   std::array<std::shared_ptr<void>, kMaxDevices> wide;

@@ -166,7 +166,7 @@ gpussl_result DecodeBlock(const gpussl_message& message, const RsaKey& key,
     return {length, static_cast<gpussl_status>(~valid & GPUSSL_BAD_PADDING)};
   }
   if (message.padding == GPUSSL_PADDING_PKCS1) {
-    return {DecodeImplicitly(RSA_get0_d(key.rsa.get()), encoded, raised, output.data()), GPUSSL_OK};
+    return {key.rejection.Decode(encoded, raised, output.data()), GPUSSL_OK};
   }
   DecodePremaster(raised, message.tls_version, output);
   return {kPremasterBytes, GPUSSL_OK};

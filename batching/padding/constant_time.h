@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <span>
 
 namespace gpussl::ct {
 
@@ -19,6 +21,22 @@ inline uint32_t IsZero(uint32_t x) { return IsLess(x, 1); }
 
 inline uint32_t Select(uint32_t mask, uint32_t yes, uint32_t no) {
   return (mask & yes) | (~mask & no);
+}
+
+// CopyIf copies where `mask` is set, and touches the same memory where it is not. The two may
+// overlap if `to` is the lower.
+inline void CopyIf(uint32_t mask, std::span<const uint8_t> from, uint8_t* to) {
+  using Piece = uint32_t __attribute__((vector_size(16)));
+  size_t i = 0;
+  for (; i + sizeof(Piece) <= from.size(); i += sizeof(Piece)) {
+    Piece yes;
+    Piece no;
+    std::memcpy(&yes, &from[i], sizeof(Piece));
+    std::memcpy(&no, &to[i], sizeof(Piece));
+    no = (yes & mask) | (no & ~mask);
+    std::memcpy(&to[i], &no, sizeof(Piece));
+  }
+  for (; i < from.size(); ++i) to[i] = static_cast<uint8_t>(Select(mask, from[i], to[i]));
 }
 
 }  // namespace gpussl::ct

@@ -1,7 +1,6 @@
 #include "batching/padding/implicit_rejection.h"
 
 #include <openssl/rsa.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -10,13 +9,14 @@
 #include <string_view>
 
 #include "batching/padding/constant_time.h"
-#include "cuda/wiped.h"
+#include "batching/padding/pkcs1.h"
 
 namespace gpussl {
 namespace {
 
 using Digest = Wiped<std::array<uint8_t, SHA256_DIGEST_LENGTH>>;
 using HashState = Wiped<SHA256_CTX>;
+using HashBlock = Wiped<std::array<uint8_t, SHA256_CBLOCK>>;
 
 Digest Finish(HashState state, std::span<const uint8_t> data) {
   Digest digest;
@@ -25,59 +25,58 @@ Digest Finish(HashState state, std::span<const uint8_t> data) {
   return digest;
 }
 
-// A decryption takes up to 25 short HMACs. Through EVP, whose contexts allocate and share reference
-// counts, they would cost several times all the rest of its time on the CPU.
-class Hmac {
- public:
-  explicit Hmac(const Digest& key) : inner_(Keyed(key, 0x36)), outer_(Keyed(key, 0x5c)) {}
-
-  [[nodiscard]] Digest Of(std::span<const uint8_t> data) const {
-    return Finish(outer_, Finish(inner_, data));
-  }
-
-  // Expand fills `output` with HMACs of a counter, the label and the output's length in bits.
-  void Expand(std::string_view label, std::span<uint8_t> output) const {
-    std::array<uint8_t, 16> input = {};
-    std::ranges::copy(label, &input[2]);
-    input.at(2 + label.size()) = static_cast<uint8_t>(output.size() * 8 >> 8);
-    input.at(3 + label.size()) = static_cast<uint8_t>(output.size() * 8);
-    for (size_t done = 0; done < output.size(); done += sizeof(Digest), ++input[1]) {
-      const Digest part = Of(std::span(input).first(4 + label.size()));
-      std::copy_n(part.begin(), std::min(part.size(), output.size() - done), &output[done]);
-    }
-  }
-
- private:
-  static HashState Keyed(const Digest& key, uint8_t pad) {
-    Wiped<std::array<uint8_t, SHA256_CBLOCK>> block;
+KeyedSha256 KeyedBy(const Digest& key) {
+  KeyedSha256 keyed;
+  for (const auto& [state, pad] : {std::pair(&keyed.inner, 0x36), std::pair(&keyed.outer, 0x5c)}) {
+    HashBlock block;
     std::ranges::copy(key, block.begin());
     for (uint8_t& byte : block) byte ^= pad;
-    HashState state;
-    SHA256_Init(&state);
-    SHA256_Update(&state, block.data(), block.size());
-    return state;
+    SHA256_Init(state);
+    SHA256_Update(state, block.data(), block.size());
   }
+  return keyed;
+}
 
-  const HashState inner_, outer_;
-};
+void StoreBigEndian16(size_t value, uint8_t* to) {
+  to[0] = static_cast<uint8_t>(value >> 8);
+  to[1] = static_cast<uint8_t>(value);
+}
 
-}  // namespace
+// LastBlock has SHA-256's padding for `length` bytes that follow the key's block.
+HashBlock LastBlock(size_t length) {
+  HashBlock block;
+  block.at(length) = 0x80;
+  StoreBigEndian16(8 * (SHA256_CBLOCK + length), &block[SHA256_CBLOCK - 2]);
+  return block;
+}
 
-uint32_t DeriveSubstitute(const BIGNUM* private_exponent, std::span<const uint8_t> ciphertext,
-                          std::span<uint8_t> block) {
-  if (private_exponent == nullptr ||
-      BN_bn2binpad(private_exponent, block.data(), static_cast<int>(block.size())) < 0) {
-    throw std::runtime_error("the key has no usable private exponent");
+// Expand fills `output` with HMACs of a counter, the label and the output's length in bits. Padding
+// their blocks once, and not for each, halves its time.
+void Expand(const KeyedSha256& key, std::string_view label, std::span<uint8_t> output) {
+  HashBlock inner = LastBlock(label.size() + 4);
+  std::ranges::copy(label, &inner[2]);
+  StoreBigEndian16(8 * output.size(), &inner[2 + label.size()]);
+  HashBlock outer = LastBlock(sizeof(Digest));
+  HashState state;
+  const auto digest_into_outer = [&](const SHA256_CTX& start, const HashBlock& block) {
+    std::ranges::copy(start.h, state.h);
+    SHA256_Transform(&state, block.data());
+    for (uint32_t& word : state.h) word = __builtin_bswap32(word);
+    std::memcpy(outer.data(), state.h, sizeof(Digest));
+  };
+  for (size_t done = 0; done < output.size(); done += sizeof(Digest)) {
+    StoreBigEndian16(done / sizeof(Digest), inner.data());
+    digest_into_outer(key.inner, inner);
+    digest_into_outer(key.outer, outer);
+    std::copy_n(outer.begin(), std::min(sizeof(Digest), output.size() - done), &output[done]);
   }
-  HashState empty;
-  SHA256_Init(&empty);
-  const Hmac generator(Hmac(Finish(empty, block)).Of(ciphertext));
-  generator.Expand("message", block);
+}
 
-  // The length is the last of 128 candidates that leaves room for padding.
+// The length is the last of 128 candidates that leaves room for padding.
+uint32_t DeriveLength(const KeyedSha256& generator, uint32_t size) {
   Wiped<std::array<uint8_t, 256>> candidates;
-  generator.Expand("length", candidates);
-  const auto too_long = static_cast<uint32_t>(block.size()) - RSA_PKCS1_PADDING_SIZE + 1;
+  Expand(generator, "length", candidates);
+  const uint32_t too_long = size - RSA_PKCS1_PADDING_SIZE + 1;
   const uint32_t mask = (1U << std::bit_width(too_long)) - 1;
   uint32_t length = 0;
   for (size_t i = 0; i < candidates.size(); i += 2) {
@@ -85,6 +84,35 @@ uint32_t DeriveSubstitute(const BIGNUM* private_exponent, std::span<const uint8_
     length = ct::Select(ct::IsLess(candidate, too_long), candidate, length);
   }
   return length;
+}
+
+}  // namespace
+
+ImplicitRejection::ImplicitRejection(const BIGNUM* private_exponent, size_t size) {
+  WipedBytes bytes(size);
+  if (private_exponent == nullptr ||
+      BN_bn2binpad(private_exponent, bytes.data(), static_cast<int>(size)) < 0) {
+    return;
+  }
+  HashState empty;
+  SHA256_Init(&empty);
+  key_ = KeyedBy(Finish(empty, bytes));
+}
+
+uint32_t ImplicitRejection::Decode(std::span<const uint8_t> ciphertext, std::span<uint8_t> block,
+                                   uint8_t* to) const {
+  if (!key_) throw std::runtime_error("the key has no usable private exponent");
+  const auto size = static_cast<uint32_t>(block.size());
+  const KeyedSha256 generator = KeyedBy(Finish(key_->outer, Finish(key_->inner, ciphertext)));
+  WipedBytes substitute(size);
+  Expand(generator, "message", substitute);
+
+  const Pkcs1Message message = FindMessage(block);
+  ct::CopyIf(~message.valid, substitute, block.data());
+  const uint32_t start =
+      ct::Select(message.valid, message.start, size - DeriveLength(generator, size));
+  CopyTail(block, start, ~0U, to);
+  return size - start;
 }
 
 }  // namespace gpussl

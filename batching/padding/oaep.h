@@ -1,4 +1,4 @@
-// OAEP decoding with no label, in constant time, for the batch API.
+// OAEP decoding with no label, in constant time.
 //
 // OpenSSL's own hashes through EVP, whose contexts allocate and share a reference count. With many
 // threads that costs ten times as much as the hashing, and holds a GPU to under half its rate.

@@ -3,8 +3,6 @@
 #include <openssl/rsa.h>
 
 #include "batching/padding/constant_time.h"
-#include "batching/padding/implicit_rejection.h"
-#include "cuda/wiped.h"
 
 namespace gpussl {
 namespace {
@@ -28,28 +26,12 @@ Pkcs1Message FindMessage(std::span<const uint8_t> block) {
 void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t* to) {
   const auto size = static_cast<uint32_t>(block.size());
   for (uint32_t step = 1; step < size; step *= 2) {
-    const uint32_t shift = ~ct::IsZero(start & step);
-    for (uint32_t i = 0; i + step < size; ++i) {
-      block[i] = static_cast<uint8_t>(ct::Select(shift, block[i + step], block[i]));
-    }
+    ct::CopyIf(~ct::IsZero(start & step), block.subspan(step), block.data());
   }
+  const uint32_t length = wanted & (size - start);
   for (uint32_t i = 0; i + kShortestPadding < size; ++i) {
-    to[i] = static_cast<uint8_t>(ct::Select(wanted & ct::IsLess(i + start, size), block[i], to[i]));
+    to[i] = static_cast<uint8_t>(ct::Select(ct::IsLess(i, length), block[i], to[i]));
   }
-}
-
-uint32_t DecodeImplicitly(const BIGNUM* private_exponent, std::span<const uint8_t> ciphertext,
-                          std::span<uint8_t> block, uint8_t* to) {
-  const auto size = static_cast<uint32_t>(block.size());
-  const Pkcs1Message message = FindMessage(block);
-  WipedBytes substitute(size);
-  const uint32_t substitute_length = DeriveSubstitute(private_exponent, ciphertext, substitute);
-  for (uint32_t i = 0; i < size; ++i) {
-    block[i] = static_cast<uint8_t>(ct::Select(message.valid, block[i], substitute[i]));
-  }
-  const uint32_t start = ct::Select(message.valid, message.start, size - substitute_length);
-  CopyTail(block, start, ~0U, to);
-  return size - start;
 }
 
 }  // namespace gpussl

@@ -3,8 +3,6 @@
 // Secret: the block, the message, its length and whether there was one.
 #pragma once
 
-#include <openssl/bn.h>
-
 #include <cstdint>
 #include <span>
 
@@ -20,10 +18,5 @@ struct Pkcs1Message {
 // CopyTail writes block[start:] to `to` where `wanted` is set, and overwrites `block`. `to` has
 // room for the longest message, and its bytes past this one keep their values.
 void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t* to);
-
-// DecodeImplicitly copies the message as CopyTail does, or else the one that stands in for it, and
-// returns its length.
-uint32_t DecodeImplicitly(const BIGNUM* private_exponent, std::span<const uint8_t> ciphertext,
-                          std::span<uint8_t> block, uint8_t* to);
 
 }  // namespace gpussl

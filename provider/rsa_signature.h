@@ -1,5 +1,5 @@
-// RSA signatures and decryption. All their code is the default provider's: the private operation
-// reaches gpussl through the key.
+// RSA signatures. All their code is the default provider's: the private operation reaches gpussl
+// through the key.
 #pragma once
 
 #include <openssl/core.h>
@@ -10,12 +10,10 @@
 
 namespace gpussl {
 
-// These return our version of one of the default provider's tables, or an empty one for an
-// algorithm that is not RSA. They are called once for each algorithm in a process.
+// AdaptRsaSignature returns our version of one of the default provider's tables, or an empty one
+// for an algorithm that is not RSA. It is called once for each algorithm in a process.
 std::vector<OSSL_DISPATCH> AdaptRsaSignature(std::string_view name, const OSSL_DISPATCH* stock,
                                              void* stock_context);
-std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISPATCH* stock,
-                                          void* stock_context);
 
 // WithoutGpussl drops a demand for gpussl from a property query, which the default provider goes on
 // to use for digests.

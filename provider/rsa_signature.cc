@@ -1,4 +1,4 @@
-#include "provider/rsa_operations.h"
+#include "provider/rsa_signature.h"
 
 #include "batching/system/text.h"
 #include "provider/dispatch.h"
@@ -8,16 +8,11 @@ namespace gpussl {
 namespace {
 
 OSSL_FUNC_signature_newctx_fn* stock_new_signature = nullptr;
-OSSL_FUNC_asym_cipher_newctx_fn* stock_new_cipher = nullptr;
 
 void* NewSignature(void* provider_context, const char* query) {
   void* const stock_context = Instance::From(provider_context).default_context;
   return stock_new_signature(stock_context,
                              query != nullptr ? WithoutGpussl(query).c_str() : nullptr);
-}
-
-void* NewCipher(void* provider_context) {
-  return stock_new_cipher(Instance::From(provider_context).default_context);
 }
 
 }  // namespace
@@ -43,15 +38,6 @@ std::vector<OSSL_DISPATCH> AdaptRsaSignature(std::string_view name, const OSSL_D
   if (create == nullptr || create != stock_new_signature) return {};
   return Override(stock,
                   {Entry<OSSL_FUNC_signature_newctx_fn, NewSignature>(OSSL_FUNC_SIGNATURE_NEWCTX)});
-}
-
-std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISPATCH* stock,
-                                          void* /*stock_context*/) {
-  if (name != "RSA") return {};
-  stock_new_cipher = Find<OSSL_FUNC_asym_cipher_newctx_fn>(stock, OSSL_FUNC_ASYM_CIPHER_NEWCTX);
-  if (stock_new_cipher == nullptr) return {};
-  return Override(
-      stock, {Entry<OSSL_FUNC_asym_cipher_newctx_fn, NewCipher>(OSSL_FUNC_ASYM_CIPHER_NEWCTX)});
 }
 
 }  // namespace gpussl
