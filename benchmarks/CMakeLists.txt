@@ -11,9 +11,10 @@ add_executable(bulk_benchmark
   bulk/batch_sections.cc bulk/main.cc bulk/provider_sections.cc bulk/workload.cc)
 target_link_libraries(bulk_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library)
 
-add_executable(rsa_benchmark rsa/in_process.cc rsa/load.cc rsa/main.cc rsa/other_processes.cc
-  rsa/payloads.cc)
-target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library)
+add_executable(rsa_benchmark rsa/caller.cc rsa/crypto_mb.cc rsa/in_process.cc rsa/load.cc rsa/main.cc
+  rsa/offered_load.cc rsa/other_processes.cc rsa/payloads.cc
+  ${PROJECT_SOURCE_DIR}/batching/tuning/measure_device.cc)
+target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library ${CMAKE_DL_LIBS})
 add_dependencies(rsa_benchmark gpussl sign_once)
 
 add_executable(sign_once rsa/sign_once.cc)
@@ -22,3 +23,6 @@ target_link_options(sign_once PRIVATE LINKER:--as-needed)
 
 add_executable(tls_load tls/client.cc tls/tls_load.cc)
 target_link_libraries(tls_load PRIVATE OpenSSL::SSL)
+
+add_executable(tls_breakdown tls/breakdown.cc tls/stopwatches.cc)
+target_link_libraries(tls_breakdown PRIVATE gpussl_bench ${CMAKE_DL_LIBS})

@@ -36,6 +36,10 @@ int RunSections(int argc, char** argv, std::span<const Section> sections);
 
 void Heading(const std::string& title, const std::vector<std::string>& columns);
 double Median(std::vector<double> values);
+inline double DeviceShare(Split counts) {
+  return static_cast<double>(counts.device) /
+         static_cast<double>(std::max<uint64_t>(counts.device + counts.cpu, 1));
+}
 inline double SecondsSince(Time start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }

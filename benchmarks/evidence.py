@@ -1,93 +1,62 @@
 #!/usr/bin/env python3
-"""Runs the benchmarks, saves their tables as JSON, and draws the plots. It needs matplotlib."""
+"""Runs the benchmarks, saves their tables as JSON, and draws the plots. It needs matplotlib.
+
+A run replaces the saved tables that it measures again, and keeps the others.
+"""
 
 import argparse
-import importlib
 import json
+import os
 import re
 import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from plots import Rows, draw
+
 HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+COMMANDS = {
+    "rsa": [str(BUILD / "benchmarks/rsa_benchmark")],
+    "bulk": [str(BUILD / "benchmarks/bulk_benchmark")],
+    "tls": [sys.executable, str(HERE / "tls/run.py")],
+    "breakdown": [str(BUILD / "benchmarks/tls_breakdown")],
+    "mpi": [sys.executable, str(HERE / "mpi.py")],
+}
+INTEL = BUILD / "tools/intel"
 
 
 @dataclass
 class Table:
     title: str
-    rows: list[dict[str, str]]
+    command: str
+    host: str
+    rows: Rows
 
 
-@dataclass(frozen=True)
-class Plot:
-    """Lines from one table. Without `x`, the numbered columns are the x axis."""
-
-    name: str
-    table: str  # The start of its title.
-    lines: tuple[str, ...]  # The columns that name a line.
-    x_label: str
-    x: str = ""
-    ys: tuple[str, ...] = ()
-    y_label: str = ""
-
-
-RSA = "Rate and latency against the signatures"
-BULK = "Rate and latency against the messages"
-MESSAGES = "Messages of 16 KiB in a payload"
-PLOTS = [
-    Plot(
-        "rsa-rate",
-        RSA,
-        ("Bits",),
-        "Signatures in a payload",
-        "Batch",
-        ("Per second",),
-        "Per second",
-    ),
-    Plot("rsa-latency", RSA, ("Bits",), "Signatures in a payload", "Batch", ("ms",), "ms"),
-    Plot(
-        "bulk-rate",
-        BULK,
-        ("Operation",),
-        MESSAGES,
-        "Messages",
-        ("Pinned GB/s", "On the device GB/s"),
-        "GB/s",
-    ),
-    Plot(
-        "bulk-latency",
-        BULK,
-        ("Operation",),
-        MESSAGES,
-        "Messages",
-        ("Pinned ms", "OpenSSL, 1 core, ms"),
-        "ms",
-    ),
-    Plot(
-        "handshakes",
-        "Handshakes a second against connections",
-        ("Server", "Provider"),
-        "Connections",
-        y_label="Handshakes a second",
-    ),
-]
-
-
-def tables_in(text: str) -> list[Table]:
+def tables_in(text: str, command: str) -> list[Table]:
     """Finds each Markdown table, with the line before it for a title."""
     tables = []
     for title, body in re.findall(r"([^\n]+)\n\n((?:\|[^\n]*\n)+)", text):
-        names, _, *rows = (
+        names, _, *lines = (
             [cell.strip() for cell in line[1:-1].split("|")] for line in body.splitlines()
         )
-        tables.append(Table(title, [dict(zip(names, row, strict=False)) for row in rows]))
+        rows = [dict(zip(names, line, strict=False)) for line in lines]
+        tables.append(Table(title, command, text.splitlines()[0], rows))
     return tables
+
+
+def install_crypto_mb() -> None:
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--prefix", str(INTEL)]
+    subprocess.run([*pip, "ipp-crypto", "intel-cmplr-lib-rt"], check=True)
 
 
 def run(command: list[str]) -> str:
     """Returns what a benchmark prints, and shows it meanwhile."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    libraries = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(INTEL / "lib")])
+    variables = os.environ | {"LD_LIBRARY_PATH": ":".join(libraries)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         assert process.stdout is not None
         lines = []
         for line in process.stdout:
@@ -98,68 +67,37 @@ def run(command: list[str]) -> str:
     return "".join(lines)
 
 
-def lines_of(plot: Plot, table: Table) -> dict[str, list[tuple[float, float]]]:
-    lines: dict[str, list[tuple[float, float]]] = {}
-    for row in table.rows:
-        name = ", ".join(row[column] for column in plot.lines)
-        if not plot.x:
-            lines[name] = [(float(x), float(y)) for x, y in row.items() if x.isdigit()]
-        for y in plot.ys:
-            label = name if len(plot.ys) == 1 else f"{name}: {y}"
-            lines.setdefault(label, []).append((float(row[plot.x]), float(row[y])))
-    return lines
-
-
-def draw(plot: Plot, table: Table, host: str, folder: Path) -> None:
-    figure = importlib.import_module("matplotlib.figure").Figure(figsize=(7, 4.5))
-    axes = figure.subplots()
-    for label, points in lines_of(plot, table).items():
-        axes.loglog(*zip(*points, strict=True), marker="o", label=label)
-    axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
-    axes.set_title(f"{table.title}\n{host}", fontsize=8)
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize=8)
-    figure.savefig(folder / f"{plot.name}.svg", bbox_inches="tight", metadata={"Date": None})
-
-
 def main() -> None:
-    build = HERE.parent / "build"
-    commands = {
-        "rsa": [str(build / "benchmarks/rsa_benchmark")],
-        "bulk": [str(build / "benchmarks/bulk_benchmark")],
-        "tls": [sys.executable, str(HERE / "tls/run.py")],
-        "mpi": [sys.executable, str(HERE / "mpi.py")],
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=build / "evidence")
+    parser.add_argument("--out", type=Path, default=BUILD / "evidence")
+    parser.add_argument(
+        "--crypto-mb", action="store_true", help="first fetch Intel's library into build/tools"
+    )
     parser.add_argument(
         "runs",
         nargs="*",
-        default=list(commands),
-        help='rsa, bulk, tls or mpi, with any options of its own, as in "rsa --scale 0.5 sizes";'
-        " or draw, to use only what was saved",
+        default=list(COMMANDS),
+        help=f"{', '.join(COMMANDS)}, each with any options of its own, as in"
+        ' "rsa --scale 0.5 sizes"; or draw, to use only what was saved',
     )
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    for name, *arguments in (each.split() for each in options.runs if each != "draw"):
-        if name not in commands:
+    runs = [each.split() for each in options.runs if each != "draw"]
+    for name, *_ in runs:
+        if name not in COMMANDS:
             parser.error(f"there is no benchmark {name}")
-        text = run(commands[name] + arguments)
-        tables = [asdict(table) for table in tables_in(text)]
-        result = {
-            "arguments": arguments,
-            "host": text.splitlines()[0],
-            "tables": tables,
-            "text": text,
-        }
-        (options.out / f"{name}.json").write_text(json.dumps(result, indent=1))
+    if options.crypto_mb:
+        install_crypto_mb()
 
-    for file in options.out.glob("*.json"):
-        saved = json.loads(file.read_text())
-        for table in (Table(**each) for each in saved["tables"]):
-            for plot in PLOTS:
-                if table.title.startswith(plot.table):
-                    draw(plot, table, saved["host"], options.out)
+    options.out.mkdir(parents=True, exist_ok=True)
+    file = options.out / "tables.json"
+    saved = json.loads(file.read_text()) if file.exists() else []
+    tables = {each["title"]: Table(**each) for each in saved}
+    for words in runs:
+        text = run(COMMANDS[words[0]] + words[1:])
+        tables |= {table.title: table for table in tables_in(text, " ".join(words))}
+        file.write_text(json.dumps([asdict(table) for table in tables.values()], indent=1))
+    for table in tables.values():
+        draw(table.title, table.rows, table.host, options.out)
     print(f"\nThe results and plots are in {options.out}")
 
 

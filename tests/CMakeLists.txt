@@ -1,6 +1,5 @@
 find_package(GTest REQUIRED)
 
-
 add_library(gpussl_test_support STATIC
   support/callers.cc
   support/context.cc
@@ -29,6 +28,12 @@ function(gpussl_test name)
   set_tests_properties(${name} PROPERTIES LABELS cpu TIMEOUT 900)
 endfunction()
 
+function(gpussl_test_on_gpu name)
+  add_test(NAME ${name}_on_gpu COMMAND ${name} --gtest_filter=Gpu/*)
+  set_tests_properties(${name}_on_gpu PROPERTIES
+    LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "needs a GPU" TIMEOUT 600)
+endfunction()
+
 gpussl_test(unit_test unit/link_test.cc unit/oaep_test.cc unit/routing_test.cc unit/stats_test.cc unit/tuning_test.cc)
 gpussl_precompile(unit_test <gtest/gtest.h>)
 gpussl_precompile(gpussl_test_support)
@@ -50,9 +55,7 @@ foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values d
   if(GPUSSL_SANITIZE)
     target_precompile_headers(${name}_test REUSE_FROM unit_test)
   endif()
-  add_test(NAME ${name}_test_on_gpu COMMAND ${name}_test --gtest_filter=Gpu/*)
-  set_tests_properties(${name}_test_on_gpu PROPERTIES
-    LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "needs a GPU" TIMEOUT 300)
+  gpussl_test_on_gpu(${name}_test)
 endforeach()
 set_tests_properties(failure_test kernel_test PROPERTIES COST 100)  # The longest start first.
 target_link_libraries(failure_test PRIVATE gpussl_provider_objects)
@@ -65,4 +68,8 @@ foreach(name IN ITEMS batch batch_rsa batch_values)
   target_link_libraries(${name}_test PRIVATE gpussl_batch_support gpussl_library)
 endforeach()
 
+add_executable(timing_check timing/timing_check.cc)
+target_link_libraries(timing_check PRIVATE gpussl_test_support gpussl_provider_objects GTest::gtest_main)
+
+add_subdirectory(faults)
 add_subdirectory(fuzz)

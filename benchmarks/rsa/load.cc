@@ -1,11 +1,11 @@
 #include "benchmarks/rsa/load.h"
 
-#include <openssl/rsa.h>
-
 #include <algorithm>
 #include <atomic>
 #include <deque>
 #include <thread>
+
+#include "benchmarks/rsa/caller.h"
 
 namespace gpussl::test {
 namespace {
@@ -17,63 +17,6 @@ Duration ProcessCpuTime() {
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
   return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
 }
-
-PkeyCtxPtr Prepare(const Subject& subject, EVP_PKEY* key, decltype(EVP_PKEY_sign_init)* init,
-                   Operation operation) {
-  PkeyCtxPtr context(EVP_PKEY_CTX_new_from_pkey(subject.context.get(), key, nullptr));
-  const int padding = operation == Operation::kOaep ? RSA_PKCS1_OAEP_PADDING : RSA_PKCS1_PADDING;
-  Require(context && init(context.get()) == 1 &&
-              EVP_PKEY_CTX_set_rsa_padding(context.get(), padding) == 1 &&
-              (operation != Operation::kSign ||
-               EVP_PKEY_CTX_set_signature_md(context.get(), EVP_sha256()) == 1),
-          "preparing an operation");
-  return context;
-}
-
-class alignas(64) Caller {
- public:
-  Caller(const Subject& subject, EVP_PKEY* key, Operation operation)
-      : signs_(operation == Operation::kSign),
-        own_(Prepare(subject, key, signs_ ? EVP_PKEY_sign_init : EVP_PKEY_decrypt_init, operation)),
-        peer_(Prepare(subject, key, signs_ ? EVP_PKEY_verify_init : EVP_PKEY_encrypt_init,
-                      operation)),
-        message_(RandomBytes(32)),
-        input_(message_),
-        output_(EVP_PKEY_get_size(key)) {
-    if (signs_) return;
-    input_.resize(length_ = output_.size());
-    Require(EVP_PKEY_encrypt(peer_.get(), input_.data(), &length_, message_.data(), 32) == 1,
-            "encrypting");
-  }
-
-  // Call records an operation that ends inside the window.
-  void Call(Time from, Time until) {
-    const Time start = Clock::now();
-    length_ = output_.size();
-    failed_ |= (signs_ ? EVP_PKEY_sign : EVP_PKEY_decrypt)(own_.get(), output_.data(), &length_,
-                                                           input_.data(), input_.size()) != 1;
-    last_end_ = Clock::now();
-    if (last_end_ >= from && last_end_ < until) latencies_.push_back(last_end_ - start);
-  }
-
-  [[nodiscard]] bool LastWasRight() const {
-    if (failed_) return false;
-    if (!signs_) return std::ranges::equal(std::span(output_).first(length_), message_);
-    return EVP_PKEY_verify(peer_.get(), output_.data(), length_, message_.data(), 32) == 1;
-  }
-  [[nodiscard]] Time last_end() const { return last_end_; }
-  [[nodiscard]] const std::vector<Duration>& latencies() const { return latencies_; }
-
- private:
-  const bool signs_;
-  const PkeyCtxPtr own_, peer_;
-  const Bytes message_;
-  Bytes input_, output_;
-  size_t length_ = 0;
-  bool failed_ = false;
-  Time last_end_;
-  std::vector<Duration> latencies_;
-};
 
 }  // namespace
 
@@ -106,7 +49,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
     if (Time unset; opens.load() == unset)
       opens.compare_exchange_strong(unset, Clock::now() + warm_up);
     const Time from = opens;
-    all[i].Call(from, from + window);
+    all[i].Call(Clock::now(), from, from + window);
     if (all[i].last_end() >= from) note_once(cpu_at_open);
     if (all[i].last_end() < from + window) return true;
     note_once(cpu_at_close);
@@ -123,8 +66,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
   return {.rate = done / Seconds(window).count(),
           .median_ms = 1e3 * Median(std::move(latencies)),
           .cpu_us = 1e6 * Seconds(cpu_at_close.load() - cpu_at_open.load()).count() / done,
-          .device_share = static_cast<double>(counts.device) /
-                          static_cast<double>(std::max<uint64_t>(counts.device + counts.cpu, 1))};
+          .device_share = DeviceShare(counts)};
 }
 
 }  // namespace gpussl::test

@@ -8,10 +8,12 @@ int main(int argc, char** argv) {
       {"speed", test::SpeedSection},
       {"throughput", test::ThroughputSection},
       {"routing", test::RoutingSection},
+      {"tail", test::TailSection},
       {"once", test::OnceSection},
       {"idle", test::IdleSection},
       {"daemon", test::DaemonSection},
       {"batch", test::BatchSection},
+      {"peers", test::PeersSection},
       {"sizes", test::SizesSection},
       {"growth", test::GrowthSection},
   };

@@ -6,8 +6,13 @@
 #include <fstream>
 #include <thread>
 
+#include "batching/client/target.h"
 #include "batching/system/cores.h"
+#include "batching/tuning/measure.h"
+#include "benchmarks/rsa/crypto_mb.h"
+#include "benchmarks/rsa/energy.h"
 #include "benchmarks/rsa/sections.h"
+#include "cuda/device.h"
 #include "tests/support/batch.h"
 #include "tests/support/evp.h"
 
@@ -93,9 +98,10 @@ double ResidentMib() {
 void BatchSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
   const EnginePtr both = EngineWith(bench, "auto");
-  Heading("Operations a second through the batch API; medians of interleaved rounds",
-          {"Bits", "Operation", "GPU alone", "GPU and CPU", "Both / GPU", "GPU / GPU",
-           "OpenSSL, 1 core", "OpenSSL, all cores"});
+  const EnginePtr cpu = EngineWith(bench, "never");
+  Heading(
+      "Operations a second through the batch API; medians of interleaved rounds",
+      {"Bits", "Operation", "CPU alone", "GPU alone", "GPU and CPU", "Both / GPU", "GPU / GPU"});
   for (const int bits : {1024, 2048, 3072, 4096}) {
     for (const Operation operation : kOperations) {
       if (operation != Operation::kSign && bits != 2048) continue;
@@ -105,34 +111,78 @@ void BatchSection(const Bench& bench) {
       std::vector<double> sums;
       std::vector<double> ratios;
       std::vector<double> noise;
-      for (int round = 0; round < 3; ++round) {
+      for (int round = 0; round < 5; ++round) {
         sums.push_back(together.Rate());
         rates.push_back(alone.Rate());
         ratios.push_back(sums.back() / rates.back());
         noise.push_back(alone.Rate() / rates.back());
       }
-      const Subject stock(bench.stock, {&RawKey::OfSize(bits), 1});
-      std::printf("| %d | %s | %.0f | %.0f | %.2f | %.2f | %.0f | %.0f |\n", bits,
-                  NameOf(operation), Median(rates), Median(sums), Median(ratios), Median(noise),
-                  Measure(stock, operation, {1}, 20ms, 100ms).rate,
-                  Measure(stock, operation, {CountProcessCores()}, 20ms, 100ms).rate);
+      RsaPayload without(bench, cpu.get(), bits, operation, CountFor(bench, bits) / 50 + 1);
+      without.Rate();
+      std::printf("| %d | %s | %.0f | %.0f | %.0f | %.2f | %.2f |\n", bits, NameOf(operation),
+                  without.Rate(), Median(rates), Median(sums), Median(ratios), Median(noise));
     }
+  }
+  Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
+}
+
+void PeersSection(const Bench& bench) {
+  // Published or separately measured, and not run here: CGBN's bare exponentiations on an H200,
+  // and SSLShader's whole operations on a GTX 580.
+  constexpr const char* kStated[] = {"6800000 | 92000", "1260000 | 12000", "396000 |", "169000 |"};
+  const EnginePtr gpu = EngineWith(bench, "always");
+  const std::string address = PciAddressOf(ParseDevices(bench.device).at(0));
+  const auto cell = [](std::optional<double> value) {
+    value ? std::printf(" %.0f |", *value) : std::printf(" |");
+  };
+  Heading("Signatures a second beside the peers, and for each joule that the GPU takes",
+          {"Bits", "gpussl", "GPU watts", "Per joule", "OpenSSL, 1 core", "OpenSSL, all cores",
+           "crypto_mb, all cores", "CGBN (stated)", "SSLShader (stated)"});
+  for (const int bits : {1024, 2048, 3072, 4096}) {
+    const size_t count = 2 * CountFor(bench, bits);
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, count);
+    payload.Rate();
+    const std::optional<double> before = JoulesSoFar(address);
+    const Time start = Clock::now();
+    double done = 0;
+    for (; SecondsSince(start) < 2; done += static_cast<double>(count)) payload.Rate();
+    const double seconds = SecondsSince(start);
+    const double joules = JoulesSoFar(address).value_or(0) - before.value_or(0);
+
+    std::printf("| %d | %.0f |", bits, done / seconds);
+    cell(joules > 0 ? std::optional(joules / seconds) : std::nullopt);
+    cell(joules > 0 ? std::optional(done / joules) : std::nullopt);
+    const Subject stock(bench.stock, {&RawKey::OfSize(bits), 1});
+    for (const int threads : {1, CountProcessCores()}) {
+      cell(Measure(stock, Operation::kSign, {threads}, 50ms, 250ms).rate);
+    }
+    cell(CryptoMbRate(RawKey::OfSize(bits), CountProcessCores(), 250ms));
+    std::printf(" %s |\n", kStated[bits / 1024 - 1]);
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
 }
 
 void SizesSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
+  const std::array devices = {OpenRsaDevice(ParseDevices(bench.device).at(0), RsaUse::kCalls),
+                              OpenRsaDevice(ParseDevices(bench.device).at(0), RsaUse::kPayloads)};
   Heading("Rate and latency against the signatures in a payload",
-          {"Bits", "Batch", "Per second", "ms"});
+          {"Bits", "Batch", "Per second", "ms", "Kernels alone, per second", "Kernels alone, ms"});
   for (const int bits : {1024, 2048, 3072, 4096}) {
-    const size_t most = std::min<size_t>(CountFor(bench, bits), 65536);
-    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, most);
-    for (size_t count = 1; count <= most; count *= 4) {
-      std::vector<double> times(count < 1000 ? 15 : 3);
+    std::map<uint32_t, double> kernels;  // Seconds with the best plan.
+    for (const rsa::Plan plan : {rsa::Plan::kLatency, rsa::Plan::kThroughput, rsa::Plan::kWide}) {
+      RsaDevice& device = *devices[plan == rsa::Plan::kWide ? 1 : 0];
+      for (const auto& [batch, seconds] : MeasurePlan(device, bits / 1024 - 1, plan)) {
+        double& best = kernels.try_emplace(batch, seconds).first->second;
+        best = std::min(best, seconds);
+      }
+    }
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, kernels.rbegin()->first);
+    for (const auto& [count, alone] : kernels) {
+      std::vector<double> times(count < 1000 ? 11 : 3);
       for (double& seconds : times) seconds = payload.Seconds(count);
-      std::printf("| %d | %zu | %.0f | %.3f |\n", bits, count,
-                  static_cast<double>(count) / Median(times), 1e3 * Median(times));
+      std::printf("| %d | %u | %.0f | %.3f | %.0f | %.3f |\n", bits, count, count / Median(times),
+                  1e3 * Median(times), count / alone, 1e3 * alone);
     }
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");

@@ -8,10 +8,12 @@ namespace gpussl::test {
 void LatencySection(const Bench& bench);
 void ThroughputSection(const Bench& bench);
 void RoutingSection(const Bench& bench);
+void TailSection(const Bench& bench);
 void IdleSection(const Bench& bench);
 
 // These use the batch API.
 void BatchSection(const Bench& bench);
+void PeersSection(const Bench& bench);
 void SizesSection(const Bench& bench);
 void GrowthSection(const Bench& bench);
 

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <random>
 #include <span>
 #include <stdexcept>
@@ -39,14 +40,15 @@ SslCtxPtr MakeContext(const std::string& protocol) {
   return context;
 }
 
-// A Connection makes a handshake, sends one request and reads the start of the response. The
+// A Connection makes a handshake, sends one request and reads the response. The
 // certificate's chain is not checked, but the server's signature is.
 class Connection {
  public:
   enum class Progress : uint8_t { kWaiting, kDone, kFailed };
 
-  Connection(SSL_CTX* context, uint16_t port, Time due)
-      : due_(due),
+  Connection(SSL_CTX* context, const LoadPlan& plan, Time due)
+      : file_bytes_(plan.file_bytes),
+        due_(due),
         socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), "socket"),
         ssl_(SSL_new(context)) {
     // Closing with a reset leaves no port in TIME_WAIT.
@@ -54,7 +56,7 @@ class Connection {
     const int on = 1;
     setsockopt(fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
     setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    const sockaddr_in address = {AF_INET, htons(plan.port), {htonl(INADDR_LOOPBACK)}};
     // A failure shows in the handshake.
     [[maybe_unused]] const int started =
         connect(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof(address));
@@ -67,17 +69,26 @@ class Connection {
   [[nodiscard]] const char* stage() const { return SSL_state_string_long(ssl_.get()); }
 
   Progress Advance() {
-    constexpr std::string_view kRequest = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     if (!sent_) {
-      const int written = SSL_write(ssl_.get(), kRequest.data(), kRequest.size());
+      const std::string request = "GET /" + (file_bytes_ != 0 ? std::to_string(file_bytes_) : "") +
+                                  " HTTP/1.1\r\nHost: localhost\r\n\r\n";
+      SSL_set_mode(ssl_.get(), SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+      const int written = SSL_write(ssl_.get(), request.data(), static_cast<int>(request.size()));
       if (written <= 0) return AfterError(written);
       sent_ = true;
     }
-    std::array<char, 1024> response;
-    const int size = SSL_read(ssl_.get(), response.data(), response.size());
-    if (size <= 0) return AfterError(size);
-    return std::string_view(response.data(), size).starts_with("HTTP/1.1 200") ? Progress::kDone
-                                                                               : Progress::kFailed;
+    std::array<char, 16384> buffer;
+    while (!received_ || *received_ < file_bytes_) {
+      const int size = SSL_read(ssl_.get(), buffer.data(), buffer.size());
+      if (size <= 0) return AfterError(size);
+      std::string_view part(buffer.data(), size);
+      if (!received_) {
+        if (!part.starts_with("HTTP/1.1 200")) return Progress::kFailed;
+        part.remove_prefix(std::min(part.find("\r\n\r\n"), part.size() - 4) + 4);
+      }
+      received_ = received_.value_or(0) + part.size();
+    }
+    return Progress::kDone;
   }
 
  private:
@@ -87,10 +98,12 @@ class Connection {
                                                                          : Progress::kFailed;
   }
 
+  const size_t file_bytes_;
   const Time due_;
   const Descriptor socket_;
   const OsslPtr<SSL, SSL_free> ssl_;
   bool sent_ = false;
+  std::optional<size_t> received_;  // Of the body, once the header is in.
 };
 
 class Load {
@@ -121,7 +134,7 @@ class Load {
   }
 
   void Start(Time due) {
-    auto connection = std::make_unique<Connection>(context_.get(), plan_.port, due);
+    auto connection = std::make_unique<Connection>(context_.get(), plan_, due);
     const int fd = connection->fd();
     epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET, .data = {.fd = fd}};
     if (epoll_ctl(poller_.get(), EPOLL_CTL_ADD, fd, &event) != 0) ThrowErrno("epoll_ctl");

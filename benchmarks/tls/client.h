@@ -14,6 +14,7 @@ struct LoadPlan {
   std::string protocol = "tls13";  // Or ecdhe or rsa, which are TLS 1.2.
   int connections = 0;             // Kept busy, in a closed loop; or
   double rate = 0;                 // started each second at random times, whatever the server does.
+  size_t file_bytes = 0;           // Asks for the file whose name is its size, and reads it all.
   Time opens, closes;              // Only requests that end in between are timed.
   Duration timeout = 30s;
 };

@@ -15,6 +15,7 @@ KEYS = {
     "RSA-4096": ["rsa:4096"],
     "P-256": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
 }
+PERCENTILES = ("10", "25", "50", "75", "90", "95", "99")
 CIPHERS = "ECDHE-RSA-AES128-GCM-SHA256:ECDHE-ECDSA-AES128-GCM-SHA256:AES128-SHA"
 
 
@@ -39,6 +40,7 @@ class Result:
     p50: float
     p90: float
     p99: float
+    spread: tuple[float, ...]  # The latency at each of PERCENTILES.
     busy: float  # The share of the server cores' time that was not idle.
     on_device: float  # The share of private operations, by the daemon's counters.
 
@@ -46,7 +48,8 @@ class Result:
 def nginx_configuration(server: Server, ports: dict[str, int], keys: Path) -> str:
     sites = "".join(
         f"server {{ listen 127.0.0.1:{port} ssl backlog=4096; ssl_certificate {keys / key}.pem;"
-        f" ssl_certificate_key {keys / key}.pem; return 200 x; }}\n"
+        f" ssl_certificate_key {keys / key}.pem;"
+        f" root {keys}; location = / {{ return 200 x; }} }}\n"
         for key, port in ports.items()
     )
     temporary = "".join(
@@ -163,7 +166,8 @@ class Host(contextlib.ExitStack):
         ports = self.ports[server] = dict(zip(KEYS, free_ports(len(KEYS)), strict=True))
         folder = self.scratch / str(len(self.ports))
         folder.mkdir()
-        program = shutil.which(server.program, path=os.environ["PATH"] + ":/usr/sbin")
+        path = f"{os.environ['PATH']}:/usr/sbin:{self.build}/tools/servers/usr/sbin"
+        program = shutil.which(server.program, path=path)
         if program is None:
             raise SystemExit(f"{server.program} is not installed")
         file = folder / "server.conf"
@@ -181,7 +185,7 @@ class Host(contextlib.ExitStack):
     def load(
         self, server: Server, key: str, protocol: str, demand: list[str], seconds: float
     ) -> Result:
-        """Runs tls_load once. `demand` is its --connections or --rate option."""
+        """Runs tls_load once. `demand` starts with its --connections or --rate option."""
         if server not in self.ports:
             self.start_server(server)
         if (server, key) not in self.primed:
@@ -205,4 +209,5 @@ class Host(contextlib.ExitStack):
         device, cpu = (now - then for now, then in zip(self.operations(), before, strict=True))
         figures = (float(report[name]) for name in ("rate", "p50", "p90", "p99"))
         rate, p50, p90, p99 = figures
-        return Result(rate, p50, p90, p99, 1 - idle, device / max(device + cpu, 1))
+        spread = tuple(float(report[f"p{each}"]) for each in PERCENTILES)
+        return Result(rate, p50, p90, p99, spread, 1 - idle, device / max(device + cpu, 1))

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from host import Host, Result, Server
+from host import PERCENTILES, Host, Result, Server
 
 PROTOCOLS = {"tls13": "TLS 1.3", "ecdhe": "TLS 1.2 ECDHE", "rsa": "TLS 1.2 RSA"}
 PROGRAMS = ("nginx", "haproxy")
@@ -175,6 +175,39 @@ class Benchmark:
                 provider = "gpussl" if server.gpussl else "default"
                 row(server, provider, *(f"{result.rate:.0f}" for result in results))
 
+    def spread(self) -> None:
+        program, key, protocol = next(self.cases())
+        heading(
+            f"Handshake latency in ms by percentile, {program}, {key}, {PROTOCOLS[protocol]}",
+            *("Provider", "Load", *PERCENTILES),
+        )
+        default, peak = self.best_default(program, key, protocol)
+        servers = {"default": default, "gpussl": self.recommended(program)[0]}
+        for share in (0.05, 0.9):
+            demand = ["--rate", f"{share * peak.rate:.0f}"]
+            results = self.interleave(list(servers.values()), key, protocol, demand)
+            for name, rounds in zip(servers, results, strict=True):
+                columns = zip(*(result.spread for result in rounds), strict=True)
+                cells = (f"{statistics.median(column):.2f}" for column in columns)
+                row(name, f"{share:.0%} of default's peak", *cells)
+
+    def files(self) -> None:
+        sizes = [1 << power for power in (2, 6, 10, 13)]
+        heading(
+            "MB a second against a file's KiB, a handshake for each, nginx, RSA-2048, AES128-SHA",
+            *("Provider", *map(str, sizes)),
+        )
+        for size in sizes:
+            (self.host.scratch / str(size << 10)).write_bytes(bytes(size << 10))
+        default, _ = self.best_default("nginx", "RSA-2048", "rsa")
+        for name, server in (("default", default), ("gpussl", self.recommended("nginx")[0])):
+            cells = []
+            for size in sizes:
+                demand = ["--connections", "64", "--file-bytes", str(size << 10)]
+                rate = self.once(server, "RSA-2048", "rsa", demand).rate
+                cells.append(f"{rate * (size << 10) / 1e6:.0f}")
+            row(name, *cells)
+
     def workers(self) -> None:
         factors = (1, 2, 4, 8, 16)
         protocol = self.options.protocols[0]
@@ -190,7 +223,7 @@ class Benchmark:
                 row(program, key, *(f"{result.rate:.0f}" for result in results))
 
 
-SECTIONS = ("rate", "light", "heavy", "p256", "concurrency", "workers")
+SECTIONS = ("rate", "light", "heavy", "p256", "concurrency", "spread", "files", "workers")
 
 
 def parse_options() -> argparse.Namespace:

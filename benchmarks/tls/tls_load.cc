@@ -42,7 +42,7 @@ void PrintResult(double seconds) {
   std::ranges::sort(latencies);
   std::cout << R"({"completed": )" << tally->completed << R"(, "failed": )" << tally->failed
             << R"(, "rate": )" << static_cast<double>(tally->samples) / seconds;
-  for (const int permille : {500, 900, 990, 999}) {
+  for (const int permille : {100, 250, 500, 750, 900, 950, 990, 999}) {
     std::cout << ", \"p" << (permille % 10 == 0 ? permille / 10 : permille)
               << "\": " << (latencies.empty() ? 0 : latencies[latencies.size() * permille / 1000]);
   }
@@ -62,13 +62,14 @@ int Run(cli::Arguments arguments) {
                      {"protocol", [&](const std::string& name) { plan.protocol = name; }},
                      {"connections", number(plan.connections)},
                      {"rate", number(plan.rate)},
+                     {"file-bytes", number(plan.file_bytes)},
                      {"processes", number(processes)},
                      {"warm-up", number(warm_up)},
                      {"seconds", number(seconds)}});
   if (plan.port == 0 || processes < 1 || (plan.connections > 0) == (plan.rate > 0)) {
     throw cli::UsageError(
         "give --port N and one of --connections N and --rate N; also --protocol tls13|ecdhe|rsa, "
-        "--processes N, --warm-up SECONDS and --seconds SECONDS");
+        "--file-bytes N, --processes N, --warm-up SECONDS and --seconds SECONDS");
   }
   tally = static_cast<Tally*>(
       mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));

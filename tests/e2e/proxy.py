@@ -96,9 +96,10 @@ class Proxy:
             return response.decode()
 
     @contextlib.contextmanager
-    def load(self, protocols=("tls13", "ecdhe", "rsa")):
-        """Keeps handshakes going, for five minutes at most, and checks that none failed."""
-        command = [BUILD / "benchmarks/tls_load", "--port", str(self.port), "--seconds", "300"]
+    def load(self, protocols=("tls13", "ecdhe", "rsa"), seconds=300, port=None):
+        """Keeps handshakes going, for `seconds` at most, and checks that none failed."""
+        command = [BUILD / "benchmarks/tls_load", "--port", str(port or self.port)]
+        command += ["--seconds", str(seconds)]
         connections = "1" if self.variables["GPUSSL_DEVICE"] != "auto" else "16"
         clients = [
             subprocess.Popen(
@@ -117,5 +118,6 @@ class Proxy:
             for client in clients:
                 client.terminate()
             reports = [json.loads(client.communicate()[0].splitlines()[-1]) for client in clients]
+        print(self.program, "made", sum(report["completed"] for report in reports), "handshakes")
         assert all(report["completed"] > 0 for report in reports), reports
         assert sum(report["failed"] for report in reports) == 0, reports

@@ -1,0 +1,16 @@
+gpussl_test(faults_test faults_test.cc injection.cc stand_ins.cc)
+target_link_libraries(faults_test PRIVATE gpussl_provider_objects gpussl_daemon gpussl_api_objects)
+target_include_directories(faults_test SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+# Test programs find the build folder above their own.
+set_target_properties(faults_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
+gpussl_test_on_gpu(faults_test)
+if(NOT GPUSSL_SANITIZE)
+  target_link_options(faults_test PRIVATE -static-libstdc++)  # So that its allocations fail too.
+endif()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS stand_ins.cc)
+file(STRINGS stand_ins.cc stand_ins REGEX "^GPUSSL_")
+list(TRANSFORM stand_ins REPLACE "^[A-Z_]+\\(([A-Za-z0-9_]+),.*" "\\1")
+foreach(name IN LISTS stand_ins ITEMS _Znwm _ZnwmSt11align_val_t)
+  target_link_options(faults_test PRIVATE LINKER:--wrap=${name})
+endforeach()

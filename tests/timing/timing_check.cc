@@ -1,0 +1,200 @@
+// Looks for secrets in the time that operations take. Each case runs again with a planted leak,
+// which must be found. It wants an idle machine, so it is a stage of its own and not in ctest.
+#include <openssl/err.h>
+#include <openssl/rsa.h>
+#include <openssl/sha.h>
+
+#include <cstdio>
+#include <numeric>
+
+#include "cuda/bulk/launch_builder.h"
+#include "cuda/rsa/key_setup.h"
+#include "provider/pkcs1_decoding.h"
+#include "tests/support/direct_device.h"
+#include "tests/support/each_device.h"
+#include "tests/support/evp.h"
+#include "tests/timing/welch.h"
+
+namespace gpussl::test {
+namespace {
+
+constexpr double kSignificant = 5;
+
+void ExpectOnlyPlantedLeak(const std::string& name,
+                           const std::function<Difference(bool)>& compare) {
+  const Difference real = compare(/*planted=*/false);
+  const Difference planted = compare(/*planted=*/true);
+  std::printf("%s: %.1f ns, t = %.1f; with a planted leak %.1f ns, t = %.1f\n", name.c_str(),
+              real.nanos, real.t, planted.nanos, planted.t);
+  EXPECT_LT(std::abs(real.t), kSignificant) << name;
+  EXPECT_GT(std::abs(planted.t), kSignificant) << name << ": the planted leak went unseen";
+}
+
+// Inputs gives the two classes from one array, in random places. So the work before a sample, and
+// the state in which it leaves the caches, is the same for both.
+template <typename T>
+class Inputs {
+ public:
+  explicit Inputs(const std::function<T(bool)>& make) : all_(256) {
+    std::vector<size_t> order(all_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random_);
+    for (size_t i = 0; i < order.size(); ++i) {
+      all_[order[i]] = make(i % 2 != 0);
+      places_[i % 2].push_back(order[i]);
+    }
+  }
+  const T& Next(bool second) {
+    const std::vector<size_t>& places = places_[static_cast<size_t>(second)];
+    return all_[places[random_() % places.size()]];
+  }
+
+ private:
+  std::mt19937 random_{std::random_device{}()};
+  std::vector<T> all_;
+  std::vector<size_t> places_[2];
+};
+
+class TimingOnGpu : public EachDevice {};
+
+// The planted leak is two more multiplications for the random keys.
+TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
+  struct Case {
+    rsa::KeyImage key;
+    rsa::Job job;
+  };
+  const auto device = OpenRsaDevice(device_number(), RsaUse::kPayloads);
+  const auto compare = [&](int bits, rsa::Plan plan, int samples, bool planted) {
+    const std::vector<RawKey> keys = RawKey::Many(bits, 16);
+    const RawKey slower = RawKey::Generate(bits / 2, bits / 2, 65539);
+    const int size = bits / 1024 - 1;
+    size_t made = 0;
+    Inputs<Case> inputs([&](bool random) {
+      Case each = {};
+      const RawKey& key = !random ? keys[0] : planted ? slower : keys[made++ % keys.size()];
+      ImageOf(key, each.key);
+      if (random) FillJob(each.job, 0, size, key.RandomInput());
+      each.job.blinding[0] |= 1;
+      return each;
+    });
+    const auto prepare = [&](bool random) {
+      const Case& next = inputs.Next(random);
+      device->StoreKey(0, next.key);
+      device->jobs(0)[0] = next.job;
+    };
+    return Compare(samples, prepare, [&] {
+      device->Start(0, {size, plan, 1, rsa::PrimeLimbs(size)});
+      AwaitVerdicts(*device, 0, 1);
+      Require(device->jobs(0)[0].verdict == rsa::kPassed, "the check");
+    });
+  };
+  ExpectOnlyPlantedLeak("RSA-2048, latency plan", [&](bool planted) {
+    return compare(2048, rsa::Plan::kLatency, 6000, planted);
+  });
+  ExpectOnlyPlantedLeak("RSA-2048, throughput plan", [&](bool planted) {
+    return compare(2048, rsa::Plan::kThroughput, 6000, planted);
+  });
+  ExpectOnlyPlantedLeak("RSA-1024, wide plan", [&](bool planted) {
+    return compare(1024, rsa::Plan::kWide, 3000, planted);
+  });
+}
+
+// The planted leak is one more AES block for the random keys.
+TEST_P(TimingOnGpu, RecordFixedAgainstRandom) {
+  const auto device = OpenBulkDevice(device_number(), {1, 16, 4096, 4096});
+  Inputs<Bytes> inputs([](bool random) { return random ? RandomBytes(512) : Bytes(512); });
+  ExpectOnlyPlantedLeak("AES-CBC and HMAC-SHA1 record", [&](bool planted) {
+    Bytes output(1024);
+    bulk::Launch launch;
+    const auto prepare = [&](bool random) {
+      const Bytes& secrets = inputs.Next(random);
+      bulk::LaunchBuilder builder(device->lanes()[0]);
+      bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = 16, .has_mac = 1};
+      std::memcpy(key.aes, &secrets[400], 16);
+      std::memcpy(key.mac, &secrets[416], 20);
+      builder.Add({.length = planted && random ? 272U : 256U,
+                   .input = secrets.data(),
+                   .output = output.data(),
+                   .op = bulk::Op::kSealMacFirst,
+                   .finishes = true},
+                  {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
+      launch = builder.launch();
+    };
+    return Compare(6000, prepare, [&] {
+      device->Start(0, launch);
+      while (!device->IsDone(0)) {
+      }
+    });
+  });
+}
+
+// A valid block holds 48 bytes. An invalid one is random.
+Bytes Pkcs1Block(const RawKey& key, bool invalid) {
+  Bytes block = key.RandomInput();
+  const Bytes message = RandomBytes(48);
+  if (!invalid) {
+    RSA_padding_add_PKCS1_type_2(block.data(), static_cast<int>(block.size()), message.data(), 48);
+  }
+  return block;
+}
+
+void Hash(size_t blocks) {
+  static const std::array<uint8_t, SHA256_CBLOCK> kBlock = {};
+  SHA256_CTX state = {};
+  for (; blocks != 0; --blocks) SHA256_Transform(&state, kBlock.data());
+}
+
+// The planted leak is a microsecond or two of hashing after bad padding.
+TEST_P(TimingOnGpu, Pkcs1DecryptionValidAgainstInvalid) {
+  const Context context = Context::With({{"offload", "always"}, {"device", GetParam()}});
+  const RawKey& raw = RawKey::OfSize(1024);
+  const PkeyPtr key = raw.Import(context.get());
+  const PkeyCtxPtr decryption(EVP_PKEY_CTX_new_from_pkey(context.get(), key.get(), nullptr));
+  ASSERT_EQ(EVP_PKEY_decrypt_init(decryption.get()), 1);
+  Inputs<Bytes> inputs([&](bool invalid) { return raw.RaiseToE(Pkcs1Block(raw, invalid)); });
+  ExpectOnlyPlantedLeak("PKCS#1 decryption through EVP", [&](bool planted) {
+    Bytes input;
+    Bytes output(raw.bytes());
+    size_t extra = 0;
+    const auto prepare = [&](bool invalid) {
+      ERR_clear_error();
+      input = inputs.Next(invalid);
+      extra = planted && invalid ? 32 : 0;
+    };
+    return Compare(15000, prepare, [&] {
+      size_t length = output.size();
+      EVP_PKEY_decrypt(decryption.get(), output.data(), &length, input.data(), input.size());
+      Hash(extra);
+    });
+  });
+  EXPECT_GT(context.counts().device, 100 * context.counts().cpu);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, TimingOnGpu, testing::Values("auto"));
+
+// The planted leak is one block of hashing after bad padding.
+TEST(Timing, Pkcs1DecoderValidAgainstInvalid) {
+  const RawKey& raw = RawKey::OfSize(2048);
+  const OsslPtr<RSA, RSA_free> key(EVP_PKEY_get1_RSA(raw.Import(nullptr).get()));
+  const ImplicitRejection rejection(raw.Get("d"), raw.bytes());
+  const Pkcs1Decoder decoder =
+      Pkcs1Decoder::For(key.get(), rejection, RSA_PKCS1_PADDING, raw.RandomInput()).value();
+  Inputs<Bytes> inputs([&](bool invalid) { return Pkcs1Block(raw, invalid); });
+  ExpectOnlyPlantedLeak("The PKCS#1 decoder alone", [&](bool planted) {
+    Bytes block;
+    Bytes output(raw.bytes());
+    size_t extra = 0;
+    const auto prepare = [&](bool invalid) {
+      ERR_clear_error();
+      block = inputs.Next(invalid);
+      extra = planted && invalid ? 1 : 0;
+    };
+    return Compare(200'000, prepare, [&] {
+      decoder.Decode(block, output.data());
+      Hash(extra);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace gpussl::test
