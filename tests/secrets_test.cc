@@ -10,11 +10,13 @@
 namespace gpussl::test {
 namespace {
 
-// Holds reads every page that the process can, and returns nothing if it may not.
-std::optional<bool> Holds(pid_t pid, const std::vector<Bytes>& secrets) {
+// Traces reads every page that the process can, and says where each secret is. It returns nothing
+// if it may not.
+std::optional<std::string> Traces(pid_t pid, const std::vector<Bytes>& secrets) {
   const std::string folder = "/proc/" + std::to_string(pid);
   const Descriptor memory(open((folder + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
   if (!memory) return std::nullopt;
+  std::string traces;
   constexpr size_t kStep = 1 << 20;
   Bytes piece(kStep + 64);
   std::ifstream maps(folder + "/maps");
@@ -24,13 +26,14 @@ std::optional<bool> Holds(pid_t pid, const std::vector<Bytes>& secrets) {
     for (uint64_t at = std::stoull(line, nullptr, 16); at < end; at += kStep) {
       const ssize_t size = pread(memory.get(), piece.data(),
                                  std::min<size_t>(piece.size(), end - at), static_cast<off_t>(at));
-      for (const Bytes& secret : secrets) {
-        if (size > 0 && memmem(piece.data(), size, secret.data(), secret.size()) != nullptr)
-          return true;
+      for (size_t i = 0; i < secrets.size() && size > 0; ++i) {
+        if (memmem(piece.data(), size, secrets[i].data(), secrets[i].size()) != nullptr) {
+          traces += "secret " + std::to_string(i) + " in " + line + "\n";
+        }
       }
     }
   }
-  return false;
+  return traces;
 }
 
 class SecretsTest : public EachDevice {};
@@ -40,7 +43,7 @@ TEST_P(SecretsTest, FreedKeysAndFinishedWorkLeaveNoTraceInTheDaemon) {
   DaemonProcess daemon(GetParam());
   daemon.Start();
   const pid_t pid = daemon.process().pid();
-  if (!Holds(pid, {})) GTEST_SKIP() << "reading the daemon's memory needs CAP_SYS_PTRACE";
+  if (!Traces(pid, {})) GTEST_SKIP() << "reading the daemon's memory needs CAP_SYS_PTRACE";
   const Context context = Context::With({{"socket", daemon.socket()},
                                          {"offload", "always"},
                                          {"device", "99"},
@@ -70,9 +73,11 @@ TEST_P(SecretsTest, FreedKeysAndFinishedWorkLeaveNoTraceInTheDaemon) {
     CbcOf(context, aes_key, data);
     EXPECT_EQ(context.counts().device + context.counts("aes").device, before + 2);
     // The emulator's device memory is the daemon's own, which shows that the search can find a key.
-    EXPECT_EQ(Holds(pid, secrets), on_emulator());
+    const std::string traces = Traces(pid, secrets).value();
+    EXPECT_EQ(!traces.empty(), on_emulator()) << traces;
   }
-  EXPECT_TRUE(Eventually([&] { return Holds(pid, secrets) == false; }));
+  EXPECT_TRUE(Eventually([&] { return Traces(pid, secrets) == ""; }))
+      << Traces(pid, secrets).value();
 }
 
 GPUSSL_ON_EACH_DEVICE(SecretsTest);

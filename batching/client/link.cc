@@ -179,10 +179,21 @@ void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
   // of the way.
   constexpr Duration kEarly = 160us;
   constexpr uint32_t kFewInFlight = 24;
-  if (board().backlog.load(std::memory_order_relaxed) < kFewInFlight &&
-      board().cores_are_full.load(std::memory_order_relaxed) == 0 &&
-      expected - Clock::now() > kEarly) {
-    FutexWait(SlotOf(ticket).state, kWaiting, expected - kEarly, sharing());
+  // A wake-up by another idle core costs about as much again. So a call that is alone on the device
+  // sleeps until its answer is due, allowing for the timer's slack, and then polls briefly.
+  constexpr Duration kSlack = 60us;
+  constexpr Duration kPollAfterDue = 50us;
+  const auto fewer_than = [this](uint32_t count) {
+    return board().backlog.load(std::memory_order_relaxed) < count &&
+           board().cores_are_full.load(std::memory_order_relaxed) == 0;
+  };
+  const auto sleep_until = [&](Time time) {
+    if (Clock::now() < time) FutexWait(SlotOf(ticket).state, kWaiting, time, sharing());
+  };
+  if (fewer_than(kFewInFlight)) sleep_until(expected - kEarly);
+  if (fewer_than(2)) {
+    sleep_until(expected - kSlack);
+    while (!IsOver(ticket) && Clock::now() < expected + kPollAfterDue) std::this_thread::yield();
   }
   while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
 }

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <mutex>
+
 #include "cuda/bulk/carver.h"
 #include "cuda/bulk/workspace.h"
 #include "cuda/device.h"
@@ -66,8 +68,8 @@ class BulkGpu final : public BulkDevice {
       bulk::EnqueueMoves(lane.moves_out.first(launch.moves_out), stream);
       bulk::EnqueueWipes(bulk::SecretsOf(lane, work, launch), stream);
     } catch (const DeviceError&) {
-      cudaStreamSynchronize(
-          stream);  // A caller's buffer is not its own until the device has stopped.
+      // A caller's buffer is not its own until the device has stopped.
+      cudaStreamSynchronize(stream);
       throw;
     }
   }
@@ -97,8 +99,11 @@ class BulkGpu final : public BulkDevice {
 
   void Copy(void* to, const void* from, size_t bytes) override {
     const OnGpu scope(index_);
-    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "to copy");
-    Check(cudaStreamSynchronize(cudaStreamPerThread), "to copy");
+    StreamPtr stream = TakeCopyStream();
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()), "to copy");
+    Check(cudaStreamSynchronize(stream.get()), "to copy");
+    const std::lock_guard lock(mutex_);
+    copy_streams_.push_back(std::move(stream));
   }
 
  private:
@@ -108,6 +113,16 @@ class BulkGpu final : public BulkDevice {
     std::span<uint8_t> scratch;
     StreamPtr handle;  // Last, since its destructor waits.
   };
+
+  // Once any thread has used cudaStreamPerThread, the driver's exit handler crashes in a forked
+  // child.
+  StreamPtr TakeCopyStream() {
+    const std::lock_guard lock(mutex_);
+    if (copy_streams_.empty()) return NewStream();
+    StreamPtr stream = std::move(copy_streams_.back());
+    copy_streams_.pop_back();
+    return stream;
+  }
 
   // A failed allocation would otherwise be reported again, by the next launch through CUB.
   static void CheckAllocation(cudaError_t status, const char* doing) {
@@ -131,8 +146,8 @@ class BulkGpu final : public BulkDevice {
     void* start = nullptr;
     CheckAllocation(cudaMalloc(&start, bytes), "to allocate GPU memory");
     const auto clear = [bytes](void* memory) {
-      cudaMemsetAsync(memory, 0, bytes, cudaStreamPerThread);
-      cudaStreamSynchronize(cudaStreamPerThread);
+      cudaMemsetAsync(memory, 0, bytes, cudaStreamLegacy);
+      cudaStreamSynchronize(cudaStreamLegacy);
     };
     clear(start);
     return {static_cast<uint8_t*>(start), [clear, index = index_](uint8_t* memory) {
@@ -145,6 +160,8 @@ class BulkGpu final : public BulkDevice {
   const int index_;
   cudaDeviceProp properties_ = {};
   std::vector<Stream> streams_;
+  std::mutex mutex_;
+  std::vector<StreamPtr> copy_streams_;  // Those not in use.
 };
 
 }  // namespace

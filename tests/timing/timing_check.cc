@@ -95,7 +95,7 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
     return compare(2048, rsa::Plan::kThroughput, 6000, planted);
   });
   ExpectOnlyPlantedLeak("RSA-1024, wide plan", [&](bool planted) {
-    return compare(1024, rsa::Plan::kWide, 3000, planted);
+    return compare(1024, rsa::Plan::kWide, 10000, planted);
   });
 }
 
@@ -105,23 +105,22 @@ TEST_P(TimingOnGpu, RecordFixedAgainstRandom) {
   Inputs<Bytes> inputs([](bool random) { return random ? RandomBytes(512) : Bytes(512); });
   ExpectOnlyPlantedLeak("AES-CBC and HMAC-SHA1 record", [&](bool planted) {
     Bytes output(1024);
-    bulk::Launch launch;
+    std::optional<bulk::LaunchBuilder> builder;
     const auto prepare = [&](bool random) {
       const Bytes& secrets = inputs.Next(random);
-      bulk::LaunchBuilder builder(device->lanes()[0]);
-      bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = 16, .has_mac = 1};
+      builder.emplace(device->lanes()[0]);
+      bulk::KeyMaterial& key = builder->AddKey() = {.aes_bytes = 16, .has_mac = 1};
       std::memcpy(key.aes, &secrets[400], 16);
       std::memcpy(key.mac, &secrets[416], 20);
-      builder.Add({.length = planted && random ? 272U : 256U,
-                   .input = secrets.data(),
-                   .output = output.data(),
-                   .op = bulk::Op::kSealMacFirst,
-                   .finishes = true},
-                  {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
-      launch = builder.launch();
+      builder->Add({.length = planted && random ? 272U : 256U,
+                    .input = secrets.data(),
+                    .output = output.data(),
+                    .op = bulk::Op::kSealMacFirst,
+                    .finishes = true},
+                   {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
     };
     return Compare(6000, prepare, [&] {
-      device->Start(0, launch);
+      device->Start(0, builder->launch());
       while (!device->IsDone(0)) {
       }
     });
