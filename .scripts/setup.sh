@@ -70,6 +70,12 @@ require_nvcc() {
   export CUDACXX=$TOOLS/cuda/nvidia/cu13/bin/nvcc
 }
 
+require_disassembler() {
+  PATH=$PATH:$TOOLS/disassembler/nvidia/cu13/bin
+  command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null && return
+  pip_install --target "$TOOLS/disassembler" 'nvidia-cuda-cuobjdump==13.*' 'nvidia-cuda-nvdisasm==13.*'
+}
+
 require_toolchain() {
   require c++:g++ cmake:cmake ninja:ninja-build openssl:openssl
   require openssl/evp.h:libssl-dev

@@ -49,8 +49,8 @@ endif()
 
 # These run the same cases on the emulator and, under a second entry, on the GPU.
 foreach(name IN ITEMS batch batch_failure batch_rsa batch_sharing batch_values daemon failure
-                      isolation kernel keys lifecycle loading padding scheduling secrets several_devices
-                      streams)
+                      isolation kernel keys lifecycle loading padding rsa_calls scheduling secrets
+                      several_devices streams)
   gpussl_test(${name}_test ${name}_test.cc)
   if(GPUSSL_SANITIZE)
     target_precompile_headers(${name}_test REUSE_FROM unit_test)
@@ -70,6 +70,8 @@ endforeach()
 
 add_executable(timing_check timing/timing_check.cc)
 target_link_libraries(timing_check PRIVATE gpussl_test_support gpussl_provider_objects GTest::gtest_main)
+
+add_library(planted_leaks STATIC machine_code/planted_leaks.cu)
 
 add_subdirectory(faults)
 add_subdirectory(fuzz)

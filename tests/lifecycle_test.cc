@@ -1,4 +1,4 @@
-// Fork and exit, in processes of their own.
+// Fork, exit and confinement, in processes of their own.
 #include <fstream>
 #include <regex>
 
@@ -82,7 +82,25 @@ TEST_P(LifecycleTest, ExitAfterOpenSslCleanup) {
   EXPECT_EQ(Run({"cleanup"}), Counts{{.device = 1}});
 }
 
+TEST_P(LifecycleTest, OrdinaryUserWhoMayLockLittleMemory) {
+  EXPECT_EQ(Run({"unprivileged"}), Counts{{.device = 1}});
+}
+
+TEST_P(LifecycleTest, LowLoadMakesNoUnusualSystemCall) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer makes calls of its own";
+  EXPECT_EQ(Run({"sandbox"}, {{"offload", "auto"}, {"socket", "/nonexistent"}}),
+            Counts{{.cpu = 20}});
+}
+
 GPUSSL_ON_EACH_DEVICE(LifecycleTest);
+
+TEST(CpuLifecycleTest, EachScenarioWithTheCpuForced) {
+  for (const char* scenario : {"fork", "siblings", "exit-threads", "cleanup", "unprivileged"}) {
+    const Counts counts = RunScenario({scenario}, {{"offload", "never"}});
+    EXPECT_GT(counts.at(0).cpu, 0U) << scenario;
+    for (const Split& each : counts) EXPECT_EQ(each.device, 0U) << scenario;
+  }
+}
 
 // This is the case of no driver where there is none, and of no visible GPU elsewhere.
 TEST(NoGpuTest, LoadsSilentlyAndTheCpuAnswers) {

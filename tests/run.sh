@@ -5,8 +5,12 @@
 #   programs           openssl, gpussl, nginx and HAProxy as users run them
 #   asan, tsan         the C++ suites on the emulator, under the sanitizers
 #   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#   machine-code       the compiled kernels, for branches and addresses that follow from secrets
 #   fuzz               gpussl's parsers under libFuzzer, seeded, for FUZZ_RUNS inputs (default 60000)
 #   newest-openssl     the provider's suites, with the same binaries, on the newest OpenSSL 3
+#   leaks              each injected fault again, under ASan; not in the default
+#   timing             statistical tests for secrets in timing, on an idle machine; not in the default
+#   soak               nginx and HAProxy for SOAK_SECONDS (default 300); not in the default
 #   install            both ways to install, from a clone of what is committed; not in the default
 #   lint               formatters, linters and type checks; CI runs it, the default does not
 set -euo pipefail
@@ -16,6 +20,7 @@ source .scripts/setup.sh
 
 # Several suites mostly wait, so one more than the cores runs at a time.
 CTEST_OPTIONS=(--parallel "$(($(nproc) + 1))" --output-on-failure)
+PYTEST=(pytest -q -ra -p no:cacheprovider)
 
 build_everything() {
   configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON}
@@ -27,29 +32,51 @@ stage_unit() {
   ctest --test-dir build "${CTEST_OPTIONS[@]}"
 }
 
-stage_programs() {
+prepare_programs() {
   build_everything
   require python3:python3 curl:curl
   command -v pytest >/dev/null || pip_install pytest
   # Without the servers their tests skip and say so. CI must have them.
   { require_server nginx nginx && require_server haproxy haproxy; } || [ -z "${CI:-}" ]
-  pytest -q -ra -p no:cacheprovider tests/e2e
+}
+
+stage_programs() {
+  prepare_programs
+  "${PYTEST[@]}" tests/e2e
+}
+
+stage_soak() {
+  prepare_programs
+  SOAK_SECONDS=${SOAK_SECONDS:-300} "${PYTEST[@]}" -s tests/e2e/test_soak.py
+}
+
+stage_machine-code() {
+  build_everything
+  command -v pytest >/dev/null || pip_install pytest
+  require_disassembler
+  "${PYTEST[@]}" tests/machine_code
+}
+
+stage_timing() {
+  build_everything
+  build/tests/timing_check
 }
 
 # Older sanitizers cannot cope with the address randomisation of recent kernels.
 with_fixed_addresses() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
 
-# sanitized FOLDER SANITIZERS
+# sanitized FOLDER SANITIZERS TARGET CTEST_LABEL
 sanitized() {
   # Only the emulator runs here, so the quickest GPU code to compile will do.
   configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
-  build "build/$1" tests
+  build "build/$1" "$3"
   ASAN_OPTIONS=protect_shadow_gap=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
-    with_fixed_addresses ctest --test-dir "build/$1" -L cpu "${CTEST_OPTIONS[@]}"
+    with_fixed_addresses ctest --test-dir "build/$1" -L "$4" "${CTEST_OPTIONS[@]}"
 }
 
-stage_asan() { sanitized asan address,undefined; }
-stage_tsan() { sanitized tsan thread; }
+stage_asan() { sanitized asan address,undefined tests cpu; }
+stage_leaks() { sanitized asan address,undefined faults_test faults; }
+stage_tsan() { sanitized tsan thread tests cpu; }
 
 stage_compute-sanitizer() {
   build_everything
@@ -88,7 +115,7 @@ stage_newest-openssl() {
   mkdir -p "$prefix/alone" # Without conda's C++ runtime.
   cp "$prefix"/lib/lib{crypto,ssl}.so.3 "$prefix/alone"
   "$prefix/bin/openssl" version
-  LD_LIBRARY_PATH=$prefix/alone ctest --test-dir build -R '^(batch_rsa|keys|lifecycle|loading|padding|streams)_test$' \
+  LD_LIBRARY_PATH=$prefix/alone ctest --test-dir build -R '^(batch_rsa|keys|lifecycle|loading|padding|rsa_calls|streams)_test$' \
     "${CTEST_OPTIONS[@]}"
 }
 
@@ -102,11 +129,11 @@ stage_lint() {
   .scripts/lint.sh
 }
 
-[ $# != 0 ] || set -- unit programs newest-openssl fuzz asan tsan compute-sanitizer
+[ $# != 0 ] || set -- unit programs machine-code newest-openssl fuzz asan tsan compute-sanitizer
 for stage; do
   if ! declare -F "stage_$stage" >/dev/null; then
     echo "There is no stage \"$stage\"." >&2
-    sed -n '2,11s/^# \?//p' tests/run.sh >&2
+    sed -n '2,15s/^# \?//p' tests/run.sh >&2
     exit 2
   fi
 done

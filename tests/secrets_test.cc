@@ -1,4 +1,4 @@
-// A key that has been freed is nowhere in the daemon's memory, shared or private.
+// A key that has been freed is nowhere in the daemon's memory, and one in use stays off the disk.
 #include <fcntl.h>
 
 #include <fstream>
@@ -78,6 +78,46 @@ TEST_P(SecretsTest, FreedKeysAndFinishedWorkLeaveNoTraceInTheDaemon) {
   }
   EXPECT_TRUE(Eventually([&] { return Traces(pid, secrets) == ""; }))
       << Traces(pid, secrets).value();
+}
+
+// FlagsOf returns the kernel's flags for the first mapping whose heading has `name` and is
+// writable.
+std::string FlagsOf(pid_t pid, const std::string& name) {
+  std::ifstream maps("/proc/" + std::to_string(pid) + "/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(maps, line);) {
+    inside =
+        inside || (line.find(name) != std::string::npos && line.find(" rw") != std::string::npos);
+    if (inside && line.starts_with("VmFlags:")) return line;
+  }
+  return "";
+}
+
+TEST_P(SecretsTest, MemoryIsKeptOutOfSwapAndCoreDumps) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers ignore mlockall";
+  const RawKey& raw = RawKey::OfSize(512);
+  const auto locked_kib = [] {
+    std::ifstream status("/proc/self/status");
+    std::string word;
+    while (status >> word && word != "VmLck:") {
+    }
+    status >> word;
+    return std::stoi(word);
+  };
+  const int before = locked_kib();
+  const Context embedded = Context::With({{"offload", "always"}, {"device", GetParam()}});
+  EXPECT_TRUE(SignsCorrectly({embedded, raw}, raw));
+  EXPECT_GT(locked_kib(), before);
+
+  if (geteuid() != 0) GTEST_SKIP() << "the daemon's part needs root";
+  DaemonProcess daemon(GetParam());
+  daemon.Start();
+  const Context client = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
+  EXPECT_TRUE(SignsCorrectly({client, raw}, raw));
+  EXPECT_NE(FlagsOf(getpid(), "memfd:gpussl").find(" dd"), std::string::npos);
+  for (const char* name : {"memfd:gpussl", "[heap]", "[stack]"}) {
+    EXPECT_NE(FlagsOf(daemon.process().pid(), name).find(" lo"), std::string::npos) << name;
+  }
 }
 
 GPUSSL_ON_EACH_DEVICE(SecretsTest);

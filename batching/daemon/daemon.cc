@@ -42,6 +42,15 @@ void SetLimits() {
   setrlimit(RLIMIT_CORE, &no_core);
 }
 
+// This covers the channels too. Under a limit, it would make later allocations fail.
+void StayOutOfSwap() {
+  rlimit lockable = {};
+  getrlimit(RLIMIT_MEMLOCK, &lockable);
+  if (lockable.rlim_cur == RLIM_INFINITY || geteuid() == 0) {
+    mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT);
+  }
+}
+
 }  // namespace
 
 Daemon::Daemon(const DaemonOptions& options) : signals_(CatchSignals()) {
@@ -59,6 +68,7 @@ Daemon::Daemon(const DaemonOptions& options) : signals_(CatchSignals()) {
   }
   // Other processes of this user may not read the keys either. CUDA has finished with /proc by now.
   prctl(PR_SET_DUMPABLE, 0);
+  StayOutOfSwap();
   for (const std::string& path : options.sockets) Say("serving " + path);
 }
 

@@ -2,15 +2,29 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace gpussl {
 
+namespace {
+
+// The first pages are the busiest. Half of what the process may lock is left to the application.
+void KeepOutOfSwap(void* start, size_t size) {
+  rlimit limit = {};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  mlock2(start, std::min<size_t>(size, limit.rlim_cur / 2), MLOCK_ONFAULT);
+}
+
+}  // namespace
+
 Pages::Pages(size_t size, Sharing sharing, Access for_others) : size_(size), sharing_(sharing) {
   if (sharing == Sharing::kThisProcess) {
     Map(-1, Access::kReadWrite);
+    KeepOutOfSwap(data_, size);
     return;
   }
   file_ = Descriptor(memfd_create("gpussl", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");

@@ -135,7 +135,7 @@ GPUSSL_DEVICE uint32_t SubWord(uint32_t word) {
 
 GPUSSL_DEVICE BlockPair Encrypt(const AesSchedule& schedule, const BlockPair& pair) {
   using aes::operator^;
-  const uint32_t rounds = schedule.rounds;
+  const uint32_t rounds = simt::LoadPublic(schedule.rounds);
   Planes state = aes::Slice(pair) ^ schedule.round_key[0];
   GPUSSL_NO_UNROLL
   for (uint32_t round = 1; round <= rounds; ++round) {
@@ -153,7 +153,7 @@ GPUSSL_DEVICE Block Encrypt(const AesSchedule& schedule, const Block& block) {
 
 GPUSSL_DEVICE BlockPair Decrypt(const AesSchedule& schedule, const BlockPair& pair) {
   using aes::operator^;
-  const uint32_t rounds = schedule.rounds;
+  const uint32_t rounds = simt::LoadPublic(schedule.rounds);
   Planes state = aes::Slice(aes::Realign(pair, rounds)) ^ schedule.round_key[rounds];
   GPUSSL_NO_UNROLL
   for (uint32_t round = rounds; round-- != 0;) {

@@ -12,7 +12,7 @@ namespace gpussl::bulk {
 // Prepare is thread `i` of the first kernel, which has one for each task. There are no more keys.
 GPUSSL_DEVICE void Prepare(const Workspace& work, uint32_t i) {
   if (i >= work.counts.tasks) return;
-  const Task& task = work.tasks[i];
+  const Task task = LoadTask(work.tasks[i]);
   constexpr uint32_t kLongest = (1U << (28 - kTaskIndexBits)) - 1;
   const uint32_t blocks = task.length / kSha1Block;
   const uint32_t shortness = blocks < kLongest ? kLongest - blocks : 0;
@@ -21,14 +21,15 @@ GPUSSL_DEVICE void Prepare(const Workspace& work, uint32_t i) {
 
   if (i >= work.counts.keys) return;
   const KeyMaterial& key = work.keys[i];
-  if (key.aes_bytes != 0) ExpandKey(key.aes, key.aes_bytes / 4, work.schedules[i].aes);
-  if (key.has_mac != 0) ExpandMacKey(key.mac, work.schedules[i].mac);
+  const uint32_t aes_bytes = simt::LoadPublic(key.aes_bytes);
+  if (aes_bytes != 0) ExpandKey(key.aes, aes_bytes / 4, work.schedules[i].aes);
+  if (simt::LoadPublic(key.has_mac) != 0) ExpandMacKey(key.mac, work.schedules[i].mac);
 }
 
 // Conclude is thread `i` of the last kernel, which gives each task its result.
 GPUSSL_DEVICE void Conclude(const Workspace& work, uint32_t i) {
   if (i >= work.counts.tasks) return;
-  const Task task = work.tasks[i];
+  const Task task = LoadTask(work.tasks[i]);
   const uint32_t bytes = OutputBytes(task);
   Result result = {task.chain, bytes, task.verdict};
   if (task.op == Op::kCtr) {

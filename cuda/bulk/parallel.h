@@ -26,7 +26,8 @@ GPUSSL_DEVICE uint32_t TaskOfUnit(const Workspace& work, uint32_t unit) {
   uint32_t task = 0;
   GPUSSL_NO_UNROLL
   for (uint32_t step = 1U << simt::BitWidth(work.counts.tasks) >> 1; step != 0; step /= 2) {
-    if (task + step < work.counts.tasks && work.first_unit[task + step] <= unit) task += step;
+    if (task + step < work.counts.tasks && simt::LoadPublic(work.first_unit[task + step]) <= unit)
+      task += step;
   }
   return task;
 }
@@ -51,10 +52,10 @@ GPUSSL_DEVICE void StorePair(const BlockPair& pair, uint8_t* to, uint32_t left) 
 GPUSSL_DEVICE void RunParallel(const Workspace& work, uint32_t unit) {
   if (unit >= work.counts.units) return;
   const uint32_t index = TaskOfUnit(work, unit);
-  const Task task = work.tasks[index];
+  const Task task = LoadTask(work.tasks[index]);
   const AesSchedule& key = work.schedules[task.key].aes;
   const uint32_t bytes = OutputBytes(task);
-  const uint32_t first = (unit - work.first_unit[index]) * kUnitBytes;
+  const uint32_t first = (unit - simt::LoadPublic(work.first_unit[index])) * kUnitBytes;
   const bool counts = task.op == Op::kCtr;
   const bool record = task.op == Op::kOpen;
   const uint8_t* const input = task.input + (record ? kRecordPrefix : 0);

@@ -158,8 +158,8 @@ static_assert(Verdict::kGood == Verdict{0} && Verdict::kBadRecord == Verdict{2})
 // a warp takes one branch and finishes together.
 GPUSSL_DEVICE void RunSerial(const Workspace& work, uint32_t thread) {
   if (thread >= work.counts.serial_tasks) return;
-  Task& stored = work.tasks[work.order[thread] % kMaxTasks];
-  const Task task = stored;
+  Task& stored = work.tasks[simt::LoadPublic(work.order[thread]) % kMaxTasks];
+  const Task task = LoadTask(stored);
   const Schedule& key = work.schedules[task.key];
   switch (task.op) {
     case Op::kSealMacFirst:

@@ -30,6 +30,15 @@ struct Workspace {
   Counts counts;
 };
 
+// LoadTask reads a task, all of which is public but its chain.
+GPUSSL_DEVICE Task LoadTask(const Task& stored) {
+  Task task = simt::LoadPublic(stored);
+  task.chain = stored.chain;
+  // The compiler would otherwise load this word and the length together.
+  task.chain.word[4] = simt::LoadAfresh(stored.chain.word[4]);
+  return task;
+}
+
 // CarveWorkspace takes the arrays from a Carver.
 inline Workspace CarveWorkspace(auto& carver, uint32_t tasks, Result* results) {
   const auto words = [&] { return carver.template Take<uint32_t>(tasks).data(); };

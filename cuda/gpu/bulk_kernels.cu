@@ -15,8 +15,11 @@ constexpr uint32_t kNarrow = simt::kWarp;
 constexpr uint32_t kWide = 128;
 constexpr uint32_t kCopyThreads = 256;
 
-// A copy engine takes a move from this size on, and any move if there are only a few. Each call
-// costs the host as much time as the bus needs for this many bytes.
+// The driver puts the bytes of a copy of up to this size into its command ring, where they stay. So
+// a kernel makes those.
+constexpr size_t kMostInlined = 64 << 10;
+// Past a few moves, one kernel makes all that are shorter than this. Each call costs the host as
+// much time as the bus needs for this many bytes.
 constexpr size_t kEngineBytes = 256 << 10;
 constexpr ptrdiff_t kFewMoves = 3;
 
@@ -37,8 +40,12 @@ __global__ void __launch_bounds__(kWide) ConcludeTasks(const Workspace work) {
 }
 
 __global__ void __launch_bounds__(kCopyThreads) CopySmallMoves(const Move* moves) {
-  const Move move = moves[blockIdx.x];
+  const Move move = simt::LoadPublic(moves[blockIdx.x]);
   if (move.bytes < kEngineBytes) CopyShare(move, threadIdx.x, kCopyThreads);
+}
+
+__global__ void __launch_bounds__(kCopyThreads) CopyOneMove(const Move move) {
+  CopyShare(move, simt::GridThread(), gridDim.x * kCopyThreads);
 }
 
 struct Ranges {
@@ -103,12 +110,19 @@ void EnqueueKernels(const Workspace& work, std::span<uint8_t> scratch, cudaStrea
   Run(ConcludeTasks, work.counts.tasks, kWide, work, stream);
 }
 
+void EnqueueMove(const Move& move, cudaStream_t stream) {
+  if (move.bytes > kMostInlined) {
+    Check(cudaMemcpyAsync(move.to, move.from, move.bytes, cudaMemcpyDefault, stream), "to copy");
+  } else if (move.bytes != 0) {
+    Run(CopyOneMove, move.bytes / sizeof(Block) + 1, kCopyThreads, move, stream);
+  }
+}
+
 void EnqueueMoves(std::span<const Move> moves, cudaStream_t stream) {
   const auto is_small = [](const Move& move) { return move.bytes < kEngineBytes; };
   const bool by_kernel = std::count_if(moves.begin(), moves.end(), is_small) > kFewMoves;
   for (const Move& move : moves) {
-    if (by_kernel && is_small(move)) continue;
-    Check(cudaMemcpyAsync(move.to, move.from, move.bytes, cudaMemcpyDefault, stream), "to copy");
+    if (!by_kernel || !is_small(move)) EnqueueMove(move, stream);
   }
   if (by_kernel)
     Run(CopySmallMoves, moves.size() * kCopyThreads, kCopyThreads, moves.data(), stream);

@@ -16,6 +16,8 @@ struct Workspace;
 size_t ScratchBytes(uint32_t tasks);
 
 void EnqueueKernels(const Workspace& work, std::span<uint8_t> scratch, cudaStream_t stream);
+// Both ends of a move are pinned or on the device. It leaves no copy with the driver.
+void EnqueueMove(const Move& move, cudaStream_t stream);
 // `moves` lies in pinned memory.
 void EnqueueMoves(std::span<const Move> moves, cudaStream_t stream);
 // EnqueueWipes clears the destinations, which are aligned, up to the next multiple of 16 bytes.

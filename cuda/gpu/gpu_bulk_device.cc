@@ -56,8 +56,9 @@ class BulkGpu final : public BulkDevice {
     bulk::Workspace& work = streams_[index].work;
     cudaStream_t stream = streams_[index].handle.get();
     const auto upload = [stream](auto* to, auto from) {
-      Check(cudaMemcpyAsync(to, from.data(), from.size_bytes(), cudaMemcpyHostToDevice, stream),
-            "to copy to the GPU");
+      bulk::EnqueueMove({reinterpret_cast<const uint8_t*>(from.data()),
+                         reinterpret_cast<uint8_t*>(to), from.size_bytes()},
+                        stream);
     };
     work.counts = launch.counts;
     try {

@@ -85,15 +85,16 @@ class RsaGpu final : public RsaDevice {
     cudaDeviceProp properties = {};
     Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
     const bool wide = use == RsaUse::kPayloads;
-    // CUDA has eight hardware queues, so of sixteen streams each has another ready behind it.
+    // CUDA has eight hardware queues, so of 24 streams each has another ready behind it while a
+    // third is being unpadded.
     info_ = {.name = properties.name,
-             .streams = wide ? 16 : 64,
+             .streams = wide ? 24 : 64,
              .max_batch = wide ? 2048 : 128,
              .width = properties.multiProcessorCount};
     own_.AddStreams(info_.streams + 1);  // The last one carries keys.
     // The GPU reads and writes jobs in place. They are small, so that is quicker than two copies.
     jobs_ = own_.Pin<rsa::Job>(static_cast<size_t>(info_.streams) * info_.max_batch);
-    staged_key_ = own_.Pin<rsa::KeyImage>(1);
+    staged_key_ = own_.Pin<uint8_t>(2 * sizeof(rsa::KeyImage));
     keys_ = own_.Allocate<rsa::KeyImage>(kMaxDeviceKeys);
     tables_ = own_.Allocate<rsa::Tables>(rsa::kSizes);
     if (wide) workspace_ = own_.Allocate<uint8_t>(WorkspaceOffset(info_.streams));
@@ -113,15 +114,25 @@ class RsaGpu final : public RsaDevice {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
+  // The driver puts the bytes of a short, plain copy into its command ring, where they stay. So a
+  // key travels as two rows, which a copy engine reads in place. A kernel would wait behind the
+  // others.
   void StoreKey(uint32_t index, const rsa::KeyImage& image) override {
-    *staged_key_ = image;
-    Upload(keys_ + index, staged_key_);
-    Wipe(staged_key_, sizeof(rsa::KeyImage));
+    constexpr size_t kRow = sizeof(image) / 2;
+    std::memcpy(staged_key_, &image, kRow);
+    std::memcpy(staged_key_ + 2 * kRow, reinterpret_cast<const uint8_t*>(&image) + kRow, kRow);
+    const OnGpu scope(index_);
+    const cudaError_t queued = cudaMemcpy2DAsync(keys_ + index, kRow, staged_key_, 2 * kRow, kRow,
+                                                 2, cudaMemcpyHostToDevice, key_stream());
+    const cudaError_t done = cudaStreamSynchronize(key_stream());
+    Wipe(staged_key_, 3 * kRow);
+    Check(queued != cudaSuccess ? queued : done, "to copy to the GPU");
   }
 
-  // The staging copy is zeros between calls. A copy engine moves it, where cudaMemset would queue
-  // behind the kernels.
-  void WipeKey(uint32_t index) override { Upload(keys_ + index, staged_key_); }
+  // The staging copy is zeros between calls. cudaMemset would wait behind the kernels.
+  void WipeKey(uint32_t index) override {
+    Upload(keys_ + index, reinterpret_cast<const rsa::KeyImage*>(staged_key_));
+  }
 
   [[nodiscard]] std::span<rsa::Job> jobs(int stream) override {
     const auto count = static_cast<size_t>(info_.max_batch);
@@ -149,6 +160,7 @@ class RsaGpu final : public RsaDevice {
   }
 
  private:
+  [[nodiscard]] cudaStream_t key_stream() const { return own_.stream(info_.streams); }
   [[nodiscard]] size_t WorkspaceOffset(int stream) const {
     return rsa::WorkspaceBytes(info_.max_batch) * stream;
   }
@@ -165,7 +177,7 @@ class RsaGpu final : public RsaDevice {
   template <typename T>
   void Upload(T* to, const T* from, size_t count = 1) {
     const OnGpu scope(index_);
-    cudaStream_t stream = own_.stream(info_.streams);
+    cudaStream_t stream = key_stream();
     Check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyHostToDevice, stream),
           "to copy to the GPU");
     Check(cudaStreamSynchronize(stream), "to copy to the GPU");
@@ -175,7 +187,7 @@ class RsaGpu final : public RsaDevice {
   DeviceInfo info_;
   Resources own_;
   rsa::Job* jobs_ = nullptr;
-  rsa::KeyImage* staged_key_ = nullptr;
+  uint8_t* staged_key_ = nullptr;
   rsa::KeyImage* keys_ = nullptr;
   rsa::Tables* tables_ = nullptr;
   simt::RightTile* matrices_[rsa::kSizes] = {};

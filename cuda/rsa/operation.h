@@ -48,8 +48,8 @@ class Operation {
         fault_(arguments.fault),
         first_job_(arguments.jobs + group.block() * kJobsPerBlock),
         jobs_(kJobsPerBlock == 2 && 2 * group.block() + 1 < arguments.count ? 2 : 1),
-        first_key_(arguments.keys + job(0).key),
-        second_key_(arguments.keys + job(1).key) {}
+        first_key_(arguments.keys + simt::LoadPublic(job(0).key)),
+        second_key_(arguments.keys + simt::LoadPublic(job(1).key)) {}
 
   // Every thread of the block must make each of these calls.
   GPUSSL_DEVICE void Run() {
@@ -154,8 +154,9 @@ class Operation {
   // RaiseToE returns x^(e - less).
   GPUSSL_DEVICE Residue RaiseToE(const Multiply& multiply, Residue one, Residue x,
                                  uint32_t less) const {
-    return PublicPower(multiply, one, x, key(place()).public_exponent - less,
-                       (key(0).public_exponent - less) | (key(1).public_exponent - less));
+    const uint32_t first = simt::LoadPublic(key(0).public_exponent) - less;
+    const uint32_t second = simt::LoadPublic(key(1).public_exponent) - less;
+    return PublicPower(multiply, one, x, place() == 0 ? first : second, first | second);
   }
 
   // In Montgomery form. m^d is factor * base^(d - 1).
@@ -182,9 +183,9 @@ class Operation {
     const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     const auto [one, t, base] = Blind(multiply);
     const uint32_t* const exponent = memory_.exponent[number()];
-    const int limbs =
-        static_cast<int>(key(0).exponent_limbs > key(1).exponent_limbs ? key(0).exponent_limbs
-                                                                       : key(1).exponent_limbs);
+    const uint32_t first = simt::LoadPublic(key(0).exponent_limbs);
+    const uint32_t second = simt::LoadPublic(key(1).exponent_limbs);
+    const auto limbs = static_cast<int>(first > second ? first : second);
     Residue power;
     if constexpr (kPlan == Plan::kLatency) {
       power = PrivatePowerByBits(group_, multiply, one, t, base, exponent, limbs);

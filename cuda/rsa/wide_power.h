@@ -29,7 +29,7 @@ class WidePower {
     // Threads past the last job repeat it, and store nothing.
     const bool has_job = thread / 4 < arguments_.count;
     const int job = has_job ? thread / 4 : arguments_.count - 1;
-    const KeyImage& key = arguments_.keys[arguments_.jobs[job].key];
+    const KeyImage& key = arguments_.keys[simt::LoadPublic(arguments_.jobs[job].key)];
     ResiduePair* const table = &W::At(arguments_, job, 0, ResidueAt(0));
     ForEach([&](int i, int h) { key_[i].half[h] = key.channels[ResidueAt(i)][h].montgomery; });
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #ifdef __CUDACC__
 #define GPUSSL_DEVICE __device__ __forceinline__
@@ -137,6 +138,33 @@ GPUSSL_PORTABLE int BitWidth(uint32_t word) {
 // LoadAfresh reads memory, whatever the compiler believes that it holds.
 GPUSSL_PORTABLE uint32_t LoadAfresh(const uint32_t& word) {
   return *static_cast<const volatile uint32_t*>(&word);
+}
+
+// LoadPublic reads global memory that holds no secret . Its cache
+// hint marks it for the check of the machine code, which takes every other load for a secret.
+template <typename T>
+GPUSSL_DEVICE T LoadPublic(const T& from) {
+#ifdef __CUDA_ARCH__
+  static_assert(sizeof(T) % sizeof(uint32_t) == 0 && alignof(T) >= sizeof(uint32_t));
+  constexpr int kWords = sizeof(T) / sizeof(uint32_t);
+  const auto* const source = reinterpret_cast<const uint32_t*>(&from);
+  uint32_t words[kWords];
+  GPUSSL_UNROLL
+  for (int i = 0; i < kWords; i += alignof(T) >= 16 ? 4 : 1) {
+    if constexpr (alignof(T) >= 16) {
+      asm volatile("ld.global.L1::evict_last.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(words[i]), "=r"(words[i + 1]), "=r"(words[i + 2]), "=r"(words[i + 3])
+                   : "l"(source + i));
+    } else {
+      asm volatile("ld.global.L1::evict_last.u32 %0, [%1];" : "=r"(words[i]) : "l"(source + i));
+    }
+  }
+  T value;
+  memcpy(&value, words, sizeof(T));
+  return value;
+#else
+  return from;
+#endif
 }
 
 // LoadOnce reads 16 aligned bytes of global memory, and leaves the nearest cache to other data.

@@ -1,0 +1,166 @@
+"""Reads NVIDIA's machine code: what each instruction reads, writes and lets an observer see."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+# Their time and their effect on memory do not depend on their operands.
+ARITHMETIC = """BMSK BREV CS2R FLO HFMA2 IADD3 IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3 POPC
+PRMT R2P R2UR S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""".split()
+LOADS = "LD LDC LDG LDL LDS".split()
+STORES = "ST STG STL STS".split()
+# All that these read is seen.
+CONTROL = """BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR EXIT
+FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""".split()
+ENDS = "BPT BRA BRX CALL EXIT RET".split()  # Unless guarded, these do not go on to the next.
+KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "B2R", "IGMMA", "SHFL"}
+
+# A place is a register, a word of the stack, or this.
+SECRET = "memory"
+PREDICATES = [f"P{i}" for i in range(7)]
+
+
+@dataclass
+class Instruction:
+    text: str
+    guard: str = ""  # Such as P0 or !P0.
+    moves: list = field(default_factory=list)  # Pairs of a place and those that it follows from.
+    seen: list = field(default_factory=list)  # Places that choose a branch, an address or a lane.
+    targets: list = field(default_factory=list)
+    falls_through: bool = True
+
+
+def places(operand, width=1):
+    found = []
+    for kind, number, wide in re.findall(r"(?<![\w.])(U?[RP])(\d+)(\.64)?", operand):
+        count = 1 if "P" in kind else 2 if wide else width
+        found += [f"{kind}{int(number) + i}" for i in range(count)]
+    return found
+
+
+def is_predicate(operand):
+    return re.fullmatch(r"U?P[\dT]", operand) is not None
+
+
+def width_of(modifiers):
+    return 4 if "128" in modifiers else 2 if "64" in modifiers else 1
+
+
+def decode_memory(instruction, name, modifiers, operands):
+    address, data = operands if name in STORES else operands[::-1]
+    instruction.seen = places(address)
+    registers = places(data, width_of(modifiers))
+    if name in ("LDL", "STL"):
+        slot = re.fullmatch(r"\[R1(?:\+(0x\w+))?\]", address)
+        if not slot or {"U8", "S8", "U16", "S16"} & {*modifiers}:
+            raise ValueError(f"cannot follow the stack through {instruction.text}")
+        slots = [f"stack{int(slot[1] or '0', 16) // 4 + i}" for i in range(width_of(modifiers))]
+        if name == "LDL":
+            instruction.moves = [(to, [each]) for to, each in zip(registers, slots, strict=True)]
+        else:
+            instruction.moves = [(to, registers[i : i + 1]) for i, to in enumerate(slots)]
+    elif name in LOADS:
+        # Constant memory has the kernel's arguments, and EL is the mark of LoadPublic.
+        public = name == "LDC" or "EL" in modifiers
+        instruction.moves = [(to, [] if public else [SECRET]) for to in registers]
+
+
+def decode_arithmetic(instruction, name, modifiers, operands):
+    # The results come first: a register with the predicates on either side of it, or two predicates.
+    if name in ("ISETP", "PLOP3"):
+        count = 2
+    elif name in ("VOTE", "VOTEU"):
+        count = len(operands) - 1
+    else:
+        count = 2 if is_predicate(operands[0]) else 1
+        while count < len(operands) and is_predicate(operands[count]):
+            count += 1
+    results, sources = operands[:count], operands[count:]
+    result_width, widths = 1, [1] * len(sources)
+    if name == "IMAD" and {"WIDE", "HI"} & {*modifiers}:
+        result_width, widths[2] = 2 if "WIDE" in modifiers else 1, 2
+    elif name == "CS2R":
+        result_width = 1 if "32" in modifiers else 2
+    elif name == "IMMA":
+        result_width, widths[:3] = 4, {"16832": [4, 2, 4], "16816": [2, 1, 4]}[modifiers[0]]
+    read = [place for pair in zip(sources, widths, strict=True) for place in places(*pair)]
+    written = [place for operand in results for place in places(operand, result_width)]
+
+    chosen = []
+    if name in ("P2R", "R2P"):
+        chosen = [p for i, p in enumerate(PREDICATES) if int(operands[-1], 16) >> i & 1]
+    if name == "P2R":
+        read += chosen
+    elif name == "R2P":
+        written = chosen
+    elif name == "SHFL":
+        instruction.seen = places(" ".join(sources[1:]))
+    elif name == "IGMMA":
+        instruction.seen = places(next(each for each in sources if "gdesc" in each), 4)
+        written, read = places(results[0], int(modifiers[0].split("x")[1]) // 2), [SECRET]
+    elif name == "B2R":
+        read = []  # A whole block votes only on whether a result passed its check, which is public.
+    instruction.moves = [(to, read) for to in written]
+
+
+def decode(text):
+    guard, opcode, rest = re.fullmatch(r"(?:@(\S+) )?(\S+) ?(.*)", text).groups()
+    instruction = Instruction(text, guard or "")
+    name, *modifiers = opcode.split(".")
+    name = name if name in KNOWN else name.removeprefix("U")  # The same, once for a whole warp.
+    if name not in KNOWN:
+        raise ValueError(f"the check does not know {text}")
+    if name in CONTROL:
+        instruction.seen = [] if "RED" in modifiers else places(rest)
+        if name in ("BRA", "BRX", "CALL"):
+            instruction.targets = re.findall(r"\.L_x_\d+|\$[\w$]+", rest)
+            assert instruction.targets, text
+        conditional = guard or (name == "BRA" and (instruction.seen or modifiers))
+        conditional = conditional or (name == "EXIT" and rest)
+        instruction.falls_through = bool(conditional) or name not in ENDS
+    else:
+        operands = [each.strip().replace(".reuse", "") for each in rest.split(",")]
+        decoder = decode_memory if name in LOADS + STORES else decode_arithmetic
+        decoder(instruction, name, modifiers, operands)
+    return instruction
+
+
+def parse(listing):
+    """Returns the instructions of one kernel, with their targets as indices."""
+    instructions, labels = [], {}
+    for line in listing.splitlines():
+        if label := re.fullmatch(r"(\S+):", line):
+            labels[label[1]] = len(instructions)
+        elif found := re.match(r"\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", line):
+            instructions.append(decode(" ".join(found[1].split())))
+    for each in instructions:
+        each.targets = [labels[name] for name in each.targets]
+    # Each call gets a copy of its subroutine, so that it returns to that call alone.
+    for index, each in enumerate(list(instructions)):
+        if "CALL" in each.text and "$" in each.text:
+            each.targets = [append_copy(instructions, each.targets[0], index + 1)]
+    return instructions
+
+
+def append_copy(instructions, first, back):
+    start = len(instructions)
+    for original in instructions[first:start]:
+        targets = [target - first + start for target in original.targets]
+        returns = original.text.startswith("RET")
+        instructions.append(replace(original, targets=[back] if returns else targets))
+        if returns:
+            return start
+    raise ValueError("a subroutine does not return")
+
+
+def listings_in(binary):
+    """Yields the generation, the name and the listing of each kernel in a program or an object."""
+    with tempfile.TemporaryDirectory() as folder:
+        extract = ["cuobjdump", "-xelf", "all", binary]
+        subprocess.run(extract, cwd=folder, check=True, capture_output=True)
+        for cubin in sorted(Path(folder).iterdir()):
+            text = subprocess.check_output(["nvdisasm", "-c", cubin], text=True)
+            for section in text.split("\t.section\t.text.")[1:]:
+                yield cubin.suffixes[-2][1:], section.split(",")[0], section
