@@ -1,5 +1,6 @@
 // Run under valgrind, this marks secrets as undefined, so that any branch or address that follows
-// from one is an error. It covers key set-up, the emulated kernels and the padding checks.
+// from one is an error. It covers key set-up, the emulated kernels, the padding checks and the
+// channel.
 //
 // Each case ends by leaking its result on purpose, and fails unless valgrind sees that.
 #include <gtest/gtest.h>
@@ -12,6 +13,8 @@
 #include "cuda/bulk/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
+#include "tests/support/evp.h"
+#include "tests/support/streams.h"
 
 namespace gpussl::test {
 namespace {
@@ -97,6 +100,26 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
     run(Op::kCbcDecrypt, key_bytes, RandomBytes(304));
     run(Op::kOpen, key_bytes, run(Op::kSealMacLast, key_bytes, RandomBytes(301)));
   }
+}
+
+// The ciphertext's end stands in for the secret, since OpenSSL's own handling of keys is not clean.
+TEST_F(ConstantTimeTest, FromTheProviderToTheDeviceAndBack) {
+  const Context context =
+      Context::With({{"offload", "always"}, {"device", "emulator"}, {"deadline_ms", "60000"}});
+  const RawKey& raw = RawKey::OfSize(512);
+  Bytes ciphertext = raw.RandomInput();
+  ciphertext[0] = 1;
+  MakeSecret(ciphertext.back());
+  ExpectOnlyPlantedLeak(
+      Party(context, raw).Decrypt(ciphertext, {{"pad-mode", "none"}}).output.at(9));
+
+  Bytes key = RandomBytes(16);
+  Bytes data = RandomBytes(1024);
+  for (Bytes* secret : {&key, &data}) VALGRIND_MAKE_MEM_UNDEFINED(secret->data(), secret->size());
+  ExpectOnlyPlantedLeak(CbcOf(context, key, data).at(9));
+  ExpectOnlyPlantedLeak(HmacOf(context, key, data).at(9));
+  for (const char* algorithm : {"rsa", "aes", "hmac"})
+    EXPECT_EQ(context.counts(algorithm).device, 1U);
 }
 
 TEST_F(ConstantTimeTest, OaepDecoding) {

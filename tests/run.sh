@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs every test: tests/run.sh [STAGE]...
+# Installs what is missing, builds, and runs the tests: tests/run.sh [STAGE]...
 #
 #   unit               the C++ suites, on the emulator and, if there is one, on the GPU
 #   programs           openssl, gpussl, nginx and HAProxy as users run them

@@ -6,15 +6,20 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-# Their time and their effect on memory do not depend on their operands.
-ARITHMETIC = """BMSK BREV CS2R FLO HFMA2 IADD3 IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3 POPC
-PRMT R2P R2UR S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""".split()
-LOADS = "LD LDC LDG LDL LDS".split()
-STORES = "ST STG STL STS".split()
+
+def names(text):
+    return text.split()
+
+
+# Their time does not depend on their operands.
+ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD3 IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3
+POPC PRMT R2P R2UR S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
+LOADS = names("LD LDC LDG LDL LDS")
+STORES = names("ST STG STL STS")
 # All that these read is seen.
-CONTROL = """BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR EXIT
-FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""".split()
-ENDS = "BPT BRA BRX CALL EXIT RET".split()  # Unless guarded, these do not go on to the next.
+CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
+EXIT FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""")
+ENDS = names("BPT BRA BRX CALL EXIT RET")  # Unless guarded, these do not go on to the next.
 KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "B2R", "IGMMA", "SHFL"}
 
 # A place is a register, a word of the stack, or this.
@@ -68,7 +73,7 @@ def decode_memory(instruction, name, modifiers, operands):
 
 
 def decode_arithmetic(instruction, name, modifiers, operands):
-    # The results come first: a register with the predicates on either side of it, or two predicates.
+    # The results come first: a register with the predicates on either side, or two predicates.
     if name in ("ISETP", "PLOP3"):
         count = 2
     elif name in ("VOTE", "VOTEU"):
