@@ -13,8 +13,9 @@ namespace {
 int Usage(const char* program, std::span<const Section> sections) {
   std::fprintf(stderr,
                "usage: %s [--device LIST] [--scale FACTOR] [SECTION]...\nSections:", program);
-  for (const Section& section : sections)
+  for (const Section& section : sections) {
     std::fprintf(stderr, " %s", std::string(section.name).c_str());
+  }
   std::fputs(" (default: all).\n--scale multiplies the length of each measurement.\n", stderr);
   return 2;
 }

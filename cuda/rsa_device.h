@@ -10,6 +10,7 @@
 
 #include "cuda/rsa/job.h"
 #include "cuda/rsa/layout.h"
+#include "cuda/wiped.h"
 
 namespace gpussl {
 
@@ -55,6 +56,18 @@ class RsaDevice {
 // The acquire pairs with the kernel's release, and makes the job's output visible.
 inline uint32_t VerdictOf(rsa::Job& job) {
   return std::atomic_ref(job.verdict).load(std::memory_order_acquire);
+}
+
+// BytesOf takes a job's input or output, and returns the part that a kernel of this size uses.
+inline std::span<uint8_t> BytesOf(uint32_t* words, int size) {
+  return {reinterpret_cast<uint8_t*>(words), static_cast<size_t>(rsa::ModulusBytes(size))};
+}
+
+inline void WipeJob(rsa::Job& job, int size) {
+  const size_t bytes = rsa::ModulusBytes(size);
+  Wipe(job.input, bytes);
+  Wipe(job.output, bytes);
+  Wipe(job.blinding, bytes / 2);
 }
 
 // OpenRsaDevice takes a device number, as OpenDevice does.

@@ -11,6 +11,7 @@ add_library(gpussl_provider_objects OBJECT
   rsa_keymgmt.cc
   rsa_method.cc
   rsa_signature.cc
+  secret_keys.cc
   settings.cc
   updates.cc
   waiting.cc)

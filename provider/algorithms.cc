@@ -11,6 +11,7 @@
 #include "provider/rsa_cipher.h"
 #include "provider/rsa_keymgmt.h"
 #include "provider/rsa_signature.h"
+#include "provider/secret_keys.h"
 
 namespace gpussl {
 namespace {

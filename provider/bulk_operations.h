@@ -1,4 +1,4 @@
-// The dispatch tables of ciphers, MACs and their key objects.
+// The dispatch tables of ciphers and MACs.
 #pragma once
 
 #include <openssl/core.h>
@@ -8,15 +8,11 @@
 
 namespace gpussl {
 
-inline constexpr int kSecretKeyManagement = 15;  // OSSL_OP_SKEYMGMT, from OpenSSL 3.5.
-
 // These return our version of one of the default provider's tables, or an empty one to leave it
 // out. They are called once for each algorithm in a process.
 std::vector<OSSL_DISPATCH> AdaptCipher(std::string_view name, const OSSL_DISPATCH* stock,
                                        void* stock_context);
 std::vector<OSSL_DISPATCH> AdaptMac(std::string_view name, const OSSL_DISPATCH* stock,
                                     void* stock_context);
-std::vector<OSSL_DISPATCH> AdaptSecretKeys(std::string_view name, const OSSL_DISPATCH* stock,
-                                           void* stock_context);
 
 }  // namespace gpussl

@@ -78,8 +78,9 @@ void CbcStream::Note(const OSSL_PARAM* params) {
   for (const OSSL_PARAM* param = params; param != nullptr && param->key != nullptr; ++param) {
     const std::string_view name = param->key;
     if (name == OSSL_CIPHER_PARAM_PADDING) padding_changed_ = fed_ != 0;
-    if (name == OSSL_CIPHER_PARAM_TLS_MAC_SIZE)
+    if (name == OSSL_CIPHER_PARAM_TLS_MAC_SIZE) {
       ReadQuietly(OSSL_PARAM_get_size_t, param, tls_mac_size_);
+    }
     if (name != OSSL_CIPHER_PARAM_TLS_VERSION) continue;
     ReadQuietly(OSSL_PARAM_get_uint, param, tls_version_);
     if (tls_version_ == 0 && fed_ != 0) request_.aes_bytes = 0;  // Records bypass the buffer.
@@ -159,8 +160,9 @@ int CbcStream::UpdateLarge(uint8_t* out, size_t* written, size_t room, const uin
 
 int CbcStream::Cipher(uint8_t* out, size_t* written, size_t room, const uint8_t* in,
                       size_t length) {
-  if (!gate_.Admits(length, request_.op))
+  if (!gate_.Admits(length, request_.op)) {
     return stock_.blocks(context_, out, written, room, in, length);
+  }
   if (request_.aes_bytes == 0 || length % kBlock != 0 || room < length ||
       !IsSafe(out, 0, in, length)) {
     gate_.Count(CpuReason::kBadInput, length);

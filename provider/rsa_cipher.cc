@@ -72,8 +72,9 @@ void* Dup(void* context) {
 
 void Free(void* context) {
   const std::unique_ptr<Cipher> cipher(static_cast<Cipher*>(context));
-  if (cipher)
+  if (cipher) {
     Stock<OSSL_FUNC_asym_cipher_freectx_fn, OSSL_FUNC_ASYM_CIPHER_FREECTX>()(cipher->stock);
+  }
 }
 
 template <int kId>

@@ -27,8 +27,9 @@ class BatchFailureTest : public EachDevice {
   }
 
   void ExpectRight(const std::vector<Outcome>& outcomes) {
-    for (size_t i = 0; i < items_.size(); ++i)
+    for (size_t i = 0; i < items_.size(); ++i) {
       EXPECT_EQ(outcomes[i], Expected(stock_, items_[i])) << i;
+    }
   }
 
   const Context stock_ = Context::Stock();

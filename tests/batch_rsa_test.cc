@@ -108,8 +108,9 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
   EXPECT_EQ(gpussl_wait(job), GPUSSL_BAD_INPUT);
   const std::vector<Outcome> got = payload.Outcomes();
   EXPECT_EQ(got[1], Outcome{GPUSSL_BAD_INPUT});
-  for (size_t i = 2; i < items.size(); ++i)
+  for (size_t i = 2; i < items.size(); ++i) {
     ASSERT_EQ(keys[i % 5].RaiseToE(got[i].output), items[i].input);
+  }
   ExpectServed(items.size() / 5 * 4 - 1, items.size() / 5 + 1);
 }
 

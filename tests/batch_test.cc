@@ -199,8 +199,9 @@ TEST_P(BatchTest, BadArgumentsNameTheCause) {
   expect(gpussl_submit(engine(), &payload.payload, &job, nullptr), "results is null");
 
   const pid_t child = fork();
-  if (child == 0)
+  if (child == 0) {
     _exit(gpussl_free(engine(), payload.payload.output) == GPUSSL_BAD_ARGUMENT ? 0 : 1);
+  }
   int status = 1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);

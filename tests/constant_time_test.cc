@@ -62,8 +62,9 @@ TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
       FillJob(job, 0, size, key.RandomInput());
       MakeSecret(job.input, job.blinding);
       device->Start(0, {size, plan, 1, static_cast<int>(image.exponent_limbs)});
-      while (VerdictOf(job) == rsa::kPending)
+      while (VerdictOf(job) == rsa::kPending) {
         std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      }
       EXPECT_EQ(job.verdict, size == 0 ? rsa::kPassed : rsa::kFailedCheck);
       const void* const result =
           size == 0 ? &job.output[rsa::PrimeLimbs(0) + 9] : &image.channels[0][0].a_squared.a;
@@ -118,8 +119,9 @@ TEST_F(ConstantTimeTest, FromTheProviderToTheDeviceAndBack) {
   for (Bytes* secret : {&key, &data}) VALGRIND_MAKE_MEM_UNDEFINED(secret->data(), secret->size());
   ExpectOnlyPlantedLeak(CbcOf(context, key, data).at(9));
   ExpectOnlyPlantedLeak(HmacOf(context, key, data).at(9));
-  for (const char* algorithm : {"rsa", "aes", "hmac"})
+  for (const char* algorithm : {"rsa", "aes", "hmac"}) {
     EXPECT_EQ(context.counts(algorithm).device, 1U);
+  }
 }
 
 TEST_F(ConstantTimeTest, OaepDecoding) {

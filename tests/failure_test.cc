@@ -147,6 +147,7 @@ TEST_P(FailureTest, StreamsGoOnWithTheCpuWhereTheDeviceStopped) {
 }
 
 TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
+  if (kSanitized) GTEST_SKIP() << "the wait grows with the emulator's latency, to minutes";
   const auto scenario = [this] {
     Open(/*deadline_ms=*/100);
     misbehaviour.blocks = true;

@@ -130,8 +130,9 @@ TEST_P(IsolationTest, GarbageKeysGetNoResult) {
     Slot& slot = client.channel().slots[0];
     std::memcpy(&slot.private_key, RandomBytes(sizeof(rsa::PrivateKey)).data(),
                 sizeof(rsa::PrivateKey));
-    if (handle % 2 == 0)
+    if (handle % 2 == 0) {
       slot.private_key.prime_bits[0] = slot.private_key.prime_bits[1] = handle * 41;
+    }
     slot.key = handle;
     client.Push(RingEntry(Command::kLoadKey, 0));
     client.Submit(1, handle, Bytes(64));

@@ -122,8 +122,9 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
     const RawKey key = RawKey::FromPrimes(below(p_gap).get(), below(q_gap).get());
     const Case test = {&key, key.RaiseToE(key.EdgeInputs()[4])};
     blinding_byte_ = 0xff;
-    for (const Plan plan : {Plan::kLatency, Plan::kWide})
+    for (const Plan plan : {Plan::kLatency, Plan::kWide}) {
       ExpectRight(0, Run({&test, 1}, plan), test);
+    }
   }
 }
 

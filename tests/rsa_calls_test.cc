@@ -19,8 +19,9 @@ bool SetAnything(Script& script, EVP_PKEY_CTX* context) {
   int number = script.OneOf({0, 20, -1, -2, -3, 500});
   const std::string name = script.OneOf(
       {"digest", "mgf1-digest", "saltlen", "oaep-label", "pad-mode", "pad-mode", "pad-mode"});
-  if (name == "pad-mode")
+  if (name == "pad-mode") {
     text = script.OneOf({"none", "pkcs1", "oaep", "oaep", "pss", "x931", "nonesuch"});
+  }
   if (name == "oaep-label") text = script.OneOf({"", "label"});
   OSSL_PARAM list[] = {OSSL_PARAM_utf8_string(name.c_str(), text.data(), text.size()),
                        OSSL_PARAM_END};

@@ -41,8 +41,9 @@ void Buffers::Free(void* buffer) {
   std::unique_lock lock(mutex_);
   const auto entry = owned_.extract(static_cast<uint8_t*>(buffer));
   lock.unlock();
-  if (!entry)
+  if (!entry) {
     throw Refusal("that buffer is not from this engine's gpussl_alloc, or is already free");
+  }
 }
 
 void Buffers::Copy(void* to, const void* from, size_t size) {
@@ -63,8 +64,9 @@ bulk::Memory Buffers::KindOf(const void* start, size_t size) {
       const size_t offset =
           reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(found->first);
       if (offset < found->second.size) {
-        if (size > found->second.size - offset)
+        if (size > found->second.size - offset) {
           throw Refusal("a buffer's size runs past the end of its allocation");
+        }
         return found->second.kind;
       }
     }
@@ -73,8 +75,9 @@ bulk::Memory Buffers::KindOf(const void* start, size_t size) {
   try {
     if (device_ != nullptr) {
       const bulk::Memory kind = device_->KindOf(first);
-      if (kind != device_->KindOf(first + size - 1))
+      if (kind != device_->KindOf(first + size - 1)) {
         throw Refusal("a buffer spans two kinds of memory");
+      }
       return kind;
     }
   } catch (const DeviceError& error) {

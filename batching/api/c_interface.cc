@@ -90,8 +90,9 @@ gpussl_status gpussl_alloc(gpussl_engine* engine, gpussl_memory kind, size_t siz
   using gpussl::bulk::Memory;
   return Guard([&] {
     Given(buffer, "buffer") = nullptr;
-    if (kind != GPUSSL_MEMORY_PINNED && kind != GPUSSL_MEMORY_DEVICE)
+    if (kind != GPUSSL_MEMORY_PINNED && kind != GPUSSL_MEMORY_DEVICE) {
       throw Refusal("the kind of memory is unknown");
+    }
     *buffer = Usable(engine).buffers().Allocate(
         kind == GPUSSL_MEMORY_PINNED ? Memory::kPinned : Memory::kDevice, size);
   });
@@ -105,8 +106,9 @@ gpussl_status gpussl_free(gpussl_engine* engine, void* buffer) {
 
 gpussl_status gpussl_copy(gpussl_engine* engine, void* to, const void* from, size_t size) {
   return Guard([&] {
-    if (size != 0 && (to == nullptr || from == nullptr))
+    if (size != 0 && (to == nullptr || from == nullptr)) {
       throw Refusal("an end of the copy is null");
+    }
     Usable(engine).buffers().Copy(to, from, size);
   });
 }

@@ -149,8 +149,9 @@ void CpuBulk::Seal(const bulk::Task& task, const bulk::KeyMaterial& key) {
           .output = body,
           .op = Op::kCbcEncrypt},
          key);
-  if (!mac_first)
+  if (!mac_first) {
     RecordMac(key, task.position, record, {record + kRecordHeader, body_end}, body_end);
+  }
 }
 
 bulk::Verdict CpuBulk::Open(const bulk::Task& task, const bulk::KeyMaterial& key) {

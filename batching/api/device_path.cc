@@ -31,8 +31,9 @@ DevicePath::DevicePath(const BulkOpener& open, const Placement& placement, Durat
     try {
       near_cores_ = MoveNear(placement.number, placement.cores);
       device_ = open(placement.number);
-      for (const bulk::Lane& lane : device_->lanes())
+      for (const bulk::Lane& lane : device_->lanes()) {
         lanes_.emplace_back().messages.resize(lane.tasks.size());
+      }
     } catch (...) {
       return opened->set_exception(std::current_exception());
     }
@@ -100,8 +101,9 @@ bool DevicePath::AwaitWork(bool at_once) {
   Duration nap = has_work() && next_launch_ > now ? next_launch_ - now : Duration::max();
   for (const Lane& lane : lanes_) {
     // The later a launch is, the less a prompt look gains.
-    if (lane.flight)
+    if (lane.flight) {
       nap = std::min({nap, std::max(lane.due - now, (now - lane.due) / 16), kLongestNap});
+    }
   }
   const bool idle = nap == Duration::max() && !has_work();
 
@@ -150,8 +152,9 @@ bool DevicePath::Launch() {
 bool DevicePath::Fill(Flight& flight) {
   for (; !unfinished_.empty(); unfinished_.pop_front()) {
     if (flight.is_heavy_enough() ||
-        !flight.Add(unfinished_.front().job, unfinished_.front().progress))
+        !flight.Add(unfinished_.front().job, unfinished_.front().progress)) {
       return true;
+    }
   }
   while (!cursors_.empty()) {
     Slice& slice = cursors_.front().taken;

@@ -84,8 +84,9 @@ bool Flight::Add(const std::shared_ptr<Job>& job, const Progress& progress) {
   const bulk::Places places = job->places;
   const bulk::Op op = OpOf(progress.message());
   uint64_t limit = builder_.LongestInput(places);
-  if (bulk::IsSerial(op))
+  if (bulk::IsSerial(op)) {
     limit = std::min(limit, op == bulk::Op::kHmac ? kLongestHashPiece : kLongestAesPiece);
+  }
   (messages_[index] = progress).NextTask(limit, task_);
   if (!builder_.HasRoomFor(task_, places)) {
     messages_[index] = {};

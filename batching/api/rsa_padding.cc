@@ -60,8 +60,9 @@ const char* WhyNotSign(const gpussl_message& message, const RsaKey& key, const D
                ? nullptr
                : "with no padding the input must be as long as the modulus";
   }
-  if (digest != nullptr && message.input_length != digest->size)
+  if (digest != nullptr && message.input_length != digest->size) {
     return "the input is not as long as the digest";
+  }
   size_t needed = message.input_length;
   switch (message.padding) {
     case GPUSSL_PADDING_PKCS1:
@@ -72,8 +73,9 @@ const char* WhyNotSign(const gpussl_message& message, const RsaKey& key, const D
       needed += SaltOf(message, *digest) + (RSA_bits(key.rsa.get()) % 8 == 1 ? 3 : 2);
       break;
     case GPUSSL_PADDING_X931:
-      if (digest == nullptr || digest->x931_id < 0)
+      if (digest == nullptr || digest->x931_id < 0) {
         return "X9.31 needs SHA-1, SHA-256, SHA-384 or SHA-512";
+      }
       needed += 3;
       break;
     default:
@@ -124,8 +126,9 @@ bool EncodeSignature(const gpussl_message& message, const RsaKey& key,
 }
 
 void DecodePremaster(std::span<const uint8_t> block, uint32_t version, std::span<uint8_t> secret) {
-  if (RAND_priv_bytes_ex(PrivateContext(), secret.data(), secret.size(), 0) != 1)
+  if (RAND_priv_bytes_ex(PrivateContext(), secret.data(), secret.size(), 0) != 1) {
     throw std::bad_alloc();
+  }
   const std::span<const uint8_t> sent = block.last(kPremasterBytes);
   const Pkcs1Message found = FindMessage(block);
   const auto start = static_cast<uint32_t>(block.size() - kPremasterBytes);
@@ -140,8 +143,9 @@ void DecodePremaster(std::span<const uint8_t> block, uint32_t version, std::span
 
 const char* WhyNotRsa(const gpussl_message& message, const RsaKey& key) {
   if (message.digest > GPUSSL_DIGEST_SHA512) return "the digest is unknown";
-  if (key.pss_only && message.padding != GPUSSL_PADDING_PSS)
+  if (key.pss_only && message.padding != GPUSSL_PADDING_PSS) {
     return "an RSA-PSS key is only for PSS";
+  }
   return (message.operation == GPUSSL_RSA_SIGN ? WhyNotSign : WhyNotDecrypt)(message, key,
                                                                              DigestOf(message));
 }

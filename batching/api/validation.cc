@@ -37,8 +37,9 @@ const char* WhyNotBulk(const gpussl_message& message) {
   const uint64_t length = message.input_length;
   const bool cbc = op == Op::kCbcEncrypt || op == Op::kCbcDecrypt;
   const bool padded = message.padding == GPUSSL_PADDING_PKCS7;
-  if (message.padding != GPUSSL_PADDING_NONE && !(cbc && padded))
+  if (message.padding != GPUSSL_PADDING_NONE && !(cbc && padded)) {
     return "that padding is not for this operation";
+  }
   if (UsesAes(message) && message.key_length != 16 && message.key_length != 24 &&
       message.key_length != 32) {
     return "an AES key has 16, 24 or 32 bytes";
@@ -54,8 +55,9 @@ const char* WhyNotBulk(const gpussl_message& message) {
     if (!possible) return "no encrypt-then-MAC record has that length";
   } else if (bulk::IsRecord(op)) {
     if (length > kLongestPlaintext) return "a record holds at most 16384 bytes";
-    if (message.tls_version != 0x0302 && message.tls_version != 0x0303)
+    if (message.tls_version != 0x0302 && message.tls_version != 0x0303) {
       return "tls_version must be 0x0302 or 0x0303";
+    }
   }
   return nullptr;
 }
@@ -67,11 +69,13 @@ class Checker {
 
   // Alone returns the output's size.
   uint64_t Alone(size_t index, const gpussl_message& message) {
-    if (message.operation == 0 || message.operation > GPUSSL_RSA_DECRYPT)
+    if (message.operation == 0 || message.operation > GPUSSL_RSA_DECRYPT) {
       throw Refusal(index, "the operation is unknown");
+    }
     if (message.reserved != 0) throw Refusal(index, "the reserved field is not 0");
-    if (message.input_length > kLongestMessage)
+    if (message.input_length > kLongestMessage) {
       throw Refusal(index, "the input is impossibly long");
+    }
     const RsaKey* key = nullptr;
     if (IsRsa(message)) {
       std::shared_ptr<RsaKey>& held = survey.rsa_keys[message.rsa_key];
@@ -79,8 +83,9 @@ class Checker {
       if (!held) throw Refusal(index, "there is no RSA key " + std::to_string(message.rsa_key));
       key = held.get();
     }
-    if (const char* why = key != nullptr ? WhyNotRsa(message, *key) : WhyNotBulk(message))
+    if (const char* why = key != nullptr ? WhyNotRsa(message, *key) : WhyNotBulk(message)) {
       throw Refusal(index, why);
+    }
     return OutputSize(message, key);
   }
 
@@ -216,8 +221,9 @@ void CheckOverlaps(const gpussl_payload& payload, Checker& checker) {
 }  // namespace
 
 uint64_t OutputSize(const gpussl_message& message, const RsaKey* key) {
-  if (key == nullptr)
+  if (key == nullptr) {
     return bulk::OutputBytes(OpOf(message), message.input_length, Finishes(message));
+  }
   return message.padding == GPUSSL_PADDING_TLS_PREMASTER ? kPremasterBytes : key->modulus.size();
 }
 

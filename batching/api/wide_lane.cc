@@ -10,10 +10,6 @@ namespace {
 // A launch is overdue after the deadline and this many times what a lone job takes.
 constexpr int kPatience = 128;
 
-std::span<uint8_t> BytesOf(uint32_t* words, int size) {
-  return {reinterpret_cast<uint8_t*>(words), static_cast<size_t>(rsa::ModulusBytes(size))};
-}
-
 }  // namespace
 
 WideLane::WideLane(WideDevice& device, int stream, Duration deadline, Buffers& buffers,
@@ -109,11 +105,8 @@ bool WideLane::IsFree() {
 }
 
 void WideLane::WipeJobs() {
-  const size_t bytes = rsa::ModulusBytes(launch_.size);
   for (rsa::Job& job : device_.jobs(stream_).first(std::exchange(launch_.count, 0))) {
-    Wipe(job.input, bytes);
-    Wipe(job.output, bytes);
-    Wipe(job.blinding, bytes / 2);
+    WipeJob(job, launch_.size);
   }
 }
 

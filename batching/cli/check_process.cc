@@ -44,8 +44,9 @@ struct Mapped {
 
 Mapped ReadMaps(pid_t pid) {
   std::ifstream maps(ProcFile(pid, "maps"));
-  if (!maps && errno == ENOENT)
+  if (!maps && errno == ENOENT) {
     throw std::runtime_error("there is no process " + std::to_string(pid));
+  }
   if (!maps) ThrowErrno("run this as root: cannot read " + ProcFile(pid, "maps"));
   Mapped mapped;
   for (std::string line; std::getline(maps, line);) {

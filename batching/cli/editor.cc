@@ -128,8 +128,9 @@ std::optional<std::string> WithoutGpusslBlock(std::string_view text) {
         "gpussl was enabled there by hand; remove its lines, or set offload = never");
   }
   const size_t mark = text.find(kEnd, begin);
-  if (mark == std::string_view::npos)
+  if (mark == std::string_view::npos) {
     throw std::invalid_argument("the line \"" + std::string(kEnd) + "\" is missing");
+  }
   const size_t end = std::min(text.find('\n', mark), text.size() - 1) + 1;
 
   // The block starts with a line end of its own, unless lines that were added after it need that.

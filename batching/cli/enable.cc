@@ -28,15 +28,18 @@ std::string FindModule() {
 void Try(const std::string& path, bool enabled) {
   const Loaded loaded(path);
   if (enabled && loaded.provider() == nullptr) throw std::invalid_argument(WhyNotLoaded(path));
-  if (!loaded.is_whole())
+  if (!loaded.is_whole()) {
     throw std::invalid_argument("OpenSSL refuses the result: " + TakeOpenSslErrors());
+  }
   if (!enabled) {
-    if (loaded.provider() != nullptr)
+    if (loaded.provider() != nullptr) {
       throw std::invalid_argument("other lines enable gpussl too; remove them");
+    }
     return;
   }
-  if (const auto problems = loaded.Lines("problems"); !problems.empty())
+  if (const auto problems = loaded.Lines("problems"); !problems.empty()) {
     throw std::invalid_argument(problems[0]);
+  }
   if (!loaded.RoutesToGpussl()) throw std::invalid_argument("RSA would not be routed to gpussl");
 }
 

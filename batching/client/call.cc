@@ -25,8 +25,9 @@ bool Call::forked() const { return !offloader_.process().is_current(); }
 std::optional<CpuReason> Call::ChooseLink() {
   if (!links_) return CpuReason::kStarting;
   const auto why_not = [&](Link& link) {
-    if (mode_ == Offload::kAlways && link.board().retries == 0)
+    if (mode_ == Offload::kAlways && link.board().retries == 0) {
       AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
+    }
     return link.WhyUnavailable(start_);
   };
   const auto why_no_daemon = links_->daemon ? why_not(*links_->daemon) : links_->why_no_daemon;

@@ -94,8 +94,9 @@ void RsaCall::FinishOnCpu(std::optional<Stopwatch> start) {
   const auto count = [this](Counters& counters) { counters[kRsa].RecordCpu(why_cpu_.value()); };
   if (forked()) return Process::Current().Record(nullptr, count);
   offloader_.process().Record(links_.get(), count);
-  if (start)
+  if (start) {
     offloader_.router().RecordCpu(facts_, ThreadCpuTime() - start->cpu, Clock::now() - start->wall);
+  }
   if (entered_ && why_cpu_ != CpuReason::kBadInput) AddWork(&Report::cpu_work_ns);
 }
 

@@ -262,8 +262,9 @@ void Daemon::Retry(size_t device, Time now) try {
   }
   if (was_in_use) Say(name + " has " + HealthOf(device) + "; its clients move to the others");
   roster_.HangUp(device);
-  if (watched.station.Revive(now, watched.stuck_ticks >= kStuckTicksForHung))
+  if (watched.station.Revive(now, watched.stuck_ticks >= kStuckTicksForHung)) {
     watched.stuck_ticks = 0;
+  }
 } catch (const std::exception& error) {
   SayOnce(std::string("cannot try a device again: ") + error.what());
 }

@@ -83,8 +83,9 @@ std::string StatusTable(const Status& status) {
   std::ostringstream out;
   out << "gpussl " GPUSSL_VERSION ", up " << status.uptime_s << " s: " << Verdict(status) << '\n';
   const auto warn = [&](uint64_t count, const std::string& text) {
-    if (count != 0)
+    if (count != 0) {
       out << count << " connection(s) " << text << "; the CPU serves those clients.\n";
+    }
   };
   warn(status.refused_at_limit,
        "refused at the limit of " + std::to_string(kMaxClients) + " clients");

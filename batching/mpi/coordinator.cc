@@ -62,8 +62,9 @@ void Coordinator::Accept(int index, Packet answer) {
   const Duration took = Clock::now() - rank.sent.front();
   rank.sent.pop_front();
   const auto [first, count, results] = answer.header();
-  if (took < kTurnaround)
+  if (took < kTurnaround) {
     rank.chunk = std::clamp(count * (took < kTurnaround / 8 ? 8 : 2), rank.chunk, kLargestChunk);
+  }
   if (took > 4 * kTurnaround) rank.chunk = std::max(count / 2, 1U);
   early_.emplace(first, std::move(answer));
 }
@@ -79,8 +80,9 @@ void Coordinator::ShowProgress() {
 }
 
 void Coordinator::StopAll() {
-  while (std::ranges::any_of(ranks_, [](const Rank& rank) { return !rank.sent.empty(); }))
+  while (std::ranges::any_of(ranks_, [](const Rank& rank) { return !rank.sent.empty(); })) {
     Collect();
+  }
   for (int index = 1; index < std::ssize(ranks_); ++index) post_.Send(index, Packet({}, 0));
   post_.Flush();
 }

@@ -43,8 +43,9 @@ std::string PassphraseFrom(const std::string& source) {
   }
   if (!source.starts_with("env:")) throw std::runtime_error("--pass takes file:PATH or env:NAME");
   const char* const value = std::getenv(source.c_str() + 4);
-  if (value == nullptr)
+  if (value == nullptr) {
     throw std::runtime_error("the variable " + source.substr(4) + " is not set");
+  }
   return value;
 }
 

@@ -110,8 +110,9 @@ int Main(cli::Arguments arguments) {
   try {
     return Run(world, ReadOptions(arguments));
   } catch (const cli::UsageError& error) {
-    if (world.rank == 0)
+    if (world.rank == 0) {
       std::fprintf(stderr, "gpussl-mpi: %s; see gpussl-mpi --help\n", error.what());
+    }
     return cli::kExitUsage;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "gpussl-mpi: rank %d: %s\n", world.rank, error.what());

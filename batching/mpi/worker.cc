@@ -77,8 +77,9 @@ std::optional<Packet> Worker::Await(Duration limit) {
   pollfd done = {running_.empty() ? -1 : gpussl_job_fd(running_.front().job), POLLIN};
   const timespec timeout = ToTimespec(limit);
   // With no descriptor to be had, gpussl_wait does the waiting.
-  if ((running_.empty() || done.fd >= 0) && ppoll(&done, 1, &timeout, nullptr) <= 0)
+  if ((running_.empty() || done.fd >= 0) && ppoll(&done, 1, &timeout, nullptr) <= 0) {
     return std::nullopt;
+  }
   gpussl_wait(running_.front().job);  // Each result has its status.
   Packet answer = std::move(running_.front().answer);
   running_.pop_front();

@@ -7,10 +7,6 @@ namespace {
 
 constexpr Duration kHealthCheckEvery = 5ms;
 
-std::span<uint8_t> BytesOf(uint32_t* words, int size) {
-  return {reinterpret_cast<uint8_t*>(words), static_cast<size_t>(rsa::ModulusBytes(size))};
-}
-
 }  // namespace
 
 RsaLauncher::RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys,
@@ -121,9 +117,7 @@ bool RsaLauncher::CollectStream(int stream, Time now) {
       counters_.RecordCpu(CpuReason::kFailedCheck);
       Refuse(std::move(request), Outcome::kFailedCheck);
     }
-    Wipe(job.input, output.size());
-    Wipe(job.output, output.size());
-    Wipe(job.blinding, output.size() / 2);
+    WipeJob(job, flight.size);
   }
   typical_flight_ +=
       (std::min(now - flight.started, 8 * (flight.due - flight.started)) - typical_flight_) / 8;
@@ -146,8 +140,9 @@ void RsaLauncher::FailAll() {
     }
     requests.clear();
   };
-  for (const int stream : busy_streams_)
+  for (const int stream : busy_streams_) {
     fail(flights_[stream].requests, flights_[stream].collected);
+  }
   for (std::deque<Request>& queue : queues_) fail(queue, 0);
   busy_streams_.clear();
   queued_ = running_ = 0;

@@ -71,8 +71,9 @@ double Rate(const Context& context, Work work, size_t size, Callers callers, Dur
   std::atomic<uint64_t> done = 0;
   RunCallers(callers, [&](int i) {
     if (!all[i]) all[i].emplace(context, work, &memory[i * (size + kApart)], size);
-    if (Time unset; opens.load() == unset)
+    if (Time unset; opens.load() == unset) {
       opens.compare_exchange_strong(unset, Clock::now() + warm_up);
+    }
     all[i]->Call(times);
     const Duration since = Clock::now() - opens.load();
     if (since >= 0ns && since < window) done += times * size;

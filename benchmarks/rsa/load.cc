@@ -46,8 +46,9 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
     }
   };
   RunCallers(callers, [&](int i) {
-    if (Time unset; opens.load() == unset)
+    if (Time unset; opens.load() == unset) {
       opens.compare_exchange_strong(unset, Clock::now() + warm_up);
+    }
     const Time from = opens;
     all[i].Call(Clock::now(), from, from + window);
     if (all[i].last_end() >= from) note_once(cpu_at_open);

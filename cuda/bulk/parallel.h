@@ -26,8 +26,9 @@ GPUSSL_DEVICE uint32_t TaskOfUnit(const Workspace& work, uint32_t unit) {
   uint32_t task = 0;
   GPUSSL_NO_UNROLL
   for (uint32_t step = 1U << simt::BitWidth(work.counts.tasks) >> 1; step != 0; step /= 2) {
-    if (task + step < work.counts.tasks && simt::LoadPublic(work.first_unit[task + step]) <= unit)
+    if (task + step < work.counts.tasks && simt::LoadPublic(work.first_unit[task + step]) <= unit) {
       task += step;
+    }
   }
   return task;
 }

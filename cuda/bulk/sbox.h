@@ -41,8 +41,9 @@ consteval uint32_t Image(Matrix matrix, uint32_t byte) {
 consteval Matrix Inverse(Matrix matrix) {
   Matrix inverse = 0;
   for (uint32_t byte = 0; byte < 256; ++byte) {
-    for (int i = 0; i < 8; ++i)
+    for (int i = 0; i < 8; ++i) {
       inverse |= Image(matrix, byte) == 1U << i ? Matrix{byte} << 8 * i : 0;
+    }
   }
   return inverse;
 }

@@ -82,8 +82,9 @@ class RsaEmulator final : public RsaDevice {
              .max_batch = wide ? kMaxBatch : kCallsInALaunch,
              .width = streams};
     for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
-    for (int size = 0; wide && size < rsa::kSizes; ++size)
+    for (int size = 0; wide && size < rsa::kSizes; ++size) {
       matrices_[size] = rsa::WideMatrices(size);
+    }
     EstimateLatencies();
   }
 

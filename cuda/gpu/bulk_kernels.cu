@@ -124,8 +124,9 @@ void EnqueueMoves(std::span<const Move> moves, cudaStream_t stream) {
   for (const Move& move : moves) {
     if (!by_kernel || !is_small(move)) EnqueueMove(move, stream);
   }
-  if (by_kernel)
+  if (by_kernel) {
     Run(CopySmallMoves, moves.size() * kCopyThreads, kCopyThreads, moves.data(), stream);
+  }
 }
 
 void EnqueueWipes(const std::array<Move, 5>& ranges, cudaStream_t stream) {

@@ -55,8 +55,9 @@ class Converter {
     Words x;
     for (size_t i = 0; i < factors_.size(); ++i) {
       Wide sum = 0;
-      for (size_t j = 0; j < digits.size(); ++j)
+      for (size_t j = 0; j < digits.size(); ++j) {
         sum += Wide{digits[j]} * factors_[i].digit_weights[j];
+      }
       for (int limb = 0; limb < 4; ++limb, sum >>= 32) {
         x[i] = Absorb(x[i], static_cast<uint32_t>(sum), factors_[i].prime);
       }

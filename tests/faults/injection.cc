@@ -2,6 +2,7 @@
 
 #include <execinfo.h>
 #include <gtest/gtest.h>
+#include <openssl/async.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -13,6 +14,10 @@
 #include <utility>
 
 #include "tests/support/each_device.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace gpussl::test {
 namespace {
@@ -31,6 +36,18 @@ Record* record = nullptr;
 std::optional<FaultKind> armed;
 std::atomic<bool> failed = false;
 thread_local bool spared = false;
+thread_local const Exposed* exposed = nullptr;
+
+// ASan cannot tidy up after an exception on the stack of an ASYNC job, and would report what it
+// left.
+void ForgetFramesUpToTheTest() {
+#ifdef __SANITIZE_ADDRESS__
+  const char* const here = static_cast<const char*>(__builtin_frame_address(0));
+  if (ASYNC_get_current_job() != nullptr) {
+    __asan_unpoison_memory_region(here, reinterpret_cast<const char*>(exposed) - here);
+  }
+#endif
+}
 
 [[noreturn]] void RunChild(FaultKind kind, const Scenario& scenario) {
   alarm(120);
@@ -58,12 +75,16 @@ bool Fails(FaultKind kind) {
   if (std::ranges::count(seen, place) != 0 || failed.exchange(true)) return false;
   record->places.at(seen.size()) = place;
   ++std::atomic_ref(record->count);
+  ForgetFramesUpToTheTest();
   return true;
 }
 
 bool HasFailed() { return failed; }
 
-Exposed::Exposed() { spared = false; }
+Exposed::Exposed() {
+  spared = false;
+  exposed = this;
+}
 Exposed::~Exposed() { spared = true; }
 
 int ForEachPlace(FaultKind kind, std::initializer_list<Scenario> scenarios) {

@@ -86,8 +86,9 @@ Split SplitOf(const std::string& stats) {
 std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
   out << gpussl_status_text(outcome.status) << ", " << outcome.output.size() << " bytes"
       << std::hex;
-  for (size_t i = 0; i < std::min<size_t>(outcome.output.size(), 24); ++i)
+  for (size_t i = 0; i < std::min<size_t>(outcome.output.size(), 24); ++i) {
     out << ' ' << +outcome.output[i];
+  }
   return out << std::dec;
 }
 
@@ -95,8 +96,9 @@ Outcome Expected(const Context& stock, const Item& item) {
   const int operation = item.message.operation;
   if (operation == GPUSSL_HMAC_SHA1) return {GPUSSL_OK, HmacOf(stock, item.mac_key, item.input)};
   if (operation == GPUSSL_OPEN_ENCRYPT_THEN_MAC) return Opened(stock, item);
-  if (operation > GPUSSL_HMAC_SHA1)
+  if (operation > GPUSSL_HMAC_SHA1) {
     return {GPUSSL_OK, Sealed(stock, item, operation == GPUSSL_SEAL_MAC_THEN_ENCRYPT)};
+  }
   constexpr const char* kModes[] = {"", "CBC", "CBC", "CTR", "CFB", "CFB", "OFB"};
   const bool decrypts = operation == GPUSSL_AES_CBC_DECRYPT || operation == GPUSSL_AES_CFB_DECRYPT;
   const std::optional<Bytes> output =
@@ -133,8 +135,9 @@ Item RandomItem(const Context& stock, std::mt19937& random, size_t longest) {
     if (random() % 4 == 0) item.input[random() % item.input.size()] ^= 1 << random() % 8;
   } else if (message.operation == GPUSSL_AES_CBC_DECRYPT && message.padding != 0) {
     item.input = Aes(stock, "CBC", true, true, item.key, message.iv, item.input).value();
-    if (random() % 4 == 0)
+    if (random() % 4 == 0) {
       item.input[item.input.size() - 1 - random() % std::min<size_t>(item.input.size(), 32)] ^= 1;
+    }
   }
   return item;
 }
@@ -159,8 +162,9 @@ Payload::Payload(gpussl_engine* engine, const std::vector<Item>& items, Layout l
     std::tie(message.mac_key_offset, message.mac_key_length) = place_key(items[i].mac_key);
     message.input_length = items[i].input.size();
     Check(gpussl_output_size(engine, &message, &output_sizes_[i]));
-    for (Bytes* buffer : {&input, &output_before_})
+    for (Bytes* buffer : {&input, &output_before_}) {
       buffer->resize(buffer->size() + (layout.scattered ? random() % 40 : 0), 0xee);
+    }
     message.input_offset = input.size();
     message.output_offset = (layout.in_place ? input : output_before_).size();
     input.insert(input.end(), items[i].input.begin(), items[i].input.end());

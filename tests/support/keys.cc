@@ -101,8 +101,9 @@ std::vector<RawKey> RawKey::Many(int bits, size_t count) {
   size_t needed = 2;
   while (needed * (needed - 1) / 2 < count) ++needed;
   std::vector<std::future<BignumPtr>> searches(needed);
-  for (auto& search : searches)
+  for (auto& search : searches) {
     search = std::async(std::launch::async, RandomPrime, bits / 2, 65537);
+  }
 
   std::vector<BignumPtr> primes;
   std::vector<RawKey> keys;

@@ -37,8 +37,9 @@ class Script {
   void Note(int status, const uint8_t* output = nullptr, size_t size = 0) {
     Observed& seen =
         log.emplace_back(Observed{status, status > 0 ? Bytes(output, output + size) : Bytes()});
-    while (const auto error = ERR_get_error())
+    while (const auto error = ERR_get_error()) {
       seen.errors.push_back(std::to_string(ERR_GET_REASON(error)));
+    }
   }
 
   std::vector<Observed> log;

@@ -48,8 +48,9 @@ std::optional<std::string> Subprocess::ReadLine() {
   while (unread_.find('\n') == std::string::npos) {
     std::array<char, 4096> buffer;
     const ssize_t size = read(output_.get(), buffer.data(), buffer.size());
-    if (size <= 0)
+    if (size <= 0) {
       return unread_.empty() ? std::nullopt : std::optional(std::exchange(unread_, {}));
+    }
     unread_.append(buffer.data(), size);
   }
   std::string line = unread_.substr(0, unread_.find('\n'));

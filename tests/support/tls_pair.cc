@@ -48,8 +48,9 @@ std::optional<Bytes> TlsPair::Receive(Side side, const Bytes& wire) {
   BIO_write(SSL_get_rbio(end), wire.data(), static_cast<int>(wire.size()));
   Bytes data(wire.size() + 1);
   size_t size = 0;
-  for (size_t read = 0; SSL_read_ex(end, &data[size], data.size() - size, &read) == 1;)
+  for (size_t read = 0; SSL_read_ex(end, &data[size], data.size() - size, &read) == 1;) {
     size += read;
+  }
   data.resize(size);
   const bool intact = SSL_get_error(end, 0) == SSL_ERROR_WANT_READ;
   ERR_clear_error();
