@@ -70,12 +70,13 @@ sanitized() {
   # Only the emulator runs here, so the quickest GPU code to compile will do.
   configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
   build "build/$1" "$3"
-  ASAN_OPTIONS=protect_shadow_gap=0 TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
+  ASAN_OPTIONS=protect_shadow_gap=0:${ASAN_OPTIONS:-} TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
     with_fixed_addresses ctest --test-dir "build/$1" -L "$4" "${CTEST_OPTIONS[@]}"
 }
 
 stage_asan() { sanitized asan address,undefined tests cpu; }
-stage_leaks() { sanitized asan address,undefined faults_test faults; }
+# After an exception on an ASYNC job's stack, ASan would take OpenSSL's own memcpy there for an error.
+stage_leaks() { ASAN_OPTIONS=replace_intrin=0 sanitized asan address,undefined faults_test faults; }
 stage_tsan() { sanitized tsan thread tests cpu; }
 
 stage_compute-sanitizer() {
