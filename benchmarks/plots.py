@@ -43,6 +43,8 @@ PLOTS = [
          ys=PARTS[2:], kind="stacks"),
     Plot("together", "Operations a second through the batch", ("Bits", "Operation"), "",
          "Per second", ys=("CPU alone", "GPU alone", "GPU and CPU"), kind="bars"),
+    Plot("energy", "Signatures a second beside", ("Bits",), "Bits", "Signatures",
+         ys=("Per joule",), kind="bars"),
     Plot("peers", "Signatures a second beside", ("Bits",), "Bits", "Per second",
          ys=(*PEERS, "OpenSSL, all cores", "OpenSSL, 1 core"), kind="bars"),
 ]
@@ -62,7 +64,12 @@ def draw_lines(plot: Plot, rows: Rows, axes: Any) -> None:
         for (label, points), style in zip(lines.items(), ("o-", "x--"), strict=False):
             xs, ys = ([float(point[i]) for point in points] for i in (0, 1))
             axes.plot(xs, ys, style, color=f"C{colour}", label=label, markersize=4)
-    axes.set(xscale="log" if plot.kind == "lines" else "linear", yscale="log")
+    axes.set_xscale("log" if plot.kind == "lines" else "linear")
+    low, high = axes.dataLim.intervaly
+    if high > 100 * low:
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(bottom=0)
 
 
 def draw_bars(plot: Plot, rows: Rows, axes: Any) -> None:
