@@ -32,14 +32,6 @@ struct DeviceInfo {
   std::chrono::nanoseconds latency[rsa::kSizes][rsa::kPlans] = {};
 };
 
-// StreamShare is how many of a payload's operations go in each launch, so that all streams have
-// some.
-inline uint64_t StreamShare(const DeviceInfo& info, uint64_t count) {
-  constexpr uint64_t kWholeBlocks = 64;
-  return std::min<uint64_t>((count / info.streams / kWholeBlocks + 1) * kWholeBlocks,
-                            info.max_batch);
-}
-
 // One thread at a time may use an RsaDevice, but any may use a stream's jobs. Any method may throw
 // DeviceError. The destructor waits for what is in flight and wipes keys and jobs.
 class RsaDevice {

@@ -106,6 +106,7 @@ TEST_P(SecretsTest, MemoryIsKeptOutOfSwapAndCoreDumps) {
   };
   const int before = locked_kib();
   const Context embedded = Context::With({{"offload", "always"}, {"device", GetParam()}});
+  const Split counted = embedded.counts();
   EXPECT_TRUE(SignsCorrectly({embedded, raw}, raw));
   EXPECT_GT(locked_kib(), before);
 
@@ -114,6 +115,7 @@ TEST_P(SecretsTest, MemoryIsKeptOutOfSwapAndCoreDumps) {
   daemon.Start();
   const Context client = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
   EXPECT_TRUE(SignsCorrectly({client, raw}, raw));
+  EXPECT_EQ(client.counts() - counted, Split{.device = 2});
   EXPECT_NE(FlagsOf(getpid(), "memfd:gpussl").find(" dd"), std::string::npos);
   for (const char* name : {"memfd:gpussl", "[heap]", "[stack]"}) {
     EXPECT_NE(FlagsOf(daemon.process().pid(), name).find(" lo"), std::string::npos) << name;

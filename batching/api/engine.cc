@@ -63,12 +63,10 @@ size_t Engine::assistants() const {
 
 void Engine::SubmitRsa(const std::shared_ptr<Work>& work, const RsaKeyMap& keys) {
   if (const std::optional<CpuReason> reason = WhyNoDevice()) return rsa_.Take(work, reason);
-  // Untuned, it takes 128 operations to each multiprocessor for the wide plan to win, or 64 of the
-  // smallest size.
+  // Untuned, it takes 64 operations to each multiprocessor for the wide plan to win.
   const int width = devices_[0].device()->width();
-  const int size = keys.begin()->second->on_device.size();
-  uint32_t wide_from = tuning_.tuning.rsa[size].wide_from;
-  if (wide_from == 0) wide_from = std::max(size == 0 ? width / 2 : width, 64);
+  uint32_t wide_from = tuning_.tuning.rsa[keys.begin()->second->on_device.size()].wide_from;
+  if (wide_from == 0) wide_from = std::max(width / 2, 64);
   if (work->weight() < wide_from) {
     // A GPU is about as quick as a core even for one operation. The emulator never is.
     const bool slow = offload_ == Offload::kAuto && width == 1;

@@ -67,7 +67,9 @@ void WidePath::Serve(int stream) {
   WideLane lane(*device_, stream, around_.deadline, around_.buffers, around_.counters);
   const DeviceInfo& info = device_->info();
   while (const std::shared_ptr<Work> work = Next()) {
-    Slice slice = work->TakeFront(StreamShare(info, work->weight()));
+    constexpr uint64_t kWholeBlocks = 64;
+    const uint64_t share = (work->weight() / info.streams / kWholeBlocks + 1) * kWholeBlocks;
+    Slice slice = work->TakeFront(std::min<uint64_t>(share, info.max_batch));
     if (!slice.job) {
       Drop(work);
       continue;

@@ -39,7 +39,7 @@ RsaTuning TuneRsa(RsaDevice& calls, RsaDevice& payloads, int size) {
   const double cpu = RsaSecondsOnCpu(BitsOf(size));
   const Curve latency = MeasurePlan(calls, size, Plan::kLatency);
   const Curve throughput = MeasurePlan(calls, size, Plan::kThroughput);
-  const Curve wide = MeasurePlan(payloads, size, Plan::kWide, /*spread=*/true);
+  const Curve wide = MeasurePlan(payloads, size, Plan::kWide);
   Curve best;
   for (const Point point : throughput) {
     best.push_back({point.batch, std::min(point.seconds, SecondsAt(latency, point.batch))});

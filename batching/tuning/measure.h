@@ -18,8 +18,7 @@ double RsaSecondsOnCpu(int bits);
 double HandshakeSecondsOnCpu();
 
 // A curve ends early where the device is slow. This one is empty for a plan that it cannot run.
-// Launches are full, unless they are `spread` over the streams as the batch API's are.
-Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan, bool spread = false);
+Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan);
 // This one is of messages of kTunedMessageBytes in pinned memory.
 inline constexpr size_t kTunedMessageBytes = 16 << 10;
 Curve MeasurePayloads(gpussl_engine* engine, gpussl_operation operation, uint32_t most);

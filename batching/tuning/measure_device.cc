@@ -33,17 +33,16 @@ void Check(gpussl_status status) {
 }  // namespace
 
 // The kernels take the same time for any values, so a blank key will do.
-Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan, bool spread) {
+Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan) {
   const DeviceInfo& info = device.info();
   if (info.latency[size][static_cast<int>(plan)] == 0ns) return {};
   const auto limbs = static_cast<uint32_t>(rsa::PrimeLimbs(size));
   device.StoreKey(0, {.public_exponent = 65537, .exponent_limbs = limbs});
 
   const auto run = [&](uint32_t batch) {
-    const size_t most = spread ? StreamShare(info, batch) : info.max_batch;
     std::vector<std::span<rsa::Job>> launches;
     for (int stream = 0; batch != 0; ++stream) {
-      const auto jobs = device.jobs(stream).first(std::min<size_t>(batch, most));
+      const auto jobs = device.jobs(stream).first(std::min<size_t>(batch, info.max_batch));
       for (rsa::Job& job : jobs) job.verdict = rsa::kPending;
       device.Start(stream, {size, plan, static_cast<int>(jobs.size()), static_cast<int>(limbs)});
       batch -= launches.emplace_back(jobs).size();
