@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "batching/system/threads.h"
+#include "batching/common/system/threads.h"
 #include "tests/support/callers.h"
 #include "tests/support/evp.h"
 

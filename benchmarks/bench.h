@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 #include "tests/support/context.h"
 
 namespace gpussl::test {

@@ -1,8 +1,7 @@
 add_library(gpussl_cuda STATIC
-  bulk/launch_builder.cc
-  bulk_device.cc
-  calibrate.cc
-  device.cc
+  device/bulk_device.cc
+  device/calibrate.cc
+  device/launch_builder.cc
   emulator/emulator_bulk_device.cc
   emulator/emulator_rsa_device.cc
   emulator/fibers.cc

@@ -15,7 +15,7 @@ add_library(gpussl_provider_objects OBJECT
   settings.cc
   updates.cc
   waiting.cc)
-target_link_libraries(gpussl_provider_objects PUBLIC gpussl_batching ${CMAKE_DL_LIBS})
+target_link_libraries(gpussl_provider_objects PUBLIC gpussl_calls ${CMAKE_DL_LIBS})
 
 gpussl_precompile(gpussl_provider_objects)
 

@@ -3,7 +3,7 @@
 
 #include <openssl/core_dispatch.h>
 
-#include "cuda/wiped.h"
+#include "cuda/base/wiped.h"
 #include "provider/updates.h"
 
 namespace gpussl {

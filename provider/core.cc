@@ -8,7 +8,7 @@
 #include <cstring>
 #include <vector>
 
-#include "batching/system/text.h"
+#include "batching/common/system/text.h"
 #include "provider/dispatch.h"
 
 namespace gpussl {

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "cuda/wiped.h"
+#include "cuda/base/wiped.h"
 #include "provider/updates.h"
 
 namespace gpussl {

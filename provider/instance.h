@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "batching/client/process.h"
+#include "batching/calls/client/process.h"
 #include "provider/core.h"
 #include "provider/settings.h"
 

@@ -6,10 +6,10 @@
 #include <atomic>
 #include <vector>
 
-#include "batching/padding/constant_time.h"
-#include "batching/padding/pkcs1.h"
-#include "batching/system/ossl_ptr.h"
-#include "cuda/wiped.h"
+#include "batching/common/padding/constant_time.h"
+#include "batching/common/padding/pkcs1.h"
+#include "batching/common/system/ossl_ptr.h"
+#include "cuda/base/wiped.h"
 
 namespace gpussl {
 namespace {

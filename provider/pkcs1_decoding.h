@@ -12,7 +12,7 @@
 #include <optional>
 #include <span>
 
-#include "batching/padding/implicit_rejection.h"
+#include "batching/common/padding/implicit_rejection.h"
 #include "cuda/rsa/job.h"
 
 namespace gpussl {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "batching/system/say.h"
+#include "batching/common/system/say.h"
 #include "provider/algorithms.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"

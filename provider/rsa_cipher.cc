@@ -8,9 +8,9 @@
 #include <array>
 #include <memory>
 
-#include "batching/padding/oaep.h"
+#include "batching/common/padding/oaep.h"
+#include "cuda/base/wiped.h"
 #include "cuda/rsa/job.h"
-#include "cuda/wiped.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/rsa_keymgmt.h"

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <vector>
 
-#include "batching/client/rsa_call.h"
-#include "batching/padding/blocks.h"
-#include "cuda/wiped.h"
+#include "batching/calls/client/rsa_call.h"
+#include "batching/common/padding/blocks.h"
+#include "cuda/base/wiped.h"
 #include "provider/pkcs1_decoding.h"
 #include "provider/waiting.h"
 

@@ -1,6 +1,6 @@
 #include "provider/rsa_signature.h"
 
-#include "batching/system/text.h"
+#include "batching/common/system/text.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 

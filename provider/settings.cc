@@ -2,9 +2,9 @@
 
 #include <stdexcept>
 
-#include "batching/client/daemon_connector.h"
-#include "batching/system/text.h"
-#include "batching/system/unix_socket.h"
+#include "batching/calls/client/daemon_connector.h"
+#include "batching/common/system/text.h"
+#include "batching/common/system/unix_socket.h"
 
 namespace gpussl {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "batching/client/target.h"
-#include "batching/system/environment.h"
+#include "batching/calls/client/target.h"
+#include "batching/common/system/environment.h"
 
 namespace gpussl {
 

@@ -1,6 +1,6 @@
 #include "provider/updates.h"
 
-#include "batching/routing/bulk_trial.h"
+#include "batching/calls/routing/bulk_trial.h"
 
 namespace gpussl {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "batching/client/bulk_call.h"
+#include "batching/calls/client/bulk_call.h"
 #include "provider/instance.h"
 #include "provider/waiting.h"
 

@@ -1,7 +1,7 @@
 #include "provider/waiting.h"
 
-#include "batching/client/process.h"
-#include "batching/system/alarm.h"
+#include "batching/calls/client/process.h"
+#include "batching/common/system/alarm.h"
 
 namespace gpussl {
 namespace {

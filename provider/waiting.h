@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "batching/client/call.h"
+#include "batching/calls/client/call.h"
 
 namespace gpussl {
 

@@ -54,7 +54,7 @@ stage_machine-code() {
   build_everything
   command -v pytest >/dev/null || pip_install pytest
   require_disassembler
-  "${PYTEST[@]}" tests/machine_code
+  "${PYTEST[@]}" tests/cuda/machine_code
 }
 
 stage_timing() {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <deque>
 
-#include "batching/system/threads.h"
+#include "batching/common/system/threads.h"
 #include "benchmarks/bulk/sections.h"
 #include "benchmarks/bulk/workload.h"
 #include "tests/support/callers.h"

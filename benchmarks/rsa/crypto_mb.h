@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 #include "tests/support/keys.h"
 
 namespace gpussl::test {

@@ -6,7 +6,7 @@
 #include <deque>
 #include <random>
 
-#include "batching/system/descriptor.h"
+#include "batching/common/system/descriptor.h"
 #include "benchmarks/rsa/caller.h"
 #include "benchmarks/rsa/sections.h"
 

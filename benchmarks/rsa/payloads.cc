@@ -6,13 +6,13 @@
 #include <fstream>
 #include <thread>
 
-#include "batching/client/target.h"
-#include "batching/system/cores.h"
-#include "batching/tuning/measure.h"
+#include "batching/calls/client/target.h"
+#include "batching/commands/cli/measure.h"
+#include "batching/common/system/cores.h"
 #include "benchmarks/rsa/crypto_mb.h"
 #include "benchmarks/rsa/energy.h"
 #include "benchmarks/rsa/sections.h"
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 #include "tests/support/batch.h"
 #include "tests/support/evp.h"
 

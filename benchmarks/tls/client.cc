@@ -16,8 +16,8 @@
 #include <span>
 #include <stdexcept>
 
-#include "batching/system/descriptor.h"
-#include "batching/system/ossl_ptr.h"
+#include "batching/common/system/descriptor.h"
+#include "batching/common/system/ossl_ptr.h"
 
 namespace gpussl::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 
 namespace gpussl::test {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 
 namespace gpussl::test {
 

@@ -10,8 +10,8 @@
 #include <iostream>
 #include <thread>
 
-#include "batching/cli/options.h"
-#include "batching/system/descriptor.h"
+#include "batching/commands/cli/options.h"
+#include "batching/common/system/descriptor.h"
 #include "benchmarks/tls/client.h"
 
 namespace gpussl::test {

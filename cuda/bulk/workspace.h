@@ -7,7 +7,7 @@
 #include "cuda/bulk/aes.h"
 #include "cuda/bulk/sha1.h"
 #include "cuda/bulk/task.h"
-#include "cuda/bulk_device.h"
+#include "cuda/device/bulk_device.h"
 
 namespace gpussl::bulk {
 

@@ -6,11 +6,11 @@
 #include <mutex>
 #include <numeric>
 
+#include "cuda/base/secret_pages.h"
 #include "cuda/bulk/bookkeeping.h"
-#include "cuda/bulk/carver.h"
 #include "cuda/bulk/serial.h"
-#include "cuda/device.h"
-#include "cuda/secret_pages.h"
+#include "cuda/device/carver.h"
+#include "cuda/device/device.h"
 
 namespace gpussl {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cuda/bulk_device.h"
+#include "cuda/device/bulk_device.h"
 
 namespace gpussl {
 

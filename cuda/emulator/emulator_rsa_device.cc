@@ -9,11 +9,11 @@
 #include <thread>
 #include <utility>
 
-#include "cuda/calibrate.h"
+#include "cuda/base/secret_pages.h"
+#include "cuda/device/calibrate.h"
 #include "cuda/emulator/rsa_blocks.h"
 #include "cuda/rsa/basis.h"
 #include "cuda/rsa/wide_layout.h"
-#include "cuda/secret_pages.h"
 
 namespace gpussl {
 namespace {

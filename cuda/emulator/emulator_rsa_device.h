@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 
 namespace gpussl {
 

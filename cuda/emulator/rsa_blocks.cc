@@ -3,10 +3,10 @@
 #include <array>
 #include <memory>
 
+#include "cuda/base/wiped.h"
 #include "cuda/emulator/emulated_group.h"
 #include "cuda/rsa/operation.h"
 #include "cuda/rsa/wide_power.h"
-#include "cuda/wiped.h"
 
 namespace gpussl {
 namespace {

@@ -4,12 +4,12 @@
 
 #include <mutex>
 
-#include "cuda/bulk/carver.h"
+#include "cuda/base/wiped.h"
 #include "cuda/bulk/workspace.h"
-#include "cuda/device.h"
+#include "cuda/device/carver.h"
+#include "cuda/device/device.h"
 #include "cuda/gpu/bulk_kernels.h"
 #include "cuda/gpu/runtime.h"
-#include "cuda/wiped.h"
 
 namespace gpussl {
 namespace {

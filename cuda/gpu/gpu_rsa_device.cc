@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "cuda/calibrate.h"
+#include "cuda/base/wiped.h"
+#include "cuda/device/calibrate.h"
 #include "cuda/gpu/rsa_kernels.h"
 #include "cuda/gpu/runtime.h"
 #include "cuda/rsa/basis.h"
 #include "cuda/rsa/wide_layout.h"
-#include "cuda/wiped.h"
 
 namespace gpussl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 
 namespace gpussl {
 namespace {

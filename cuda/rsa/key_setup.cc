@@ -5,9 +5,9 @@
 #include <cstring>
 #include <span>
 
+#include "cuda/base/wiped.h"
 #include "cuda/rsa/basis.h"
 #include "cuda/rsa/prime_field.h"
-#include "cuda/wiped.h"
 
 namespace gpussl::rsa {
 namespace {

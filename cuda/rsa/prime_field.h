@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <span>
 
+#include "cuda/base/wiped.h"
 #include "cuda/rsa/job.h"
-#include "cuda/wiped.h"
 
 namespace gpussl::rsa {
 

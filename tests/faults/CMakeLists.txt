@@ -4,9 +4,8 @@ target_compile_options(faults_test PRIVATE ${GPUSSL_QUICK_TO_COMPILE})
 add_test(NAME faults_test COMMAND faults_test --gtest_filter=-Gpu/*)
 set_tests_properties(faults_test PROPERTIES LABELS faults COST 200 TIMEOUT 3000)
 target_link_libraries(faults_test PRIVATE
-  gpussl_test_support gpussl_provider_objects gpussl_daemon gpussl_api_objects GTest::gtest_main)
+  gpussl_test_support gpussl_provider_objects gpussl_daemon gpussl_payloads GTest::gtest_main)
 target_include_directories(faults_test SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-set_target_properties(faults_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 gpussl_test_on_gpu(faults_test)
 if(NOT GPUSSL_SANITIZE)
   target_link_options(faults_test PRIVATE -static-libstdc++)  # So that its allocations fail too.

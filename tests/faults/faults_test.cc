@@ -6,7 +6,7 @@
 
 #include <future>
 
-#include "batching/daemon/daemon.h"
+#include "batching/calls/daemon/daemon.h"
 #include "cuda/rsa/basis.h"
 #include "tests/faults/injection.h"
 #include "tests/support/batch.h"

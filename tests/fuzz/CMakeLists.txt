@@ -6,25 +6,32 @@ endif()
 
 # Only clang-tidy uses this target, for its compiler flags.
 add_library(fuzzer_source OBJECT EXCLUDE_FROM_ALL parsers.cc)
-target_link_libraries(fuzzer_source PRIVATE gpussl_api_objects)
+target_link_libraries(fuzzer_source PRIVATE gpussl_payloads)
 execute_process(COMMAND ${CLANG} -print-resource-dir OUTPUT_VARIABLE resources
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_options(fuzzer_source PRIVATE -idirafter${resources}/include)
 
 set(flags -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
           -DOPENSSL_SUPPRESS_DEPRECATED -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/batching/include)
-foreach(source IN ITEMS tests/fuzz/parsers batching/api/validation batching/cli/configuration
-        batching/cli/editor batching/client/target batching/scheduler/endpoint batching/system/cores
-        batching/tuning/tuning_file provider/settings)
+foreach(source IN ITEMS tests/fuzz/parsers
+        batching/calls/client/target
+        batching/calls/scheduler/endpoint
+        batching/commands/cli/configuration
+        batching/commands/cli/editor
+        batching/common/system/cores
+        batching/common/tuning/tuning_file
+        batching/payloads/validation
+        provider/settings)
   get_filename_component(name ${source} NAME)
   add_custom_command(OUTPUT ${name}.o DEPFILE ${name}.d
     COMMAND ${CLANG} ${flags} -MD -MF ${name}.d -c ${PROJECT_SOURCE_DIR}/${source}.cc -o ${name}.o)
   list(APPEND objects ${name}.o)
 endforeach()
 
-add_library(gpussl_api_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:gpussl_api_objects>)
+add_library(gpussl_payloads_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:gpussl_payloads>)
 list(TRANSFORM CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES PREPEND -L OUTPUT_VARIABLE cuda_folders)
-add_custom_command(OUTPUT fuzz_parsers DEPENDS ${objects} gpussl_api_archive gpussl_batching gpussl_cuda
-  COMMAND ${CLANG} ${flags} ${objects} $<TARGET_FILE:gpussl_api_archive> $<TARGET_FILE:gpussl_batching>
+add_custom_command(OUTPUT fuzz_parsers DEPENDS ${objects} gpussl_payloads_archive gpussl_calls gpussl_common gpussl_cuda
+  COMMAND ${CLANG} ${flags} ${objects} $<TARGET_FILE:gpussl_payloads_archive> $<TARGET_FILE:gpussl_calls>
+          $<TARGET_FILE:gpussl_common>
           $<TARGET_FILE:gpussl_cuda> ${cuda_folders} -lcudart_static ${OPENSSL_CRYPTO_LIBRARY} -o fuzz_parsers)
 add_custom_target(fuzzer DEPENDS fuzz_parsers)

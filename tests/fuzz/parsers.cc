@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "batching/api/refusal.h"
-#include "batching/api/validation.h"
-#include "batching/cli/editor.h"
-#include "batching/scheduler/endpoint.h"
-#include "batching/system/private_context.h"
-#include "batching/tuning/tuning_file.h"
+#include "batching/calls/scheduler/endpoint.h"
+#include "batching/commands/cli/editor.h"
+#include "batching/common/system/private_context.h"
+#include "batching/common/tuning/tuning_file.h"
+#include "batching/payloads/refusal.h"
+#include "batching/payloads/validation.h"
 #include "provider/settings.h"
 
 namespace gpussl::test {

@@ -9,7 +9,7 @@
 #include <span>
 #include <thread>
 
-#include "batching/system/descriptor.h"
+#include "batching/common/system/descriptor.h"
 #include "tests/support/keys.h"
 
 namespace gpussl::test {

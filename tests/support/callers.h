@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "batching/system/ossl_ptr.h"
+#include "batching/common/system/ossl_ptr.h"
 
 namespace gpussl::test {
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "batching/system/ossl_ptr.h"
+#include "batching/common/system/ossl_ptr.h"
 
 namespace gpussl::test {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 #include "tests/support/keys.h"
 
 namespace gpussl::test {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 
 namespace gpussl::test {
 

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "cuda/device.h"
+#include "cuda/device/device.h"
 
 namespace gpussl::test {
 

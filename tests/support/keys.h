@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "batching/client/key_numbers.h"
-#include "batching/system/ossl_ptr.h"
+#include "batching/common/devices/key_numbers.h"
+#include "batching/common/system/ossl_ptr.h"
 
 namespace gpussl::test {
 

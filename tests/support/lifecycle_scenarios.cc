@@ -12,7 +12,7 @@
 #include <deque>
 #include <thread>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 #include "tests/support/callers.h"
 #include "tests/support/evp.h"
 

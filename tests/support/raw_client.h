@@ -5,9 +5,9 @@
 
 #include <optional>
 
-#include "batching/channel/messages.h"
-#include "batching/system/mapping.h"
-#include "batching/system/unix_socket.h"
+#include "batching/calls/channel/messages.h"
+#include "batching/common/system/mapping.h"
+#include "batching/common/system/unix_socket.h"
 #include "tests/support/keys.h"
 
 namespace gpussl::test {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "batching/system/descriptor.h"
+#include "batching/common/system/descriptor.h"
 
 namespace gpussl::test {
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <numeric>
 
-#include "cuda/bulk/launch_builder.h"
+#include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "provider/pkcs1_decoding.h"
 #include "tests/support/direct_device.h"

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "batching/system/clock.h"
+#include "batching/common/system/clock.h"
 
 namespace gpussl::test {
 

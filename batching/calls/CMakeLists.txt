@@ -1,0 +1,31 @@
+add_library(gpussl_calls STATIC
+  client/bulk_call.cc
+  client/call.cc
+  client/daemon_connector.cc
+  client/link.cc
+  client/offloader.cc
+  client/process.cc
+  client/rsa_call.cc
+  client/slot_pool.cc
+  client/target.cc
+  routing/router.cc
+  scheduler/bulk_launcher.cc
+  scheduler/endpoint.cc
+  scheduler/key_store.cc
+  scheduler/rsa_launcher.cc
+  scheduler/scheduler.cc
+  scheduler/service_loop.cc
+  scheduler/wakers.cc)
+target_link_libraries(gpussl_calls PUBLIC gpussl_common)
+gpussl_precompile(gpussl_calls)
+
+add_library(gpussl_daemon STATIC
+  daemon/core_usage.cc
+  daemon/daemon.cc
+  daemon/listener.cc
+  daemon/roster.cc
+  daemon/status_json.cc
+  daemon/status_prometheus.cc
+  daemon/status_table.cc)
+target_link_libraries(gpussl_daemon PUBLIC gpussl_calls)
+gpussl_precompile(gpussl_daemon)

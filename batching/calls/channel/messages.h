@@ -1,0 +1,43 @@
+// The packets on the daemon's socket.
+#pragma once
+
+#include <cstdint>
+
+#include "batching/calls/channel/format.h"
+
+namespace gpussl {
+
+inline constexpr const char* kDefaultSocket = "/run/gpussl/gpussl.sock";
+
+// The first three words of both greetings are the same in every version.
+inline constexpr uint32_t kMagic = 0x4c535047;  // "GPSL"
+
+// A connection starts with a Hello. Any version may ask for the status.
+struct Hello {
+  enum class Purpose : uint32_t { kOffload, kStatusTable, kStatusJson, kStatusPrometheus };
+
+  uint32_t magic = kMagic;
+  uint32_t version = kChannelVersion;
+  Purpose purpose = Purpose::kOffload;
+};
+
+struct Welcome {
+  enum class Answer : uint32_t {
+    kChannel,  // With the descriptors of a Board, a Channel and a doorbell, in that order.
+    kStatus,   // With the descriptor of a file of text.
+    kOtherVersion,
+    kFull,
+  };
+
+  uint32_t magic = kMagic;
+  uint32_t version = kChannelVersion;
+  Answer answer = Answer::kChannel;
+};
+
+// From then on a client sends only these, each with the descriptor of an Alarm, before it puts that
+// slot in the ring. The daemon closes its copy when it answers.
+struct AlarmMessage {
+  uint32_t slot = 0;
+};
+
+}  // namespace gpussl

@@ -1,0 +1,240 @@
+#include "batching/calls/client/link.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "batching/calls/channel/board.h"
+#include "batching/calls/channel/messages.h"
+#include "batching/common/system/unix_socket.h"
+#include "cuda/base/wiped.h"
+
+namespace gpussl {
+namespace {
+
+constexpr Duration kSilentDaemon = 2s;
+
+// Ids go on counting in a forked child, so a key's binding to the parent's link matches none there.
+uint32_t NextId() {
+  static std::atomic<uint32_t> last = 0;
+  return ++last;
+}
+
+std::optional<CpuReason> FailureOf(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::kDone:
+      return std::nullopt;
+    case Outcome::kFailedCheck:
+      return CpuReason::kFailedCheck;
+    case Outcome::kKeyInvalid:
+      return CpuReason::kKeyInvalid;
+    case Outcome::kKeyLimit:
+      return CpuReason::kKeyLimit;
+    case Outcome::kBusy:
+      return CpuReason::kOverflow;
+    default:
+      return CpuReason::kDeviceError;
+  }
+}
+
+}  // namespace
+
+Link::Link(Ends ends, int position, Duration deadline)
+    : ends_(std::move(ends)),
+      position_(position),
+      id_(NextId()),
+      deadline_(deadline),
+      slots_(ends_.channel) {
+  free_handles_.reserve(kChannelKeys);  // So that Forget cannot fail.
+}
+
+std::optional<CpuReason> Link::WhyUnavailable(Time now) {
+  const bool daemon = sharing() == Sharing::kOtherProcesses;
+  switch (board().state.load()) {
+    case DeviceState::kReady:
+      break;
+    case DeviceState::kStarting:
+      return CpuReason::kStarting;
+    case DeviceState::kFailed:
+      return CpuReason::kDeviceError;
+    default:
+      return daemon ? CpuReason::kNoDaemon : CpuReason::kNoDevice;
+  }
+  if (daemon && now - FromNanos(board().heartbeat_ns) > kSilentDaemon) return CpuReason::kNoDaemon;
+  // One caller has waited in vain, and that spares the others.
+  if (slots_.HasOverdue()) return CpuReason::kStalled;
+  return std::nullopt;
+}
+
+// The allowance is for the largest keys, since those may be ahead in the queue.
+Time Link::DeadlineFrom(Time now) const {
+  constexpr int kMargin = 4;
+  const uint32_t ahead = in_flight() + board().backlog.load(std::memory_order_relaxed);
+  constexpr Duration kKeySetUp = 1ms;
+  return now + deadline_ + kKeySetUp * slots_.orphans() +
+         kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
+}
+
+void Link::Push(Command command, uint32_t index) {
+  // Sequentially consistent: either the scheduler sees the entry or this sees that it sleeps.
+  ends_.channel.ring[next_entry_++ % kRingEntries] = RingEntry(command, index);
+  if (board().sleeping != 0) eventfd_write(ends_.doorbell, 1);
+}
+
+std::variant<uint32_t, CpuReason> Link::HandleOf(Key& key, const KeyNumbers& numbers) {
+  std::atomic<uint64_t>& binding = key.binding(position_);
+  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+  const std::lock_guard lock(keys_mutex_);
+  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+
+  if (free_handles_.empty()) {
+    if (handles_made_ == kChannelKeys) return CpuReason::kKeyLimit;
+    free_handles_.push_back(handles_made_++);
+  }
+  const std::optional<uint32_t> index = slots_.Take();
+  if (!index) return CpuReason::kOverflow;
+  const uint32_t handle = free_handles_.back();
+  free_handles_.pop_back();
+
+  Slot& slot = ends_.channel.slots[*index];
+  CopyKey(numbers, slot.private_key);
+  slot.key.store(handle, std::memory_order_relaxed);
+  slot.state.store(kAbandoned, std::memory_order_relaxed);
+  Push(Command::kLoadKey, *index);
+  slots_.FreeWhenReturned(*index, /*overdue=*/false);
+  binding = uint64_t{id_} << 32 | handle;  // The ring puts every use of it after the load.
+  return handle;
+}
+
+void Link::Forget(Key& key) {
+  const uint64_t bound = key.binding(position_).exchange(0);
+  if (bound >> 32 != id_) return;
+  const std::lock_guard lock(keys_mutex_);
+  Push(Command::kDropKey, static_cast<uint32_t>(bound));
+  free_handles_.push_back(static_cast<uint32_t>(bound));
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Submit(Key& key, const KeyNumbers& numbers,
+                                                   std::span<const uint8_t> input,
+                                                   const Alarm* alarm, Time now) {
+  const auto handle = HandleOf(key, numbers);
+  if (const auto* reason = std::get_if<CpuReason>(&handle)) return *reason;
+  const auto reserved = Reserve(alarm, now);
+  if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
+    std::ranges::copy(input, SlotOf(*ticket).bytes);
+    SlotOf(*ticket).key.store(std::get<uint32_t>(handle), std::memory_order_relaxed);
+    Send(*ticket, Command::kRsa, input.size());
+  }
+  return reserved;
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Submit(const BulkRequest& request,
+                                                   std::span<const uint8_t> input,
+                                                   const Alarm* alarm, Time now) {
+  const auto reserved = Reserve(alarm, now);
+  if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
+    SlotOf(*ticket).bulk = request;
+    std::ranges::copy(input, slots_.BufferOf(ticket->slot, input.size()).begin());
+    Send(*ticket, Command::kBulk, input.size());
+  }
+  return reserved;
+}
+
+std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now) {
+  const std::optional<uint32_t> index = slots_.Take();
+  if (!index) return CpuReason::kOverflow;
+  const Ticket ticket = {*index, DeadlineFrom(now), alarm};
+
+  if (alarm != nullptr) {
+    const int fd = alarm->fd();
+    if (socket() >= 0 && !SendMessage(socket(), AlarmMessage{*index}, {&fd, 1})) {
+      const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
+      slots_.Free(*index);
+      return full ? CpuReason::kOverflow : CpuReason::kNoDaemon;
+    }
+    alarm->Set(ticket.deadline);
+  }
+  return ticket;
+}
+
+void Link::Send(const Ticket& ticket, Command command, size_t length) {
+  Slot& slot = SlotOf(ticket);
+  slot.length.store(static_cast<uint32_t>(length), std::memory_order_relaxed);
+  slot.alarm.store(ticket.alarm != nullptr ? ticket.alarm->fd() : -1, std::memory_order_relaxed);
+  slot.state.store(kWaiting, std::memory_order_relaxed);
+  Push(command, ticket.slot);
+}
+
+bool Link::IsOver(const Ticket& ticket) const {
+  const uint32_t state = SlotOf(ticket).state;
+  // Leaving before the alarm has rung would let it ring with no job to resume.
+  return state == kReturned || (state == kRinging && ticket.alarm->IsRinging()) ||
+         Clock::now() >= ticket.deadline;
+}
+
+void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
+  // A core that has idled for long takes 50 us or more to wake, from a deep state or from the
+  // hypervisor. Where cores are likely to idle, a first sleep ends early and takes that delay out
+  // of the way.
+  constexpr Duration kEarly = 160us;
+  constexpr uint32_t kFewInFlight = 24;
+  // A wake-up by another idle core costs about as much again. So a call that is alone on the device
+  // sleeps until its answer is due, allowing for the timer's slack, and then polls briefly.
+  constexpr Duration kSlack = 60us;
+  constexpr Duration kPollAfterDue = 50us;
+  const auto fewer_than = [this](uint32_t count) {
+    return board().backlog.load(std::memory_order_relaxed) < count &&
+           board().cores_are_full.load(std::memory_order_relaxed) == 0;
+  };
+  const auto sleep_until = [&](Time time) {
+    if (Clock::now() < time) FutexWait(SlotOf(ticket).state, kWaiting, time, sharing());
+  };
+  if (fewer_than(kFewInFlight)) sleep_until(expected - kEarly);
+  if (fewer_than(2)) {
+    sleep_until(expected - kSlack);
+    while (!IsOver(ticket) && Clock::now() < expected + kPollAfterDue) std::this_thread::yield();
+  }
+  while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
+}
+
+Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {
+  Slot& slot = SlotOf(ticket);
+  const uint32_t state = slot.state;
+  if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
+    Abandon(ticket, /*overdue=*/true);
+    return {CpuReason::kDeadline};
+  }
+  const Answer answer = {FailureOf(slot.outcome), slot.batch, FromNanos(slot.answered_ns)};
+  uint8_t* const data = chain != nullptr ? ends_.channel.buffers[ticket.slot] : slot.bytes;
+  if (!answer.failure) std::copy_n(data, output.size(), output.begin());
+  if (!answer.failure && chain != nullptr) *chain = slot.bulk.chain;
+  if (ticket.alarm != nullptr) ticket.alarm->Clear();
+  if (slot.state == kReturned) {
+    slots_.Free(ticket.slot);
+  } else {
+    Wipe(data, slot.length.load(std::memory_order_relaxed));
+    Wipe(slot.bytes, sizeof(slot.bytes));
+    slots_.FreeWhenReturned(ticket.slot, /*overdue=*/false);
+  }
+  return answer;
+}
+
+void Link::Abandon(const Ticket& ticket, bool overdue) {
+  std::atomic<uint32_t>& state = SlotOf(ticket).state;
+  uint32_t found = kWaiting;
+  if (!state.compare_exchange_strong(found, kAbandoned)) {
+    // An embedded scheduler rings the caller's own descriptor, which must stay open until it has.
+    // The daemon has a copy, and may be stopped.
+    const Time give_up = socket() < 0 ? Time::max() : Clock::now() + 10ms;
+    while (state == kRinging && Clock::now() < give_up) std::this_thread::sleep_for(10us);
+  }
+  if (ticket.alarm != nullptr) ticket.alarm->Clear();
+  if (state == kReturned) {
+    slots_.Free(ticket.slot);
+  } else {
+    slots_.FreeWhenReturned(ticket.slot, overdue);
+  }
+}
+
+}  // namespace gpussl

@@ -1,0 +1,147 @@
+#include "batching/calls/client/offloader.h"
+
+#include "batching/calls/client/process.h"
+
+namespace gpussl {
+namespace {
+
+// A process that signs once or twice never looks for the daemon.
+constexpr int kCallsBeforeConnecting = 3;
+constexpr Duration kMaintainEvery = 100ms;
+constexpr Duration kWelcomePollEvery = 5ms;
+constexpr Duration kWelcomePatience = 2s;
+
+Offloader::DeviceReport ReportOf(const char* via, const Board& board) {
+  const DeviceState state = board.state;
+  const bool started = state != DeviceState::kStarting;
+  const bool broken = state == DeviceState::kUnavailable || state == DeviceState::kFailed;
+  return {via, started ? TextOf(board.name) : "", NameOf(state),
+          broken ? TextOf(board.problem) : "", started ? TextOf(board.tuning_source) : ""};
+}
+
+}  // namespace
+
+Offloader::Offloader(Target target, Process& process)
+    : target_(std::move(target)),
+      process_(process),
+      router_(CountProcessCores()),
+      connector_(target_) {}
+
+std::shared_ptr<const Links> Offloader::CurrentLinks() {
+  Replica& replica = replicas_[ThreadShard()];
+  const std::lock_guard lock(replica.mutex);
+  return replica.links;
+}
+
+std::shared_ptr<const Links> Offloader::LinksFor(Offload mode, Time now) {
+  const bool always = mode == Offload::kAlways;
+  if (always && !settled_for_always_) {
+    const std::lock_guard lock(mutex_);
+    if (!settled_for_always_) Maintain(mode, now);
+    settled_for_always_ = true;
+  } else if (now >= next_maintenance_.load(std::memory_order_relaxed) &&
+             (always || IsPastEarlyCalls())) {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) Maintain(mode, now);
+  }
+  return CurrentLinks();
+}
+
+bool Offloader::IsPastEarlyCalls() {
+  if (early_calls_ >= kCallsBeforeConnecting) return true;
+  ++early_calls_;
+  return false;
+}
+
+void Offloader::Maintain(Offload mode, Time now) {
+  const bool always = mode == Offload::kAlways;
+  const Links before = links_;
+  try {
+    connector_.Update(always ? kWelcomePatience : 0s);
+    const bool wanted = !connector_.link() && !connector_.why_absent() && stations_.empty();
+    if (wanted && !stopped_ && (always || meter_.IsWorthADevice(now))) StartEmbedded();
+    for (size_t i = 0; i < links_.embedded.size() && !stopped_; ++i) {
+      if (stations_[i].Revive(now)) links_.embedded[i] = LinkTo(i);
+    }
+  } catch (const std::exception& error) {
+    embedded_problem_ = error.what();
+    links_.why_no_embedded = CpuReason::kNoDevice;
+  }
+  links_.daemon = connector_.link();
+  links_.why_no_daemon = connector_.why_absent();
+  if (links_.daemon && links_.daemon != before.daemon) {
+    links_.daemon->report().counters.AddAll(process_.TakeUnreported());
+  }
+  if (links_ != before) Publish(links_);
+  next_maintenance_ = now + (connector_.awaits_welcome() ? kWelcomePollEvery : kMaintainEvery);
+}
+
+void Offloader::StartEmbedded() {
+  if (!process_.ClaimEmbeddedDevice()) {
+    links_.why_no_embedded = CpuReason::kForked;
+    return;
+  }
+  for (size_t i = 0; i < target_.hardware.devices.size(); ++i) {
+    stations_.emplace_back(Process::OpenEmbeddedDevice, target_.hardware.At(i),
+                           Sharing::kThisProcess);
+    links_.embedded.push_back(LinkTo(i));
+  }
+}
+
+std::shared_ptr<Link> Offloader::LinkTo(size_t station) const {
+  Scheduler& scheduler = stations_[station].scheduler();
+  auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  scheduler.Attach(endpoint);
+  const Link::Ends ends = {scheduler.board(), *endpoint->channel(), endpoint->doorbell().get(), -1,
+                           std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+                               std::array<std::shared_ptr<void>, 2>{endpoint, scheduler.shared()})};
+  return std::make_shared<Link>(ends, 1 + static_cast<int>(station), target_.deadline);
+}
+
+void Offloader::Publish(const Links& links) {
+  for (Replica& replica : replicas_) {
+    std::shared_ptr<const Links> copy = std::make_shared<Links>(links);
+    const std::lock_guard lock(replica.mutex);
+    replica.links.swap(copy);
+  }
+}
+
+void Offloader::Forget(Key& key) {
+  const std::shared_ptr<const Links> links = CurrentLinks();
+  if (!links) return;
+  if (links->daemon) links->daemon->Forget(key);
+  for (const std::shared_ptr<Link>& link : links->embedded) link->Forget(key);
+}
+
+void Offloader::SettleTallies() {
+  const std::shared_ptr<const Links> links = CurrentLinks();
+  tallies_.Drain([&](Algorithm algorithm, size_t reason, uint64_t count) {
+    process_.Record(links.get(),
+                    [&](Counters& counters) { counters[algorithm].reasons[reason].Add(count); });
+  });
+}
+
+std::vector<Offloader::DeviceReport> Offloader::Devices() {
+  const std::lock_guard lock(mutex_);
+  std::vector<DeviceReport> reports;
+  const char* const unavailable = NameOf(DeviceState::kUnavailable);
+  if (links_.daemon) {
+    reports.push_back(ReportOf("daemon", links_.daemon->board()));
+  } else if (!connector_.problem().empty()) {
+    reports.push_back({"daemon", "", unavailable, connector_.problem()});
+  } else if (connector_.why_absent()) {
+    reports.push_back({"daemon", "", unavailable, "the daemon does not answer"});
+  }
+  for (const auto& link : links_.embedded) reports.push_back(ReportOf("embedded", link->board()));
+  if (links_.embedded.empty() && !embedded_problem_.empty()) {
+    reports.push_back({"embedded", "", unavailable, embedded_problem_});
+  }
+  return reports;
+}
+
+void Offloader::StopEmbedded() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  for (const Station& station : stations_) station.scheduler().Stop();
+}
+
+}  // namespace gpussl

@@ -1,0 +1,144 @@
+#include "batching/calls/client/process.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "batching/common/stats/json_writer.h"
+#include "batching/common/stats/stats_file.h"
+
+namespace gpussl {
+namespace {
+
+std::atomic<Process*> current = nullptr;
+std::atomic<const Process*> inherited = nullptr;
+
+// The pid that holds the family's embedded device, in a page that forks share.
+std::atomic<pid_t>* device_holder = nullptr;
+// CUDA does not work in the child of a process that has started it.
+std::atomic<pid_t> device_started_by = 0;
+std::atomic<Device (*)(int)> device_opener = OpenDevice;
+
+struct StatsEntry {
+  StatsFile file;
+  StatsEntry* next;
+};
+std::atomic<StatsEntry*> stats_files = nullptr;
+
+void WriteStatsFiles() noexcept try {
+  const std::string line = Process::Current().StatsJson();
+  for (StatsEntry* entry = stats_files; entry != nullptr; entry = entry->next) {
+    entry->file.Append(line);
+  }
+} catch (const std::exception&) {
+  // An exiting process that is out of memory has no way to report.
+}
+
+}  // namespace
+
+void Process::Prepare() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    void* const page = mmap(nullptr, sizeof(*device_holder), PROT_READ | PROT_WRITE,
+                            MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) throw std::bad_alloc();
+    device_holder = static_cast<std::atomic<pid_t>*>(page);
+    if (pthread_atfork(nullptr, nullptr, AfterForkInChild) != 0) throw std::bad_alloc();
+  });
+}
+
+Process& Process::Current() {
+  Process* process = current;
+  if (process != nullptr) return *process;
+  Prepare();
+  std::unique_ptr<Process> fresh(new Process(inherited));
+  return current.compare_exchange_strong(process, fresh.get()) ? *fresh.release() : *process;
+}
+
+bool Process::is_current() const { return current.load(std::memory_order_relaxed) == this; }
+
+void Process::AfterForkInChild() {
+  const Process* const parent = current.exchange(nullptr);
+  if (parent == nullptr) return;
+  inherited = parent;
+  for (Entry* entry = parent->entries_; entry != nullptr; entry = entry->next) {
+    entry->offloader.CloseInChild();
+  }
+}
+
+Offloader& Process::OffloaderFor(const Target& target) {
+  const std::lock_guard lock(mutex_);
+  for (Entry* entry = entries_; entry != nullptr; entry = entry->next) {
+    if (entry->offloader.target() == target) return entry->offloader;
+  }
+  auto* const entry = new Entry{Offloader(target, *this), entries_};
+  entries_ = entry;
+  return entry->offloader;
+}
+
+bool Process::ClaimEmbeddedDevice() {
+  const pid_t self = getpid();
+  if (device_started_by != 0) return device_started_by == self;
+  pid_t holder = *device_holder;
+  if (holder != 0 && holder != self && (kill(holder, 0) == 0 || errno != ESRCH)) return false;
+  if (!device_holder->compare_exchange_strong(holder, self)) return false;
+  device_started_by = self;
+  return std::atexit(StopEmbeddedDevices) == 0;
+}
+
+Device Process::OpenEmbeddedDevice(int number) {
+  Device device = device_opener.load()(number);
+  // Exit handlers run in reverse, and CUDA has just added its own. The earlier one of ours covers
+  // an exit during the start.
+  if (std::atexit(StopEmbeddedDevices) != 0) throw DeviceError("the process is exiting");
+  return device;
+}
+
+void Process::SetDeviceOpener(Device (*open)(int)) { device_opener = open; }
+
+void Process::StopEmbeddedDevices() {
+  const Process* const process = current;
+  // A child of vfork or clone has this memory without having run the fork handler.
+  if (process == nullptr || device_started_by != getpid()) return;
+  for (Entry* entry = process->entries_; entry != nullptr; entry = entry->next) {
+    entry->offloader.StopEmbedded();
+  }
+}
+
+const Counters& Process::SettledCounters() {
+  for (Entry* entry = entries_; entry != nullptr; entry = entry->next) {
+    entry->offloader.SettleTallies();
+  }
+  return counters_;
+}
+
+std::string Process::StatsJson() {
+  std::vector<Offloader::DeviceReport> devices;
+  for (Entry* entry = entries_; entry != nullptr; entry = entry->next) {
+    std::ranges::move(entry->offloader.Devices(), std::back_inserter(devices));
+  }
+  JsonWriter json;
+  WriteCounters(SettledCounters(), json);
+  json.Add("pid", getpid());
+  json.Objects("devices", devices, [&](const Offloader::DeviceReport& device) {
+    json.Add("via", device.via);
+    json.Add("name", device.name);
+    json.Add("state", device.state);
+    json.Add("problem", device.problem);
+  });
+  return json.Finish();
+}
+
+void Process::AppendStatsAtExit(const std::string& path) {
+  const std::lock_guard lock(Current().mutex_);
+  StatsFile file(path);
+  for (StatsEntry* entry = stats_files; entry != nullptr; entry = entry->next) {
+    if (entry->file.IsSameAs(file)) return;
+  }
+  if (stats_files == nullptr && std::atexit(WriteStatsFiles) != 0) throw std::bad_alloc();
+  stats_files = new StatsEntry{std::move(file), stats_files};
+}
+
+}  // namespace gpussl

@@ -1,0 +1,109 @@
+#include "batching/calls/client/rsa_call.h"
+
+#include "batching/calls/client/process.h"
+
+namespace gpussl {
+namespace {
+
+Duration IdleLatency(const Board& board, const Key& key) {
+  const int size = key.size();
+  return Duration(board.latency_ns[size]) * key.prime_bits() / (32 * rsa::PrimeLimbs(size));
+}
+
+// A worker with one call in hand cannot see who else wants its core, but the daemon can.
+Crowd WithHostView(const CallFacts& call, const Board& board) {
+  const auto cores = static_cast<int>(board.contended_cores.load(std::memory_order_relaxed));
+  if (cores == 0) return call.crowd;
+  auto callers = static_cast<int>(board.contending_callers.load(std::memory_order_relaxed));
+  // A busy event loop has other connections to serve during a pause, as if it were more workers.
+  constexpr int kWorkersInALoop = 4;
+  if (call.in_job) callers = std::max(callers, kWorkersInALoop * cores);
+  const bool more = callers * call.crowd.cores > call.crowd.callers * cores;
+  return more ? Crowd{callers, cores} : call.crowd;
+}
+
+void MarkThreadActive(Report& report, int shard) {
+  const uint64_t bit = uint64_t{1} << shard;
+  if ((report.active_threads.load(std::memory_order_relaxed) & bit) == 0) {
+    report.active_threads.fetch_or(bit, std::memory_order_relaxed);
+  }
+}
+
+}  // namespace
+
+RsaCall::RsaCall(Offloader& offloader, Offload mode, Key& key, bool in_job)
+    : Call(offloader, mode),
+      key_(key),
+      facts_{.bits = key.bits(), .in_job = in_job, .shard = ThreadShard()} {
+  why_cpu_ = Route();
+}
+
+RsaCall::~RsaCall() {
+  if (entered_ && !forked()) offloader_.router().Leave(facts_);
+}
+
+std::optional<CpuReason> RsaCall::Route() {
+  if (mode_ == Offload::kNever) return CpuReason::kNever;
+  const std::optional<CpuReason> cpu_only = key_.WhyCpuOnly();
+  // Even a key for the CPU is reported to the daemon, but it starts no device.
+  links_ = offloader_.LinksFor(cpu_only ? Offload::kAuto : mode_, start_);
+  if (cpu_only) return cpu_only;
+  if (mode_ == Offload::kAlways) return ChooseLink();
+
+  offloader_.router().Enter(facts_);
+  entered_ = true;
+  bool high_load = offloader_.meter().IsHigh(start_);
+  if (links_ && links_->daemon) {
+    const Board& board = links_->daemon->board();
+    MarkThreadActive(links_->daemon->report(), facts_.shard);
+    high_load = high_load || board.host_load_is_high.load(std::memory_order_relaxed) != 0;
+    facts_.crowd = WithHostView(facts_, board);
+  }
+  if (!high_load) return CpuReason::kLowLoad;
+  if (const auto reason = ChooseLink()) return reason;
+  const Board& board = link_->board();
+  return offloader_.router().WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width),
+                                    start_, board.tuning.rsa[key_.size()].lowest_batch);
+}
+
+bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
+                     const Alarm* alarm) {
+  return Submitted(link_->Submit(key_, numbers, input, alarm, Clock::now()),
+                   IdleLatency(link_->board(), key_));
+}
+
+bool RsaCall::Collect(std::span<uint8_t> output) {
+  const Link::Answer answer = Finish(kRsa, output);
+  if (!why_cpu_ || why_cpu_ == CpuReason::kFailedCheck) key_.RecordCheck(!why_cpu_);
+  if (why_cpu_) return false;
+  batch_ = answer.batch;
+  if (entered_) {
+    offloader_.router().RecordDevice(facts_, answer.at - start_, Clock::now() - start_);
+    AddWork(&Report::offloaded_work_ns);
+  }
+  return true;
+}
+
+std::optional<RsaCall::Stopwatch> RsaCall::StartOnCpu() {
+  const bool typical = entered_ && why_cpu_ != CpuReason::kBadInput;
+  if (!typical || !offloader_.router().ShouldTimeCpu(facts_.bits)) return std::nullopt;
+  return Stopwatch{ThreadCpuTime(), Clock::now()};
+}
+
+void RsaCall::FinishOnCpu(std::optional<Stopwatch> start) {
+  const auto count = [this](Counters& counters) { counters[kRsa].RecordCpu(why_cpu_.value()); };
+  if (forked()) return Process::Current().Record(nullptr, count);
+  offloader_.process().Record(links_.get(), count);
+  if (start) {
+    offloader_.router().RecordCpu(facts_, ThreadCpuTime() - start->cpu, Clock::now() - start->wall);
+  }
+  if (entered_ && why_cpu_ != CpuReason::kBadInput) AddWork(&Report::cpu_work_ns);
+}
+
+void RsaCall::AddWork(Count Report::*kind) {
+  const Duration cost = offloader_.router().CpuCost(facts_.bits);
+  offloader_.meter().Add(cost, Clock::now());
+  if (links_ && links_->daemon) (links_->daemon->report().*kind).Add(cost.count());
+}
+
+}  // namespace gpussl

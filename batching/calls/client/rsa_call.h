@@ -1,0 +1,49 @@
+// One private operation, from the choice of where it runs until it is counted.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "batching/calls/client/call.h"
+
+namespace gpussl {
+
+class RsaCall final : public Call {
+ public:
+  // `key` must last until the call is collected or abandoned.
+  RsaCall(Offloader& offloader, Offload mode, Key& key, bool in_job);
+  ~RsaCall() override;
+
+  // `input` is below the modulus and as long.
+  [[nodiscard]] bool Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
+                            const Alarm* alarm);
+  [[nodiscard]] bool Collect(std::span<uint8_t> output);
+  // batch is the size of the launch that answered.
+  [[nodiscard]] uint32_t batch() const { return batch_; }
+
+  // RunOnCpu returns what `operation` returns.
+  int RunOnCpu(const auto& operation) {
+    const std::optional<Stopwatch> start = StartOnCpu();
+    const int result = operation();
+    FinishOnCpu(start);
+    return result;
+  }
+
+ private:
+  struct Stopwatch {
+    Duration cpu;
+    Time wall;
+  };
+
+  [[nodiscard]] std::optional<CpuReason> Route();
+  [[nodiscard]] std::optional<Stopwatch> StartOnCpu();
+  void FinishOnCpu(std::optional<Stopwatch> start);
+  void AddWork(Count Report::*kind);
+
+  Key& key_;
+  CallFacts facts_;
+  bool entered_ = false;
+  uint32_t batch_ = 0;
+};
+
+}  // namespace gpussl

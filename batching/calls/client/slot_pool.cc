@@ -1,0 +1,75 @@
+#include "batching/calls/client/slot_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/base/wiped.h"
+
+namespace gpussl {
+namespace {
+
+uint64_t Successor(uint64_t top, uint32_t slot) { return ((top >> 32) + 1) << 32 | slot; }
+
+}  // namespace
+
+SlotPool::SlotPool(Channel& channel) : channel_(channel) {
+  for (uint32_t slot = 0; slot < kChannelSlots; ++slot) {
+    below_[slot].store(static_cast<uint16_t>(slot + 1), std::memory_order_relaxed);
+  }
+  orphans_.reserve(kChannelSlots);  // So that giving a slot up cannot fail.
+}
+
+std::optional<uint32_t> SlotPool::Take() {
+  if (orphans() != 0) CollectOrphans();
+  uint64_t top = top_.load();
+  for (;;) {
+    const auto slot = static_cast<uint32_t>(top);
+    if (slot == kChannelSlots) return std::nullopt;
+    if (top_.compare_exchange_weak(top, Successor(top, below_[slot].load()))) {
+      in_use_.fetch_add(1, std::memory_order_relaxed);
+      return slot;
+    }
+  }
+}
+
+std::span<uint8_t> SlotPool::BufferOf(uint32_t slot, size_t bytes) {
+  buffered_[slot] = static_cast<uint16_t>(bytes);
+  return {channel_.buffers[slot], bytes};
+}
+
+void SlotPool::Free(uint32_t slot) {
+  if (buffered_[slot] != 0) Wipe(channel_.buffers[slot], std::exchange(buffered_[slot], 0));
+  Wipe(channel_.slots[slot].bytes, sizeof(Slot::bytes));
+  in_use_.fetch_sub(1, std::memory_order_relaxed);
+  uint64_t top = top_.load();
+  do {
+    below_[slot].store(static_cast<uint16_t>(top), std::memory_order_relaxed);
+  } while (!top_.compare_exchange_weak(top, Successor(top, slot)));
+}
+
+void SlotPool::FreeWhenReturned(uint32_t slot, bool overdue) {
+  const std::lock_guard lock(mutex_);
+  orphans_.push_back({slot, overdue});
+  ++orphan_count_;
+  if (overdue) has_overdue_ = true;
+}
+
+bool SlotPool::HasOverdue() {
+  if (!has_overdue_.load(std::memory_order_relaxed)) return false;
+  CollectOrphans();
+  return has_overdue_;
+}
+
+void SlotPool::CollectOrphans() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  std::erase_if(orphans_, [this](const Orphan& orphan) {
+    if (channel_.slots[orphan.slot].state != kReturned) return false;
+    Free(orphan.slot);
+    return true;
+  });
+  orphan_count_ = static_cast<uint32_t>(orphans_.size());
+  has_overdue_ = std::ranges::any_of(orphans_, &Orphan::overdue);
+}
+
+}  // namespace gpussl

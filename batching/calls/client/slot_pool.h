@@ -1,0 +1,58 @@
+// Which of a channel's slots a client may use.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "batching/calls/channel/format.h"
+
+namespace gpussl {
+
+// The most recently freed slot is taken first, so few pages of the channel are ever touched. Take
+// and Free hold no lock, since with many threads to a core its holder would often be preempted.
+class SlotPool {
+ public:
+  explicit SlotPool(Channel& channel);
+
+  [[nodiscard]] std::optional<uint32_t> Take();
+  // BufferOf returns the start of a taken slot's buffer, which Free wipes as well.
+  [[nodiscard]] std::span<uint8_t> BufferOf(uint32_t slot, size_t bytes);
+  // Free wipes a slot that the scheduler has returned, or never had.
+  void Free(uint32_t slot);
+  // FreeWhenReturned takes a slot that the scheduler still has.
+  void FreeWhenReturned(uint32_t slot, bool overdue);
+
+  // HasOverdue returns whether a slot that missed its deadline is still away.
+  [[nodiscard]] bool HasOverdue();
+  // orphans counts the slots given to FreeWhenReturned that are still away. Most carry keys.
+  [[nodiscard]] uint32_t orphans() const { return orphan_count_.load(std::memory_order_relaxed); }
+  [[nodiscard]] uint32_t in_use() const { return in_use_.load(std::memory_order_relaxed); }
+
+ private:
+  struct Orphan {
+    uint32_t slot;
+    bool overdue;
+  };
+
+  void CollectOrphans();
+
+  Channel& channel_;
+  // A stack: the top slot in the low half, and in the high half a count of changes, so that a slot
+  // that left and came back does not look unchanged.
+  alignas(64) std::atomic<uint64_t> top_ = 0;
+  std::atomic<uint32_t> in_use_ = 0;
+  alignas(64) std::array<std::atomic<uint16_t>, kChannelSlots> below_;
+  std::array<uint16_t, kChannelSlots> buffered_ = {};
+  static_assert(bulk::kRequestBytes <= UINT16_MAX);
+
+  std::mutex mutex_;
+  std::vector<Orphan> orphans_;
+  std::atomic<uint32_t> orphan_count_ = 0;
+  std::atomic<bool> has_overdue_ = false;
+};
+
+}  // namespace gpussl

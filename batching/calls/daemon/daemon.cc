@@ -1,0 +1,309 @@
+#include "batching/calls/daemon/daemon.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "batching/calls/daemon/systemd.h"
+#include "batching/common/devices/nearest.h"
+#include "batching/common/system/say.h"
+#include "batching/common/system/unix_socket.h"
+
+namespace gpussl {
+namespace {
+
+constexpr Duration kTick = 100ms;
+constexpr Duration kIdleTick = 500ms;  // While no client makes a call.
+constexpr Duration kLongestStart = 120s;
+constexpr Duration kLongestSilence = 5s;  // From a visitor that has not said hello.
+constexpr size_t kMaxVisitors = 256;
+constexpr int kStuckTicksForHung = 20;
+
+Descriptor CatchSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  return {signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"};
+}
+
+void SetLimits() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  const rlimit no_core = {};
+  setrlimit(RLIMIT_CORE, &no_core);
+}
+
+// This covers the channels too. Under a limit, it would make later allocations fail.
+void StayOutOfSwap() {
+  rlimit lockable = {};
+  getrlimit(RLIMIT_MEMLOCK, &lockable);
+  if (lockable.rlim_cur == RLIM_INFINITY || geteuid() == 0) {
+    mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT);
+  }
+}
+
+}  // namespace
+
+Daemon::Daemon(const DaemonOptions& options) : signals_(CatchSignals()) {
+  SetLimits();
+  for (const std::string& path : options.sockets) listeners_.emplace_back(path, options.group);
+  for (size_t i = 0; i < options.hardware.devices.size(); ++i) {
+    devices_.push_back({{options.open, options.hardware.At(i), Sharing::kOtherProcesses}});
+  }
+  for (const Watched& device : devices_) {
+    const Board& board = device.scheduler().board();
+    const DeviceState state = AwaitStart(board, started_ + kLongestStart, Sharing::kOtherProcesses);
+    if (state == DeviceState::kStarting) throw std::runtime_error("the device did not start");
+    if (state != DeviceState::kReady) throw std::runtime_error(TextOf(board.problem));
+    Say("using " + TextOf(board.name) + "; tuning: " + TextOf(board.tuning_source));
+  }
+  // Other processes of this user may not read the keys either. CUDA has finished with /proc by now.
+  prctl(PR_SET_DUMPABLE, 0);
+  StayOutOfSwap();
+  for (const std::string& path : options.sockets) Say("serving " + path);
+}
+
+void Daemon::Serve() {
+  NotifySystemd("READY=1");
+  for (Time next_tick;;) {
+    const Time now = Clock::now();
+    if (now >= next_tick) {
+      Tick(now);
+      next_tick = now + (idle_ ? kIdleTick : kTick);
+    }
+    if (!AwaitEvents(next_tick - now)) break;
+  }
+  NotifySystemd("STOPPING=1");
+  listeners_.clear();
+  for (const Watched& device : devices_) device.scheduler().Stop();
+}
+
+bool Daemon::AwaitEvents(Duration timeout) {
+  std::vector<pollfd> watched = {{signals_.get(), POLLIN}};
+  for (const Listener& listener : listeners_) {
+    watched.push_back({accepting_ ? listener.fd() : -1, POLLIN});
+  }
+  for (const Visitor& visitor : visitors_) watched.push_back({visitor.socket.get(), POLLIN});
+  const timespec limit = ToTimespec(timeout);
+  ppoll(watched.data(), watched.size(), &limit, nullptr);
+  if (watched[0].revents != 0) return false;
+
+  for (size_t i = 0; i < listeners_.size(); ++i) {
+    if (watched[1 + i].revents != 0) Accept(listeners_[i]);
+  }
+  const Time now = Clock::now();
+  size_t place = visitors_.size();
+  // The oldest silent visitors make room, so that they cannot lock others out.
+  std::erase_if(visitors_, [&](Visitor& visitor) {
+    const bool crowded_out = place-- > kMaxVisitors || now - visitor.arrived > kLongestSilence;
+    if (!Greet(visitor.socket) && !crowded_out) return false;
+    if (visitor.socket) disposer_.Dispose(std::move(visitor.socket));
+    return true;
+  });
+  return true;
+}
+
+void Daemon::Accept(const Listener& listener) {
+  constexpr int kAtOnce = 64;
+  for (int i = 0; i < kAtOnce; ++i) {
+    Descriptor socket(accept4(listener.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
+      if (errno != EMFILE && errno != ENFILE && errno != ENOMEM) return;
+      SayOnce("out of file descriptors or memory, so new clients wait; raise ulimit -n");
+      accepting_ = false;  // Until the next tick.
+      return;
+    }
+    visitors_.push_back({std::move(socket), Clock::now()});
+  }
+}
+
+bool Daemon::Greet(Descriptor& socket) try {
+  Hello hello = {.magic = 0};
+  Packet packet = ReceiveMessage(socket.get(), hello);
+  if (packet.kind == Packet::Kind::kNoneYet) return false;
+  if (!packet.files.empty()) disposer_.Dispose(std::move(packet.files));
+  if (packet.kind == Packet::Kind::kClosed) return true;
+
+  if (packet.size < sizeof(hello) || hello.magic != kMagic) {
+    ++running_.expelled;
+  } else if (hello.purpose != Hello::Purpose::kOffload) {
+    SendStatus(socket, hello.purpose);
+  } else if (hello.version != kChannelVersion) {
+    ++running_.refused_for_version;
+    SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kOtherVersion});
+  } else {
+    Admit(socket);
+  }
+  return true;
+} catch (const std::exception& error) {
+  SayOnce(std::string("turned a client away: ") + error.what());
+  return true;
+}
+
+void Daemon::Admit(Descriptor& socket) {
+  if (roster_.size() >= kMaxClients) roster_.Sweep();
+  if (roster_.size() >= kMaxClients) {
+    ++running_.refused_at_limit;
+    SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kFull});
+    return;
+  }
+  const std::optional<size_t> device = DeviceFor(CoresOfProcess(PeerOf(socket).pid));
+  if (!device) return;
+
+  Scheduler& scheduler = devices_[*device].scheduler();
+  const auto endpoint = std::make_shared<Endpoint>(std::move(socket));
+  const Descriptor memory = endpoint->channel().TakeFile();
+  const int files[] = {scheduler.shared()->board.file().get(), memory.get(),
+                       endpoint->doorbell().get()};
+  roster_.Add(endpoint, *device);
+  scheduler.Attach(endpoint);
+  if (!SendMessage(endpoint->socket().get(), Welcome(), files)) {
+    shutdown(endpoint->socket().get(), SHUT_RDWR);
+  }
+}
+
+// A device has room while it has less than about one and a half times its share of the clients.
+std::optional<size_t> Daemon::DeviceFor(const cpu_set_t& cores) const {
+  Nearest nearest;
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    if (!IsHealthy(i)) continue;
+    cpu_set_t shared;
+    CPU_AND(&shared, &cores, &devices_[i].scheduler().board().near_cores);
+    nearest.Consider(i, CPU_COUNT(&shared) != 0, roster_.CountOn(i),
+                     2 + 3 * roster_.size() / (2 * devices_.size()));
+  }
+  return nearest.best();
+}
+
+// The text travels in a file, so that a slow reader cannot hold the daemon up.
+void Daemon::SendStatus(const Descriptor& socket, Hello::Purpose form) const {
+  const auto render = form == Hello::Purpose::kStatusTable        ? StatusTable
+                      : form == Hello::Purpose::kStatusPrometheus ? StatusPrometheus
+                                                                  : StatusJson;
+  const std::string text = render(CurrentStatus());
+  const Descriptor file(memfd_create("gpussl-status", MFD_CLOEXEC), "memfd_create");
+  if (pwrite(file.get(), text.data(), text.size(), 0) != std::ssize(text)) ThrowErrno("write");
+  const int files[] = {file.get()};
+  SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kStatus}, files);
+}
+
+void Daemon::Tick(Time now) {
+  accepting_ = true;
+  roster_.Sweep();
+  PublishHostView(now);
+  CheckDevices(now);
+  if (now - last_second_ < 1s) return;
+
+  const auto operations = roster_.Operations();
+  const auto millis = static_cast<uint64_t>((now - std::exchange(last_second_, now)) / 1ms);
+  running_.device_per_s =
+      ((operations.first - last_operations_.first) * 1000 + millis - 1) / millis;
+  running_.cpu_per_s = ((operations.second - last_operations_.second) * 1000 + millis - 1) / millis;
+  last_operations_ = operations;
+  NotifySystemd("WATCHDOG=1");
+}
+
+void Daemon::PublishHostView(Time now) {
+  const HostSample sample = roster_.TakeSample(now);
+  view_.Update(sample);
+  idle_ = sample.callers == 0 && !view_.load_is_high();
+  for (const Watched& device : devices_) {
+    Board& board = device.scheduler().board();
+    board.heartbeat_ns = ToNanos(now);
+    board.host_load_is_high = view_.load_is_high() ? 1 : 0;
+    board.contending_callers = view_.contended() ? sample.callers : 0;
+    board.contended_cores = view_.contended() ? sample.cores : 0;
+    board.cores_are_full = view_.cores_are_full() ? 1 : 0;
+  }
+}
+
+// Counting ticks, where a clock would do, keeps a daemon that was suspended from seeming hung.
+void Daemon::CheckDevices(Time now) {
+  bool any_healthy = false;
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    const SchedulerShared& shared = *devices_[i].scheduler().shared();
+    const Board& board = *shared.board;
+    const bool ready = board.state == DeviceState::kReady;
+    const bool idle = board.sleeping != 0 && board.backlog == 0;
+    const bool late =
+        ready && now - FromNanos(shared.last_progress_ns) > 1s + 16 * SlowestLatency(board);
+    devices_[i].stuck_ticks = late && !idle ? devices_[i].stuck_ticks + 1 : 0;
+    any_healthy = any_healthy || IsHealthy(i);
+  }
+  if (!any_healthy) {
+    throw std::runtime_error(std::string("the device has ") +
+                             (devices_.size() == 1 ? HealthOf(0) : "failed") +
+                             "; clients use the CPU until the daemon is restarted");
+  }
+  for (size_t i = 0; i < devices_.size(); ++i) Retry(i, now);
+}
+
+// Retry moves a failed device's clients to the others, probes it, and gives it a share back.
+void Daemon::Retry(size_t device, Time now) try {
+  Watched& watched = devices_[device];
+  const bool was_in_use = std::exchange(watched.in_use, IsHealthy(device));
+  const std::string name = "device " + std::to_string(device);
+  if (watched.in_use) {
+    if (was_in_use) return;
+    Say(name + " works again");
+    const size_t share =
+        std::max<size_t>(roster_.size() / std::ranges::count(devices_, true, &Watched::in_use), 1);
+    for (size_t i = 0; i < devices_.size(); ++i) roster_.HangUp(i, /*keep=*/share);
+    return;
+  }
+  if (was_in_use) Say(name + " has " + HealthOf(device) + "; its clients move to the others");
+  roster_.HangUp(device);
+  if (watched.station.Revive(now, watched.stuck_ticks >= kStuckTicksForHung)) {
+    watched.stuck_ticks = 0;
+  }
+} catch (const std::exception& error) {
+  SayOnce(std::string("cannot try a device again: ") + error.what());
+}
+
+bool Daemon::IsHealthy(size_t device) const {
+  return std::string_view(HealthOf(device)) == NameOf(DeviceState::kReady);
+}
+
+const char* Daemon::HealthOf(size_t device) const {
+  if (devices_[device].stuck_ticks >= kStuckTicksForHung) return "hung";
+  return NameOf(devices_[device].scheduler().board().state);
+}
+
+Status Daemon::CurrentStatus() const {
+  Status status = running_;
+  status.uptime_s = (Clock::now() - started_) / 1s;
+  status.load_is_high = view_.load_is_high();
+  status.cores_contended = view_.contended();
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    const SchedulerShared& shared = *devices_[i].scheduler().shared();
+    const Board& board = *shared.board;
+    const DeviceState state = board.state;
+    const bool started = state != DeviceState::kStarting;
+    const bool broken = state == DeviceState::kFailed || state == DeviceState::kUnavailable;
+    const uint32_t backlog = board.backlog;
+    const uint32_t queued = std::min(shared.queued.load(), backlog);
+    status.expelled += shared.expelled.get();
+    status.devices.push_back({.name = started ? TextOf(board.name) : "",
+                              .health = HealthOf(i),
+                              .problem = broken ? TextOf(board.problem) : "",
+                              .tuning = started ? TextOf(board.tuning_source) : "",
+                              .clients = roster_.CountOn(i),
+                              .keys = shared.keys,
+                              .queued = queued,
+                              .running = backlog - queued,
+                              .rsa = shared.rsa});
+  }
+  roster_.Describe(status);
+  return status;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,81 @@
+// `gpussl serve`: owns the devices, and gives each client a channel to one of their schedulers.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "batching/calls/channel/messages.h"
+#include "batching/calls/daemon/disposer.h"
+#include "batching/calls/daemon/listener.h"
+#include "batching/calls/daemon/roster.h"
+#include "batching/calls/routing/host_view.h"
+#include "batching/calls/scheduler/station.h"
+
+namespace gpussl {
+
+struct DaemonOptions {
+  std::vector<std::string> sockets;
+  Hardware hardware;
+  DeviceOpener open = OpenDevice;
+  std::optional<gid_t> group;
+};
+
+// The main thread greets clients and keeps the books. Requests never pass through it.
+class Daemon {
+ public:
+  // The constructor returns once the devices are ready, or throws with the reason.
+  explicit Daemon(const DaemonOptions& options);
+
+  // Serve returns after SIGTERM or SIGINT, with what was in flight answered. It throws when no
+  // device works any more: only a new process can start CUDA again.
+  void Serve();
+
+ private:
+  struct Visitor {
+    Descriptor socket;
+    Time arrived;
+  };
+  struct Watched {
+    Station station;
+    int stuck_ticks = 0;
+    bool in_use = true;
+
+    [[nodiscard]] Scheduler& scheduler() const { return station.scheduler(); }
+  };
+
+  // AwaitEvents returns false on a signal to stop.
+  bool AwaitEvents(Duration timeout);
+  void Accept(const Listener& listener);
+  // Greet returns false if the visitor has said nothing yet.
+  bool Greet(Descriptor& socket);
+  void Admit(Descriptor& socket);
+  [[nodiscard]] std::optional<size_t> DeviceFor(const cpu_set_t& cores) const;
+  void SendStatus(const Descriptor& socket, Hello::Purpose form) const;
+
+  void Tick(Time now);
+  void PublishHostView(Time now);
+  void CheckDevices(Time now);
+  void Retry(size_t device, Time now);
+  [[nodiscard]] const char* HealthOf(size_t device) const;
+  [[nodiscard]] bool IsHealthy(size_t device) const;
+  [[nodiscard]] Status CurrentStatus() const;
+
+  const Time started_ = Clock::now();
+  Descriptor signals_;
+  std::deque<Listener> listeners_;
+  std::deque<Watched> devices_;
+  Disposer disposer_;
+  Roster roster_{disposer_};
+  HostView view_;
+  std::vector<Visitor> visitors_;
+  bool accepting_ = true;
+  bool idle_ = true;
+  Status running_;  // The rates and the counts of refusals.
+  std::pair<uint64_t, uint64_t> last_operations_;
+  Time last_second_ = started_;
+};
+
+}  // namespace gpussl

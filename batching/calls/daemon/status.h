@@ -1,0 +1,43 @@
+// What `gpussl status` shows, and its three forms.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "batching/common/stats/counters.h"
+
+namespace gpussl {
+
+inline constexpr size_t kMaxClients = 1024;
+
+struct DeviceStatus {
+  std::string name, health, problem, tuning;
+  uint64_t clients = 0, keys = 0, queued = 0, running = 0;
+  AlgorithmCounters rsa;  // As the scheduler saw them.
+};
+
+struct ClientStatus {
+  pid_t pid = 0;
+  uid_t uid = 0;
+  std::string name;
+  uint64_t keys = 0;
+  Counters counters;  // As the client reports them.
+};
+
+struct Status {
+  uint64_t uptime_s = 0;
+  bool load_is_high = false, cores_contended = false;
+  uint64_t device_per_s = 0, cpu_per_s = 0;  // RSA, over about the last second.
+  uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0;
+  Counters totals;  // Of all clients since the daemon started.
+  std::vector<DeviceStatus> devices;
+  std::vector<ClientStatus> clients;
+};
+
+std::string StatusTable(const Status& status);
+std::string StatusJson(const Status& status);
+std::string StatusPrometheus(const Status& status);
+
+}  // namespace gpussl

@@ -1,0 +1,55 @@
+#include <unistd.h>
+
+#include "batching/calls/channel/format.h"
+#include "batching/calls/daemon/status.h"
+#include "batching/common/stats/json_writer.h"
+#include "cuda/device/device.h"
+
+namespace gpussl {
+
+std::string StatusJson(const Status& status) {
+  JsonWriter json;
+  WriteCounters(status.totals, json);
+  json.Add("version", GPUSSL_VERSION);
+  json.Add("channel_version", kChannelVersion);
+  json.Add("pid", getpid());
+  json.Add("uptime_s", status.uptime_s);
+  json.Object("host", [&] {
+    json.AddBool("load_is_high", status.load_is_high);
+    json.AddBool("cores_contended", status.cores_contended);
+    json.Add("device_per_s", status.device_per_s);
+    json.Add("cpu_per_s", status.cpu_per_s);
+  });
+  json.Object("limits", [&] {
+    json.Add("clients", kMaxClients);
+    json.Add("keys_per_client", kChannelKeys);
+    json.Add("keys_per_device", kMaxDeviceKeys);
+    json.Add("in_flight_per_client", kChannelSlots);
+  });
+  json.Object("refused", [&] {
+    json.Add("client_limit", status.refused_at_limit);
+    json.Add("version", status.refused_for_version);
+    json.Add("protocol_error", status.expelled);
+  });
+  json.Objects("devices", status.devices, [&](const DeviceStatus& device) {
+    json.Add("name", device.name);
+    json.Add("state", device.health);
+    json.Add("problem", device.problem);
+    json.Add("tuning", device.tuning);
+    json.Add("clients", device.clients);
+    json.Add("keys", device.keys);
+    json.Add("queued", device.queued);
+    json.Add("running", device.running);
+    json.Object("rsa", [&] { WriteAlgorithm(device.rsa, json); });
+  });
+  json.Objects("clients", status.clients, [&](const ClientStatus& client) {
+    json.Add("pid", client.pid);
+    json.Add("uid", client.uid);
+    json.Add("name", client.name);
+    json.Add("keys", client.keys);
+    WriteCounters(client.counters, json);
+  });
+  return json.Finish() + "\n";
+}
+
+}  // namespace gpussl

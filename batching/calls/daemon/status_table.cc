@@ -1,0 +1,100 @@
+#include <iomanip>
+#include <sstream>
+
+#include "batching/calls/daemon/status.h"
+
+namespace gpussl {
+namespace {
+
+using std::setw;
+
+std::string Verdict(const Status& status) {
+  if (status.clients.empty()) {
+    return "no client is connected. A process connects at its fourth private operation;\n"
+           "gpussl check --pid N says whether it has loaded the provider.";
+  }
+  if (status.device_per_s + status.cpu_per_s == 0) return "no RSA operation in the last second.";
+  return std::to_string(status.device_per_s) + " RSA operations/s on the device and " +
+         std::to_string(status.cpu_per_s) + " on the CPU; load is " +
+         (status.load_is_high ? "high" : "low") +
+         (status.cores_contended ? ", and the clients' cores are contended." : ".");
+}
+
+void WriteDevices(const Status& status, std::ostream& out) {
+  out << "\nDEVICE  HEALTH     CLIENTS    KEYS  QUEUED  RUNNING  NAME\n";
+  for (size_t i = 0; i < status.devices.size(); ++i) {
+    const DeviceStatus& device = status.devices[i];
+    out << std::left << setw(8) << i << setw(10) << device.health << std::right << setw(8)
+        << device.clients << setw(8) << device.keys << setw(8) << device.queued << setw(9)
+        << device.running << "  " << device.name << '\n';
+    if (!device.problem.empty()) out << "        " << device.problem << '\n';
+  }
+}
+
+void WriteAlgorithms(const Counters& totals, std::ostream& out) {
+  out << "\nALGORITHM        DEVICE           CPU   P50 US   P90 US   P99 US\n";
+  for (size_t i = 0; i < totals.size(); ++i) {
+    out << std::left << setw(9) << kAlgorithmNames[i] << std::right << setw(14)
+        << totals[i].device() << setw(14) << totals[i].cpu();
+    for (const double fraction : {0.5, 0.9, 0.99}) {
+      out << setw(9) << totals[i].latencies.Percentile(fraction);
+    }
+    out << '\n';
+  }
+  for (size_t i = 0; i < totals.size(); ++i) {
+    if (totals[i].device() != 0) out << '\n' << kAlgorithmNames[i] << " by batch size:";
+    for (size_t size = 0; size < totals[i].batch_sizes.size(); ++size) {
+      const uint64_t count = totals[i].batch_sizes[size].get();
+      if (count != 0) out << "  <=" << (1U << size) << ": " << count;
+    }
+    if (totals[i].device() != 0) out << '\n';
+
+    if (totals[i].cpu() != 0) out << '\n' << kAlgorithmNames[i] << " on the CPU, because\n";
+    for (size_t reason = 0; reason < kCpuReasons.size(); ++reason) {
+      if (const uint64_t count = totals[i].reasons[reason].get()) {
+        out << setw(14) << count << "  " << kCpuReasons[reason].meaning << " ("
+            << kCpuReasons[reason].name << ")\n";
+      }
+    }
+  }
+}
+
+void WriteClients(const Status& status, std::ostream& out) {
+  if (status.clients.empty()) return;
+  out << "\n     PID     UID  NAME               KEYS    RSA DEVICE       RSA CPU  AES+HMAC DEVICE "
+         " "
+         "RSA ON THE CPU MAINLY FOR\n";
+  for (const ClientStatus& client : status.clients) {
+    const AlgorithmCounters& rsa = client.counters[kRsa];
+    const auto* const commonest = std::ranges::max_element(
+        rsa.reasons.begin(), rsa.reasons.begin() + kCpuReasons.size(), {}, &Count::get);
+    out << setw(8) << client.pid << setw(8) << client.uid << "  " << std::left << setw(16)
+        << client.name << std::right << setw(7) << client.keys << setw(14) << rsa.device()
+        << setw(14) << rsa.cpu() << setw(17)
+        << client.counters[kAes].device() + client.counters[kHmac].device();
+    if (commonest->get() != 0) out << "  " << kCpuReasons[commonest - rsa.reasons.begin()].name;
+    out << '\n';
+  }
+}
+
+}  // namespace
+
+std::string StatusTable(const Status& status) {
+  std::ostringstream out;
+  out << "gpussl " GPUSSL_VERSION ", up " << status.uptime_s << " s: " << Verdict(status) << '\n';
+  const auto warn = [&](uint64_t count, const std::string& text) {
+    if (count != 0) {
+      out << count << " connection(s) " << text << "; the CPU serves those clients.\n";
+    }
+  };
+  warn(status.refused_at_limit,
+       "refused at the limit of " + std::to_string(kMaxClients) + " clients");
+  warn(status.refused_for_version, "refused for another version of the channel");
+  warn(status.expelled, "ended for breaking the protocol");
+  WriteDevices(status, out);
+  WriteAlgorithms(status.totals, out);
+  WriteClients(status, out);
+  return out.str();
+}
+
+}  // namespace gpussl

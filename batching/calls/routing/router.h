@@ -1,0 +1,79 @@
+// Keeps the measurements that the policy needs, and applies it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "batching/calls/routing/policy.h"
+#include "batching/common/system/threads.h"
+#include "cuda/rsa/job.h"
+
+namespace gpussl {
+
+// What the router needs to know about one call.
+struct CallFacts {
+  int bits = 0;
+  bool in_job = false;
+  int shard = 0;
+  Crowd crowd;  // Set by Enter, and raised by the daemon's view of the host.
+};
+
+// Any thread may use a Router. Its figures are estimates, so an update lost to a race does no harm.
+class Router {
+ public:
+  explicit Router(int cores) : cores_(cores) {}
+
+  // Each Enter needs a Leave.
+  void Enter(CallFacts& call);
+  void Leave(const CallFacts& call);
+
+  // WhyCpu returns nothing if a device that takes `idle_latency` for this key should have the call.
+  // `lowest_batch` is RsaTuning's.
+  [[nodiscard]] std::optional<CpuReason> WhyCpu(const CallFacts& call, Duration idle_latency,
+                                                int width, Time now, uint32_t lowest_batch = 0);
+
+  // CpuCost is zero until it has been measured.
+  [[nodiscard]] Duration CpuCost(int bits) const;
+  [[nodiscard]] bool ShouldTimeCpu(int bits);
+  void RecordCpu(const CallFacts& call, Duration cost, Duration latency);
+  // `until_answered` leaves out the time that the caller then took to run again.
+  void RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed);
+
+ private:
+  static constexpr int kCrowdClasses = 10;
+
+  // Latencies for one key size and one size of crowd. Zero stands for the best case.
+  struct CrowdCosts {
+    std::atomic<Duration> cpu, device;
+    std::atomic<uint32_t> passed_over;
+    std::atomic<Time> last_reset;
+  };
+
+  struct Costs {
+    std::atomic<Duration> cpu;
+    std::atomic<uint32_t> cpu_samples;
+    // Crowds that would queue are measured differently, so they have classes of their own.
+    std::array<CrowdCosts, kCrowdClasses> queueing, not_queueing;
+  };
+
+  struct alignas(64) ThreadState {
+    std::atomic<int> jobs;         // In a call now.
+    std::atomic<int> recent_jobs;  // The most that were lately.
+    std::atomic<int> recent_age;
+    std::atomic<uint32_t> cpu_calls;
+    std::atomic<uint32_t> close_calls;
+    std::atomic<uint32_t> job_calls_on_cpu;
+  };
+
+  [[nodiscard]] Costs& CostsOf(int bits) { return costs_.at(bits / 128); }
+  [[nodiscard]] CrowdCosts& CrowdCostsOf(const CallFacts& call);
+  [[nodiscard]] bool ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency);
+
+  const int cores_;
+  std::array<Costs, rsa::kMaxModulusBits / 128 + 1> costs_ = {};
+  std::array<ThreadState, kThreadShards> threads_ = {};
+  alignas(64) std::atomic<int> blocking_callers_ = 0;
+};
+
+}  // namespace gpussl

@@ -1,0 +1,94 @@
+#include "batching/calls/scheduler/bulk_launcher.h"
+
+#include <algorithm>
+
+#include "cuda/base/wiped.h"
+
+namespace gpussl {
+namespace {
+
+constexpr bulk::Places kStaged = {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary};
+
+}  // namespace
+
+BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Request>& answered)
+    : device_(device), answered_(answered), flights_(device.lanes().size()) {}
+
+// Launches are spaced so that the lanes last until the first comes free.
+Time BulkLauncher::EarliestLaunch() const {
+  if (queue_.empty() || std::ranges::all_of(flights_, [](const Flight& flight) {
+        return flight.builder.has_value();
+      })) {
+    return Time::max();
+  }
+  return running_ == 0 || queue_.size() >= bulk::kSchedulerShape.tasks ? Time() : next_launch_;
+}
+
+bool BulkLauncher::Launch(Time now) {
+  if (now < EarliestLaunch()) return false;
+  const auto flight =
+      std::ranges::find_if(flights_, [](const Flight& each) { return !each.builder; });
+  const auto lane = static_cast<int>(flight - flights_.begin());
+  bulk::LaunchBuilder& builder = flight->builder.emplace(device_.lanes()[lane]);
+
+  Duration longest = {};
+  while (!queue_.empty() &&
+         builder.HasRoomFor({.length = queue_.front().length, .op = bulk::Op::kCtr}, kStaged)) {
+    const Request& request = flight->requests.emplace_back(std::move(queue_.front()));
+    queue_.pop_front();
+    ++running_;
+    bulk::Task task = request.endpoint->ReadBulk(request, builder.AddKey());
+    task.key = builder.launch().counts.keys - 1;
+    builder.Add(task, kStaged);
+    Wipe(&task.chain, sizeof(task.chain));
+    longest = std::max(longest, bulk::SerialLatency(task.op, task.length, device_.kib_latency()));
+  }
+  device_.Start(lane, builder.launch());
+  const Time started = Clock::now();
+  flight->due = started + longest;
+  next_launch_ = started + (longest + bulk::kLaunchLatency) / std::ssize(flights_);
+  return true;
+}
+
+void BulkLauncher::Collect(Time now) {
+  for (int lane = 0; running_ != 0 && lane < std::ssize(flights_); ++lane) {
+    Flight& flight = flights_[lane];
+    if (!flight.builder || now < flight.due || !device_.IsDone(lane)) continue;
+    const auto batch = static_cast<uint32_t>(flight.requests.size());
+    for (uint32_t i = 0; i < batch; ++i) {
+      Request& request = flight.requests[i];
+      request.endpoint->WriteAnswer(request, Outcome::kDone, batch,
+                                    flight.builder->StagedOutputOf(i),
+                                    &flight.builder->ResultOf(i).chain);
+      answered_.push_back(std::move(request));
+    }
+    running_ -= batch;
+    flight.requests.clear();
+    flight.builder.reset();
+  }
+}
+
+// A lane that the device may still be reading is wiped only when the scheduler stops.
+void BulkLauncher::FailAll() {
+  const auto fail = [this](auto& requests) {
+    for (Request& request : requests) {
+      request.endpoint->WriteAnswer(request, Outcome::kDeviceError);
+      answered_.push_back(std::move(request));
+    }
+    requests.clear();
+  };
+  for (Flight& flight : flights_) fail(flight.requests);
+  fail(queue_);
+  running_ = 0;
+}
+
+Time BulkLauncher::NextEvent() const {
+  if (queued() + running_ == 0) return Time::max();
+  Time next = EarliestLaunch();
+  for (const Flight& flight : flights_) {
+    if (flight.builder) next = std::min(next, flight.due + bulk::kLaunchLatency);
+  }
+  return next;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,44 @@
+// Coalesces AES and HMAC requests into launches, and turns results into answers.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "batching/calls/scheduler/endpoint.h"
+#include "cuda/device/launch_builder.h"
+
+namespace gpussl {
+
+// Its contract is RsaLauncher's.
+class BulkLauncher {
+ public:
+  BulkLauncher(BulkDevice& device, std::vector<Request>& answered);
+
+  void Queue(Request request) { queue_.push_back(std::move(request)); }
+  bool Launch(Time now);
+  void Collect(Time now);
+  void FailAll();
+
+  [[nodiscard]] size_t queued() const { return queue_.size(); }
+  [[nodiscard]] size_t running() const { return running_; }
+  [[nodiscard]] Time NextEvent() const;
+
+ private:
+  struct Flight {
+    std::optional<bulk::LaunchBuilder> builder;  // Empty while the lane is free.
+    std::vector<Request> requests;
+    Time due;
+  };
+
+  [[nodiscard]] Time EarliestLaunch() const;
+
+  BulkDevice& device_;
+  std::vector<Request>& answered_;
+  std::deque<Request> queue_;
+  std::vector<Flight> flights_;  // By lane.
+  size_t running_ = 0;
+  Time next_launch_;
+};
+
+}  // namespace gpussl

@@ -1,0 +1,191 @@
+#include "batching/calls/scheduler/endpoint.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "batching/calls/channel/messages.h"
+#include "batching/common/system/alarm.h"
+#include "batching/common/system/unix_socket.h"
+#include "cuda/base/wiped.h"
+
+namespace gpussl {
+
+Endpoint::Endpoint(Descriptor socket)
+    : socket_(std::move(socket)),
+      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"),
+      channel_(socket_ ? Sharing::kOtherProcesses : Sharing::kThisProcess, Access::kReadWrite) {}
+
+Slot& Endpoint::SlotAt(uint32_t index) const {
+  if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
+  return channel_->slots[index];
+}
+
+// Sequentially consistent, as the check that follows setting Board::sleeping must be.
+bool Endpoint::HasCommand() const { return channel_->ring[next_entry_ % kRingEntries] != 0; }
+
+std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
+  std::atomic<uint32_t>& place = channel_->ring[next_entry_++ % kRingEntries];
+  const uint32_t entry = place.load(std::memory_order_acquire);  // Shows the slot's contents.
+  place.store(0, std::memory_order_relaxed);
+  switch (CommandOf(entry)) {
+    case Command::kLoadKey:
+      LoadKey(SlotAt(IndexOf(entry)), keys);
+      return std::nullopt;
+    case Command::kDropKey:
+      DropKey(IndexOf(entry), keys);
+      return std::nullopt;
+    case Command::kRsa:
+    case Command::kBulk:
+      Request request = ReadRequest(IndexOf(entry), now);
+      if (request.refusal == Outcome::kDone) {
+        CommandOf(entry) == Command::kRsa ? AddKey(request, keys) : AddBulk(request);
+      }
+      ++unanswered_;
+      return request;
+  }
+  throw ProtocolError("it sent an unknown command");
+}
+
+void Endpoint::LoadKey(Slot& slot, KeyStore& keys) {
+  const Wiped<rsa::PrivateKey> key = slot.private_key;
+  const uint32_t handle = slot.key.load(std::memory_order_relaxed);
+  Wipe(&slot.private_key, sizeof(slot.private_key));
+  slot.state.store(kReturned, std::memory_order_release);
+
+  if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");
+  if (handle >= handles_.size()) handles_.resize(handle + 1);
+  if (handles_[handle]) throw ProtocolError("it loaded a key over another");
+  handles_[handle] = {Outcome::kDeviceError};  // Stands if Load throws.
+  ++key_count_;
+  handles_[handle] = keys.Load(key);
+}
+
+void Endpoint::DropKey(uint32_t handle, KeyStore& keys) {
+  if (handle >= handles_.size()) throw ProtocolError("it dropped a key that it had not loaded");
+  const auto loaded = std::exchange(handles_[handle], std::nullopt);
+  if (!loaded) throw ProtocolError("it dropped a key twice");
+  if (loaded->outcome == Outcome::kDone) keys.Release(loaded->index);
+  --key_count_;
+}
+
+Request Endpoint::ReadRequest(uint32_t index, Time now) {
+  const Slot& slot = SlotAt(index);
+  Request request = {.endpoint = shared_from_this(),
+                     .slot = index,
+                     .length = slot.length.load(std::memory_order_relaxed),
+                     .alarm = slot.alarm.load(std::memory_order_relaxed),
+                     .arrived = now};
+  if (socket_ && request.alarm >= 0) {
+    if (!alarms_.contains(index)) ReadSocket();
+    auto entry = alarms_.extract(index);
+    if (!entry) throw ProtocolError("it sent no alarm for a paused job");
+    request.alarm_copy = std::move(entry.mapped());
+    request.alarm = request.alarm_copy.get();
+    // The descriptor is lost if this process had no room for it. The caller's deadline then rings.
+    if (!request.alarm_copy) request.refusal = Outcome::kBusy;
+  }
+  return request;
+}
+
+void Endpoint::AddKey(Request& request, KeyStore& keys) const {
+  const uint32_t handle = SlotAt(request.slot).key.load(std::memory_order_relaxed);
+  const auto loaded = handle < handles_.size() ? handles_[handle] : std::nullopt;
+  if (!loaded) throw ProtocolError("it named a key that it had not loaded");
+  request.refusal = loaded->outcome;
+  if (request.refusal != Outcome::kDone) return;
+
+  if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded->index)))) {
+    throw ProtocolError("it sent an input longer than its key");
+  }
+  keys.AddReference(loaded->index);
+  request.key = loaded->index;
+}
+
+void Endpoint::AddBulk(Request& request) const {
+  const volatile BulkRequest& shared = SlotAt(request.slot).bulk;
+  const bulk::Op op = shared.op;
+  const uint32_t aes_bytes = shared.aes_bytes;
+  const bool hashes = op == bulk::Op::kHmac && aes_bytes == 0;
+  const bool ciphers = (op == bulk::Op::kCbcEncrypt || op == bulk::Op::kCbcDecrypt) &&
+                       (aes_bytes == 16 || aes_bytes == 24 || aes_bytes == 32);
+  if (!hashes && !ciphers) throw ProtocolError("it asked for an unknown operation or key size");
+  if (request.length > bulk::kRequestBytes ||
+      request.length % (hashes ? bulk::kSha1Block : bulk::kAesBlock) != 0) {
+    throw ProtocolError("it sent data of an impossible length");
+  }
+  request.bulk = {op, aes_bytes};
+}
+
+bool Endpoint::ReadSocket() {
+  for (;;) {
+    AlarmMessage message;
+    Packet packet = ReceiveMessage(socket_.get(), message);
+    if (packet.kind == Packet::Kind::kNoneYet) return true;
+    const bool valid = packet.size == sizeof(message) && message.slot < kChannelSlots &&
+                       !alarms_.contains(message.slot) && packet.files.size() <= 1 &&
+                       (packet.files.empty() || Alarm::IsAlarm(packet.files[0].get()));
+    if (!valid) {
+      std::ranges::move(packet.files, std::back_inserter(refused_files_));
+      if (packet.kind == Packet::Kind::kClosed) return false;
+      throw ProtocolError("it sent an invalid packet");
+    }
+    alarms_[message.slot] = packet.files.empty() ? Descriptor() : std::move(packet.files[0]);
+  }
+}
+
+void Endpoint::End(KeyStore& keys) {
+  for (uint32_t handle = 0; handle < handles_.size(); ++handle) {
+    if (handles_[handle]) DropKey(handle, keys);
+  }
+  alarms_.clear();
+  if (socket_) shutdown(socket_.get(), SHUT_RDWR);
+  ended_ = true;
+}
+
+void Endpoint::ReadInput(const Request& request, std::span<uint8_t> padded) const {
+  const size_t zeros = padded.size() - request.length;
+  std::memset(padded.data(), 0, zeros);
+  std::memcpy(padded.data() + zeros, SlotAt(request.slot).bytes, request.length);
+}
+
+bulk::Task Endpoint::ReadBulk(const Request& request, bulk::KeyMaterial& key) const {
+  const BulkRequest& shared = SlotAt(request.slot).bulk;
+  key.aes_bytes = request.bulk.value().aes_bytes;
+  std::memcpy(key.aes, shared.aes, key.aes_bytes);
+  return {.chain = shared.chain,
+          .length = request.length,
+          .input = channel_->buffers[request.slot],
+          .op = request.bulk->op,
+          .resumes = true};
+}
+
+void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t batch,
+                           std::span<const uint8_t> output, const bulk::Chain* chain) {
+  --unanswered_;
+  Slot& slot = SlotAt(request.slot);
+  slot.outcome = outcome;
+  slot.batch = batch;
+  if (ended_ || slot.state.load(std::memory_order_relaxed) != kWaiting) {
+    slot.outcome = Outcome::kBusy;  // A late result is dropped.
+    return;
+  }
+  if (chain != nullptr) slot.bulk.chain = *chain;
+  std::ranges::copy(output, request.bulk ? channel_->buffers[request.slot] : slot.bytes);
+}
+
+void Endpoint::Notify(const Request& request) {
+  Slot& slot = SlotAt(request.slot);
+  slot.answered_ns = ToNanos(Clock::now());
+  if (request.alarm < 0) {
+    if (slot.state.exchange(kReturned) == kWaiting) FutexWakeAll(slot.state, channel_.sharing());
+    return;
+  }
+  // A caller that sees kRinging keeps its alarm open until it has rung.
+  uint32_t waiting = kWaiting;
+  if (slot.state.compare_exchange_strong(waiting, kRinging)) Alarm::Ring(request.alarm);
+  slot.state.store(kReturned, std::memory_order_release);
+}
+
+}  // namespace gpussl

@@ -1,0 +1,100 @@
+// A scheduler's end of one client's channel.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "batching/calls/channel/format.h"
+#include "batching/calls/scheduler/key_store.h"
+#include "batching/common/system/descriptor.h"
+#include "batching/common/system/mapping.h"
+
+namespace gpussl {
+
+// ProtocolError means that a client wrote something that no provider writes. It ends that client.
+class ProtocolError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Endpoint;
+
+// An operation that has been read from a channel and validated.
+struct Request {
+  struct Bulk {
+    bulk::Op op;
+    uint32_t aes_bytes;
+  };
+  std::shared_ptr<Endpoint> endpoint;
+  uint32_t slot = 0;
+  uint32_t length = 0;
+  // At most one of these is set. If neither is, `refusal` says why.
+  std::optional<KeyStore::Index> key;  // With a reference.
+  std::optional<Bulk> bulk;
+  Outcome refusal = Outcome::kDone;
+  int alarm = -1;
+  Descriptor alarm_copy;  // Owns `alarm` if the client is another process.
+  Time arrived;
+};
+
+// An Endpoint trusts nothing in its channel: it copies a value, then validates the copy. Its
+// methods are for the scheduler's thread unless they say otherwise.
+class Endpoint : public std::enable_shared_from_this<Endpoint> {
+ public:
+  // `socket` leads to the client's process, or is empty for a client in this one.
+  explicit Endpoint(Descriptor socket);
+
+  // Any thread may use these.
+  [[nodiscard]] Mapping<Channel>& channel() { return channel_; }
+  [[nodiscard]] const Descriptor& doorbell() const { return doorbell_; }
+  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  [[nodiscard]] bool ended() const { return ended_; }
+  [[nodiscard]] uint32_t key_count() const { return key_count_; }
+  // Notify hands an answered slot back and wakes its caller.
+  void Notify(const Request& request);
+
+  [[nodiscard]] bool HasCommand() const;
+  // Step obeys the next command, and returns the request if it is one. Throws ProtocolError.
+  std::optional<Request> Step(KeyStore& keys, Time now);
+  // ReadSocket takes in the alarms that have arrived, and returns false if the client has gone.
+  // Throws ProtocolError.
+  bool ReadSocket();
+  // End drops the client's keys and hangs up on it.
+  void End(KeyStore& keys);
+
+  // ReadInput fills `padded` with the request's input, after leading zeros.
+  void ReadInput(const Request& request, std::span<uint8_t> padded) const;
+  // ReadBulk returns a request's task, which points into the channel, and fills its key.
+  [[nodiscard]] bulk::Task ReadBulk(const Request& request, bulk::KeyMaterial& key) const;
+  void WriteAnswer(const Request& request, Outcome outcome, uint32_t batch = 0,
+                   std::span<const uint8_t> output = {}, const bulk::Chain* chain = nullptr);
+
+  // Requests that Step has returned and WriteAnswer has not seen.
+  [[nodiscard]] uint32_t unanswered() const { return unanswered_; }
+
+ private:
+  [[nodiscard]] Slot& SlotAt(uint32_t index) const;
+  void LoadKey(Slot& slot, KeyStore& keys);
+  void DropKey(uint32_t handle, KeyStore& keys);
+  Request ReadRequest(uint32_t index, Time now);
+  void AddKey(Request& request, KeyStore& keys) const;
+  void AddBulk(Request& request) const;
+
+  Descriptor socket_;
+  Descriptor doorbell_;
+  Mapping<Channel> channel_;
+  uint32_t next_entry_ = 0;
+  uint32_t unanswered_ = 0;
+  std::vector<std::optional<KeyStore::Loaded>> handles_;
+  std::map<uint32_t, Descriptor> alarms_;  // By slot, until the request is read.
+  std::vector<Descriptor> refused_files_;  // Closing a stranger's file may block.
+  std::atomic<uint32_t> key_count_ = 0;
+  std::atomic<bool> ended_ = false;
+};
+
+}  // namespace gpussl

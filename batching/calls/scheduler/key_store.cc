@@ -1,0 +1,67 @@
+#include "batching/calls/scheduler/key_store.h"
+
+#include <openssl/rand.h>
+
+#include "cuda/base/wiped.h"
+#include "cuda/rsa/key_setup.h"
+
+namespace gpussl {
+
+KeyStore::KeyStore(RsaDevice& device, OSSL_LIB_CTX* context)
+    : device_(device), sha256_(EVP_MD_fetch(context, "SHA256", nullptr)) {
+  if (!sha256_ || RAND_priv_bytes_ex(context, salt_.data(), salt_.size(), 0) != 1) {
+    throw DeviceError("OpenSSL's default provider gave no SHA-256 or no random bytes");
+  }
+}
+
+KeyStore::Digest KeyStore::DigestOf(const rsa::PrivateKey& key) const {
+  Digest digest = {};
+  const MdCtxPtr hash(EVP_MD_CTX_new());
+  if (!hash || EVP_DigestInit_ex(hash.get(), sha256_.get(), nullptr) != 1 ||
+      EVP_DigestUpdate(hash.get(), salt_.data(), salt_.size()) != 1 ||
+      EVP_DigestUpdate(hash.get(), &key, sizeof(key)) != 1 ||
+      EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) != 1) {
+    throw std::bad_alloc();
+  }
+  return digest;
+}
+
+KeyStore::Loaded KeyStore::Load(const rsa::PrivateKey& key) {
+  const Digest digest = DigestOf(key);
+  if (const auto found = by_digest_.find(digest); found != by_digest_.end()) {
+    AddReference(found->second);
+    return {Outcome::kDone, found->second};
+  }
+  if (free_.empty() && !WipeOneUnused()) {
+    if (entries_.size() == kMaxDeviceKeys) return {Outcome::kKeyLimit};
+    free_.push_back(static_cast<Index>(entries_.size()));
+    entries_.emplace_back();
+  }
+
+  Wiped<rsa::KeyImage> image;
+  const std::optional<int> size = rsa::PrepareKey(key, image);
+  if (!size) return {Outcome::kKeyInvalid};
+  const Index index = free_.back();
+  device_.StoreKey(index, image);
+  by_digest_.emplace(digest, index);
+  free_.pop_back();
+  entries_[index] = {digest, 1, *size, image.exponent_limbs};
+  return {Outcome::kDone, index};
+}
+
+void KeyStore::Release(Index index) {
+  if (--entries_[index].references != 0) return;
+  by_digest_.erase(entries_[index].digest);
+  unused_.push_back(index);
+}
+
+bool KeyStore::WipeOneUnused() {
+  if (unused_.empty()) return false;
+  const Index index = unused_.back();
+  unused_.pop_back();
+  device_.WipeKey(index);
+  free_.push_back(index);
+  return true;
+}
+
+}  // namespace gpussl

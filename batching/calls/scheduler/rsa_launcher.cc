@@ -1,0 +1,158 @@
+#include "batching/calls/scheduler/rsa_launcher.h"
+
+#include <algorithm>
+
+namespace gpussl {
+namespace {
+
+constexpr Duration kHealthCheckEvery = 5ms;
+
+}  // namespace
+
+RsaLauncher::RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys,
+                         OSSL_LIB_CTX* context, AlgorithmCounters& counters,
+                         std::vector<Request>& answered)
+    : device_(device),
+      info_(device.info()),
+      tuning_(tuning),
+      keys_(keys),
+      blinding_(context),
+      counters_(counters),
+      answered_(answered),
+      flights_(info_.streams) {
+  for (int stream = info_.streams - 1; stream >= 0; --stream) free_streams_.push_back(stream);
+}
+
+void RsaLauncher::Queue(Request request) {
+  queues_[keys_.SizeOf(request.key.value())].push_back(std::move(request));
+  ++queued_;
+}
+
+void RsaLauncher::Refuse(Request request, Outcome outcome) {
+  Answer(std::move(request), outcome, 0, {});
+}
+
+// Once a quarter of the streams are busy, launches are spaced so that the rest last until the first
+// comes free. Otherwise a burst would take them all, and then wait for a whole kernel.
+Time RsaLauncher::EarliestLaunch() const {
+  const bool full_batch = queued_ >= static_cast<size_t>(info_.max_batch);
+  if (full_batch || 4 * busy_streams_.size() < flights_.size() + 4) return last_launch_;
+  return last_launch_ + 2 * typical_flight_ / info_.streams;
+}
+
+bool RsaLauncher::Launch(Time now) {
+  if (queued_ == 0 || free_streams_.empty() || now < EarliestLaunch()) return false;
+  const auto oldest = std::ranges::min_element(queues_, {}, [](const std::deque<Request>& queue) {
+    return queue.empty() ? Time::max() : queue.front().arrived;
+  });
+  const auto size = static_cast<int>(oldest - queues_.begin());
+  const uint32_t tuned = tuning_.rsa[size].throughput_from;
+  const bool has_room = running_ + queued_ < (tuned != 0 ? tuned : info_.width + 1);
+  const rsa::Launch launch = {
+      .size = size,
+      .plan = has_room ? rsa::Plan::kLatency : rsa::Plan::kThroughput,
+      .count = static_cast<int>(std::min<size_t>(oldest->size(), info_.max_batch))};
+
+  const int stream = free_streams_.back();
+  free_streams_.pop_back();
+  busy_streams_.push_back(stream);
+  Flight& flight = flights_[stream];
+  flight.size = launch.size;
+  uint32_t limbs = 0;
+  for (rsa::Job& job : device_.jobs(stream).first(launch.count)) {
+    const Request& request = flight.requests.emplace_back(std::move(oldest->front()));
+    oldest->pop_front();
+    --queued_;
+    ++running_;
+    Fill(job, request, launch.size);
+    limbs = std::max(limbs, keys_.ExponentLimbsOf(job.key));
+  }
+  device_.Start(stream, launch);
+
+  flight.started = last_launch_ = now;
+  flight.due = now + info_.latency[launch.size][static_cast<int>(launch.plan)] * limbs /
+                         rsa::PrimeLimbs(launch.size);
+  flight.next_health_check = flight.due + kHealthCheckEvery;
+  return true;
+}
+
+void RsaLauncher::Fill(rsa::Job& job, const Request& request, int size) {
+  job.verdict = rsa::kPending;
+  job.key = request.key.value();
+  request.endpoint->ReadInput(request, BytesOf(job.input, size));
+  blinding_.Draw(std::span(job.blinding).first(rsa::PrimeLimbs(size)));
+}
+
+void RsaLauncher::Collect(Time now) {
+  for (size_t i = 0; i < busy_streams_.size();) {
+    if (CollectStream(busy_streams_[i], now)) {
+      free_streams_.push_back(busy_streams_[i]);
+      busy_streams_.erase(busy_streams_.begin() + static_cast<ptrdiff_t>(i));
+    } else {
+      ++i;
+    }
+  }
+}
+
+bool RsaLauncher::CollectStream(int stream, Time now) {
+  Flight& flight = flights_[stream];
+  const auto batch = static_cast<uint32_t>(flight.requests.size());
+  for (rsa::Job& job : device_.jobs(stream).subspan(flight.collected, batch - flight.collected)) {
+    const uint32_t verdict = VerdictOf(job);
+    if (verdict == rsa::kPending) {
+      if (now >= flight.next_health_check) {
+        device_.CheckHealth(stream);
+        flight.next_health_check = now + kHealthCheckEvery;
+      }
+      return false;
+    }
+    Request& request = flight.requests[flight.collected++];
+    --running_;
+    const std::span<uint8_t> output = BytesOf(job.output, flight.size);
+    if (verdict == rsa::kPassed) {
+      const std::span<const uint8_t> result = output.last(request.length);
+      counters_.RecordDevice(batch, now - request.arrived);
+      Answer(std::move(request), Outcome::kDone, batch, result);
+    } else {
+      counters_.RecordCpu(CpuReason::kFailedCheck);
+      Refuse(std::move(request), Outcome::kFailedCheck);
+    }
+    WipeJob(job, flight.size);
+  }
+  typical_flight_ +=
+      (std::min(now - flight.started, 8 * (flight.due - flight.started)) - typical_flight_) / 8;
+  flight.requests.clear();
+  flight.collected = 0;
+  return true;
+}
+
+void RsaLauncher::Answer(Request request, Outcome outcome, uint32_t batch,
+                         std::span<const uint8_t> output) {
+  request.endpoint->WriteAnswer(request, outcome, batch, output);
+  if (request.key) keys_.Release(*request.key);
+  answered_.push_back(std::move(request));
+}
+
+void RsaLauncher::FailAll() {
+  const auto fail = [this](auto& requests, size_t first) {
+    for (size_t i = first; i < requests.size(); ++i) {
+      Refuse(std::move(requests[i]), Outcome::kDeviceError);
+    }
+    requests.clear();
+  };
+  for (const int stream : busy_streams_) {
+    fail(flights_[stream].requests, flights_[stream].collected);
+  }
+  for (std::deque<Request>& queue : queues_) fail(queue, 0);
+  busy_streams_.clear();
+  queued_ = running_ = 0;
+}
+
+Time RsaLauncher::NextEvent() const {
+  if (queued_ + running_ == 0) return Time::max();
+  Time next = queued_ != 0 && !free_streams_.empty() ? EarliestLaunch() : Time::max();
+  for (const int stream : busy_streams_) next = std::min(next, flights_[stream].due);
+  return next;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,95 @@
+#include "batching/calls/scheduler/scheduler.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <cstdio>
+
+#include "batching/calls/scheduler/service_loop.h"
+#include "batching/common/system/private_context.h"
+#include "batching/common/system/threads.h"
+#include "batching/common/tuning/tuning_file.h"
+
+namespace gpussl {
+namespace {
+
+constexpr Duration kLongestStart = 20s;
+
+void Describe(const Device& device, const std::string& tuning_file, Board& board) {
+  const DeviceInfo& info = device.rsa->info();
+  const TuningInUse in_use = LoadTuning(tuning_file, info.name);
+  board.tuning = in_use.tuning;
+  std::snprintf(board.tuning_source, sizeof(board.tuning_source), "%s", in_use.source.c_str());
+  board.kib_latency_ns = device.bulk->kib_latency().count();
+  std::snprintf(board.name, sizeof(board.name), "%s", info.name.c_str());
+  board.width = info.width;
+  for (int size = 0; size < rsa::kSizes; ++size) {
+    board.latency_ns[size] = info.latency[size][static_cast<int>(rsa::Plan::kLatency)].count();
+  }
+}
+
+void RunThread(const DeviceOpener& open, const Placement& placement, SchedulerShared& shared) {
+  try {
+    shared.board->near_cores = MoveNear(placement.number, placement.cores);
+    Device device = open(placement.number);
+    Describe(device, placement.tuning_file, *shared.board);
+    ServiceLoop loop(shared, device, PrivateContext());
+    shared.SetState(DeviceState::kReady);
+    loop.Run();
+  } catch (const std::exception& error) {
+    const bool started = shared.board->state != DeviceState::kStarting;
+    shared.SetState(started ? DeviceState::kFailed : DeviceState::kUnavailable, error.what());
+  }
+  shared.finished = 1;
+  FutexWakeAll(shared.finished, Sharing::kThisProcess);
+}
+
+}  // namespace
+
+SchedulerShared::SchedulerShared(Sharing sharing)
+    : board(sharing, Access::kRead),
+      poller(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
+      mailbox(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {
+  epoll_event event = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
+  if (epoll_ctl(poller.get(), EPOLL_CTL_ADD, mailbox.get(), &event) != 0) ThrowErrno("epoll_ctl");
+}
+
+void SchedulerShared::SetState(DeviceState state, const char* problem) {
+  if (board->state != DeviceState::kStarting && board->state != DeviceState::kReady) return;
+  if (*problem != '\0') std::snprintf(board->problem, sizeof(board->problem), "%s", problem);
+  board->state = state;
+  FutexWakeAll(board->state, board.sharing());
+}
+
+Scheduler::Scheduler(DeviceOpener open, Placement placement, Sharing sharing)
+    : shared_(std::make_shared<SchedulerShared>(sharing)),
+      thread_(StartThread("gpussl", [open = std::move(open), placement = std::move(placement),
+                                     shared = shared_] { RunThread(open, placement, *shared); })) {}
+
+void Scheduler::Attach(std::shared_ptr<Endpoint> endpoint) {
+  {
+    const std::lock_guard lock(shared_->mutex);
+    shared_->arrivals.push_back(std::move(endpoint));
+    shared_->has_arrivals = true;
+  }
+  eventfd_write(shared_->mailbox.get(), 1);
+}
+
+void Scheduler::Stop() {
+  if (!thread_.joinable()) return;
+  shared_->stopping = true;
+  eventfd_write(shared_->mailbox.get(), 1);
+
+  const DeviceState state =
+      AwaitStart(board(), Clock::now() + kLongestStart, shared_->board.sharing());
+  const Duration patience = state == DeviceState::kStarting ? 0s : 2s + 8 * SlowestLatency(board());
+  const Time asked = Clock::now();
+  while (shared_->finished == 0) {
+    const Time deadline = std::max(asked, FromNanos(shared_->last_progress_ns)) + patience;
+    if (Clock::now() >= deadline) return thread_.detach();
+    FutexWait(shared_->finished, 0, deadline, Sharing::kThisProcess);
+  }
+  thread_.join();
+}
+
+}  // namespace gpussl

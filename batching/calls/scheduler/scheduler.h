@@ -1,0 +1,67 @@
+// One device, and the thread that serves its clients. It is the same in an application and in the
+// daemon.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "batching/calls/channel/board.h"
+#include "batching/calls/scheduler/endpoint.h"
+#include "batching/common/devices/placement.h"
+#include "batching/common/system/mapping.h"
+#include "cuda/device/device.h"
+
+namespace gpussl {
+
+using DeviceOpener = std::function<Device(int number)>;
+
+// What a scheduler's thread shares with other threads. It outlives a thread that a hung device
+// never lets go.
+struct SchedulerShared {
+  explicit SchedulerShared(Sharing sharing);
+
+  void SetState(DeviceState state, const char* problem = "");
+
+  Mapping<Board> board;
+  Descriptor poller;   // An epoll set, of `mailbox` and of each endpoint's doorbell and socket.
+  Descriptor mailbox;  // An eventfd that announces `arrivals` and `stopping`.
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Endpoint>> arrivals;
+  std::atomic<bool> has_arrivals = false;
+  std::atomic<bool> stopping = false;
+  std::atomic<uint32_t> finished = 0;  // A futex.
+
+  AlgorithmCounters rsa;  // As the scheduler saw them. Latency is from arrival to verdict.
+  std::atomic<uint32_t> keys = 0;
+  std::atomic<uint32_t> queued = 0;
+  std::atomic<int64_t> last_progress_ns = 0;  // When it last answered, or had nothing to answer.
+  Count expelled;                             // Clients ended for a ProtocolError.
+};
+
+class Scheduler {
+ public:
+  // The constructor returns at once, and the thread calls `open`. It throws if it cannot get a
+  // thread, memory or descriptors.
+  Scheduler(DeviceOpener open, Placement placement, Sharing sharing);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler() { Stop(); }
+
+  // Any thread may use these.
+  void Attach(std::shared_ptr<Endpoint> endpoint);
+  [[nodiscard]] const std::shared_ptr<SchedulerShared>& shared() const { return shared_; }
+  [[nodiscard]] Board& board() const { return *shared_->board; }
+
+  // Stop answers what is in flight, wipes the device and ends the thread. If the device hangs, it
+  // gives up on the thread after a while. One thread at a time may call it.
+  void Stop();
+
+ private:
+  std::shared_ptr<SchedulerShared> shared_;
+  std::thread thread_;
+};
+
+}  // namespace gpussl

@@ -1,0 +1,212 @@
+#include "batching/calls/scheduler/service_loop.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "batching/common/system/say.h"
+#include "batching/common/system/unix_socket.h"
+
+namespace gpussl {
+namespace {
+
+// A client may have this many device widths of requests admitted, or the tuned saturating batch if
+// that is more. That fills the device, and bounds how long one client's flood delays the others.
+constexpr uint32_t kWidthsPerClient = 16;
+constexpr int kRequestsPerVisit = 128;
+
+// The thread polls for this long before and after a launch should end, and after an answer, whose
+// caller often has another request. A sleep and a wake-up would cost as much.
+constexpr Duration kPollBeforeDue = 15us;
+constexpr Duration kPollAfterDue = 30us;
+constexpr Duration kPollAfterAnswer = 60us;
+// On cores that callers are waiting for it never polls, and while there is work in flight it
+// answers no doorbell. It looks this often instead, so that one wake-up and one launch serve
+// several.
+constexpr Duration kNapOnFullCores = 200us;
+
+uint32_t ClientShare(const Board& board) {
+  uint32_t share = kWidthsPerClient * board.width;
+  for (const RsaTuning& tuned : board.tuning.rsa) share = std::max(share, tuned.saturating_batch);
+  return share;
+}
+
+void Store(std::atomic<uint32_t>& word, size_t value) {
+  // Readers keep the cache line while the value stays.
+  const auto narrow = static_cast<uint32_t>(value);
+  if (word.load(std::memory_order_relaxed) != narrow) word.store(narrow, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context)
+    : shared_(shared),
+      board_(*shared.board),
+      client_share_(ClientShare(board_)),
+      keys_(*device.rsa, context),
+      rsa_(*device.rsa, board_.tuning, keys_, context, shared.rsa, answered_),
+      bulk_(*device.bulk, answered_) {}
+
+void ServiceLoop::Run() {
+  for (;;) {
+    const Time now = Clock::now();
+    const bool stopping = shared_.stopping;
+    if (stopping) shared_.SetState(DeviceState::kStopped);
+    bool worked = true;
+    try {
+      worked = Turn(now);
+    } catch (const DeviceError& error) {
+      if (!std::exchange(failed_, true)) Say(std::string(error.what()) + "; the CPU takes over");
+      shared_.SetState(DeviceState::kFailed, error.what());
+      rsa_.FailAll();
+      bulk_.FailAll();
+    }
+    Publish(now);
+    if (worked) continue;
+    if (stopping && backlog() == 0) return;
+    Rest(now);
+  }
+}
+
+bool ServiceLoop::Turn(Time now) {
+  if (shared_.has_arrivals) AcceptArrivals();
+  if (now >= next_socket_read_) ReadSockets();
+  bool worked = Admit(now);
+  worked |= rsa_.Launch(now);
+  worked |= bulk_.Launch(now);
+  rsa_.Collect(now);
+  bulk_.Collect(now);
+  if (!answered_.empty()) {
+    wakers_.Wake(answered_);
+    last_answer_ = Clock::now();
+    worked = true;
+  }
+  if (std::exchange(some_ended_, false)) {
+    std::erase_if(endpoints_, [](const auto& endpoint) { return endpoint->ended(); });
+  }
+  return (!failed_ && keys_.WipeOneUnused()) || worked;
+}
+
+bool ServiceLoop::MayAdmitFrom(const Endpoint& endpoint) const {
+  return endpoint.HasCommand() && endpoint.unanswered() < client_share_ && !endpoint.ended();
+}
+
+bool ServiceLoop::Admit(Time now) {
+  bool worked = false;
+  for (const std::shared_ptr<Endpoint>& endpoint : endpoints_) {
+    try {
+      worked |= AdmitFrom(*endpoint, now);
+    } catch (const ProtocolError& error) {
+      End(*endpoint, error.what());
+    }
+  }
+  return worked;
+}
+
+bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
+  int steps = 0;
+  while (steps < kRequestsPerVisit && MayAdmitFrom(endpoint)) {
+    ++steps;
+    std::optional<Request> request = endpoint.Step(keys_, now);
+    if (!request) break;  // Loading a key is slow, so the others get a turn.
+    if (request->key && !failed_) {
+      rsa_.Queue(std::move(*request));
+    } else if (request->bulk && !failed_) {
+      bulk_.Queue(std::move(*request));
+    } else {
+      const Outcome outcome = failed_ ? Outcome::kDeviceError : request->refusal;
+      rsa_.Refuse(std::move(*request), outcome);
+    }
+  }
+  return steps != 0;
+}
+
+void ServiceLoop::AcceptArrivals() {
+  const std::lock_guard lock(shared_.mutex);
+  shared_.has_arrivals = false;
+  for (std::shared_ptr<Endpoint>& endpoint : std::exchange(shared_.arrivals, {})) {
+    // Doorbells are edge-triggered and never read, since a client could make a read block.
+    epoll_event rung = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
+    epoll_event readable = {.events = EPOLLIN, .data = {.ptr = endpoint.get()}};
+    const int poller = shared_.poller.get();
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, endpoint->doorbell().get(), &rung) != 0 ||
+        (endpoint->socket() &&
+         epoll_ctl(poller, EPOLL_CTL_ADD, endpoint->socket().get(), &readable) != 0)) {
+      End(*endpoint);
+    }
+    endpoints_.push_back(std::move(endpoint));
+  }
+}
+
+void ServiceLoop::ReadSockets() {
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(shared_.poller.get(), events.data(), events.size(), 0);
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    auto* const endpoint = static_cast<Endpoint*>(event.data.ptr);
+    try {
+      if (endpoint != nullptr && !endpoint->ReadSocket()) End(*endpoint);
+    } catch (const ProtocolError& error) {
+      End(*endpoint, error.what());
+    }
+  }
+  next_socket_read_ = Clock::now() + 1ms;
+}
+
+void ServiceLoop::End(Endpoint& endpoint, const char* offence) {
+  if (offence != nullptr) {
+    shared_.expelled.Add();
+    const pid_t pid = endpoint.socket() ? PeerOf(endpoint.socket()).pid : getpid();
+    Say("ended the client with pid " + std::to_string(pid) + ": " + offence);
+  }
+  epoll_ctl(shared_.poller.get(), EPOLL_CTL_DEL, endpoint.doorbell().get(), nullptr);
+  epoll_ctl(shared_.poller.get(), EPOLL_CTL_DEL, endpoint.socket().get(), nullptr);
+  endpoint.End(keys_);
+  some_ended_ = true;
+}
+
+void ServiceLoop::Publish(Time now) {
+  // A backlog that has just begun has had no time to make progress.
+  const bool fresh = backlog() == 0 || board_.backlog.load(std::memory_order_relaxed) == 0;
+  if (fresh || last_answer_ >= now) {
+    shared_.last_progress_ns.store(ToNanos(now), std::memory_order_relaxed);
+  }
+  Store(board_.backlog, backlog());
+  Store(shared_.queued, queued());
+  Store(shared_.keys, keys_.count());
+}
+
+// Kernels take a known time, so the thread sleeps through most of it and needs no interrupt.
+void ServiceLoop::Rest(Time now) {
+  const bool full = board_.cores_are_full.load(std::memory_order_relaxed) != 0;
+  if (!full && now < last_answer_ + kPollAfterAnswer) return;
+  if (backlog() == 0) return Sleep(std::nullopt);
+
+  const Time next = std::min(rsa_.NextEvent(), bulk_.NextEvent());
+  const Duration early = next - now;
+  // The later a launch is, the less a prompt look gains.
+  const Duration backoff = std::min<Duration>(-early / 8, 20ms);
+  if (full) return std::this_thread::sleep_for(std::max({early / 4, backoff, kNapOnFullCores}));
+  if (early > oversleep_ + 2 * kPollBeforeDue) return Sleep(early - oversleep_ - kPollBeforeDue);
+  if (-early > kPollAfterDue && backoff > oversleep_) Sleep(backoff);
+}
+
+void ServiceLoop::Sleep(std::optional<Duration> limit) {
+  // Either a client sees this flag after adding to its ring, or the check below sees the entry.
+  board_.sleeping = 1;
+  if (std::ranges::none_of(endpoints_, [this](const auto& each) { return MayAdmitFrom(*each); })) {
+    const Time start = Clock::now();
+    const timespec timeout = ToTimespec(limit.value_or(0ns));
+    pollfd poller = {.fd = shared_.poller.get(), .events = POLLIN};
+    if (ppoll(&poller, 1, limit ? &timeout : nullptr, nullptr) != 0) {
+      next_socket_read_ = {};
+    } else if (limit) {
+      oversleep_ += (std::min<Duration>(Clock::now() - start - *limit, 100us) - oversleep_) / 8;
+    }
+  }
+  board_.sleeping.store(0, std::memory_order_relaxed);
+}
+
+}  // namespace gpussl

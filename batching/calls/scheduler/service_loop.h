@@ -1,0 +1,56 @@
+// What a scheduler's thread does: reads the channels, launches, wakes callers, and sleeps.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "batching/calls/scheduler/bulk_launcher.h"
+#include "batching/calls/scheduler/key_store.h"
+#include "batching/calls/scheduler/rsa_launcher.h"
+#include "batching/calls/scheduler/scheduler.h"
+#include "batching/calls/scheduler/wakers.h"
+
+namespace gpussl {
+
+class ServiceLoop {
+ public:
+  ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context);
+
+  // Run returns once it has been asked to stop and nothing is in flight. After a device error it
+  // goes on, refusing each request.
+  void Run();
+
+ private:
+  // Turn returns whether there was anything to do.
+  bool Turn(Time now);
+  bool Admit(Time now);
+  bool AdmitFrom(Endpoint& endpoint, Time now);
+  [[nodiscard]] bool MayAdmitFrom(const Endpoint& endpoint) const;
+  void AcceptArrivals();
+  void ReadSockets();
+  void End(Endpoint& endpoint, const char* offence = nullptr);
+  void Publish(Time now);
+  [[nodiscard]] size_t queued() const { return rsa_.queued() + bulk_.queued(); }
+  [[nodiscard]] size_t backlog() const { return queued() + rsa_.running() + bulk_.running(); }
+
+  void Rest(Time now);
+  void Sleep(std::optional<Duration> limit);
+
+  SchedulerShared& shared_;
+  Board& board_;
+  const uint32_t client_share_;
+  KeyStore keys_;
+  std::vector<Request> answered_;
+  RsaLauncher rsa_;
+  BulkLauncher bulk_;
+  Wakers wakers_;
+  std::vector<std::shared_ptr<Endpoint>> endpoints_;
+  bool failed_ = false;
+  bool some_ended_ = false;
+  Time next_socket_read_;
+  Time last_answer_;
+  Duration oversleep_ = {};  // How late this thread usually wakes.
+};
+
+}  // namespace gpussl

@@ -1,0 +1,34 @@
+add_executable(gpussl
+  cli/check.cc
+  cli/check_process.cc
+  cli/configuration.cc
+  cli/editor.cc
+  cli/enable.cc
+  cli/main.cc
+  cli/measure_cpu.cc
+  cli/measure_device.cc
+  cli/serve.cc
+  cli/status.cc
+  cli/tune.cc
+  cli/why_not_loaded.cc)
+target_link_libraries(gpussl PRIVATE gpussl_daemon gpussl_payloads OpenSSL::SSL ${CMAKE_DL_LIBS})
+set_source_files_properties(cli/enable.cc PROPERTIES
+  COMPILE_DEFINITIONS GPUSSL_OWN_MODULES_DIR="${CMAKE_INSTALL_LIBDIR}/ossl-modules")
+set_target_properties(gpussl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+gpussl_precompile(gpussl)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_FOUND)
+  add_executable(gpussl-mpi
+    mpi/block_files.cc
+    mpi/coordinator.cc
+    mpi/key_file.cc
+    mpi/main.cc
+    mpi/options.cc
+    mpi/worker.cc)
+  target_compile_definitions(gpussl-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(gpussl-mpi PRIVATE gpussl_payloads MPI::MPI_C)
+  set_target_properties(gpussl-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+  message(STATUS "There is no MPI, so gpussl-mpi is not built")
+endif()

@@ -1,0 +1,156 @@
+// `gpussl check`. It sees the provider only as any application does, through libcrypto.
+
+#include <openssl/rand.h>
+#include <openssl/rsa.h>
+
+#include <climits>
+#include <cstdlib>
+#include <vector>
+
+#include "batching/commands/cli/findings.h"
+#include "batching/commands/cli/loaded.h"
+#include "batching/commands/cli/options.h"
+#include "batching/commands/cli/why_not_loaded.h"
+#include "batching/common/system/ossl_ptr.h"
+#include "batching/common/system/text.h"
+
+namespace gpussl::cli {
+namespace {
+
+using Bytes = std::vector<uint8_t>;
+
+Bytes Apply(const Loaded& loaded, EVP_PKEY* key, const char* query,
+            decltype(EVP_PKEY_sign_init)* init, decltype(EVP_PKEY_sign)* operation, int padding,
+            const Bytes& input) {
+  const PkeyCtxPtr context(EVP_PKEY_CTX_new_from_pkey(loaded.context(), key, query));
+  Bytes output(EVP_PKEY_get_size(key));
+  size_t length = output.size();
+  if (!context || init(context.get()) != 1 ||
+      EVP_PKEY_CTX_set_rsa_padding(context.get(), padding) != 1 ||
+      operation(context.get(), output.data(), &length, input.data(), input.size()) != 1) {
+    throw std::runtime_error("an RSA operation failed: " + TakeOpenSslErrors());
+  }
+  output.resize(length);
+  return output;
+}
+
+constexpr uint64_t kOperationsPerSize = 2;
+
+bool AgreesWithDefault(const Loaded& loaded, size_t bits) {
+  constexpr const char* kStock = "provider=default";
+  const PkeyPtr key(EVP_PKEY_Q_keygen(loaded.context(), kStock, "RSA", bits));
+  Bytes message(32);
+  if (!key || RAND_bytes_ex(loaded.context(), message.data(), message.size(), 0) != 1) {
+    throw std::runtime_error("cannot generate a key: " + TakeOpenSslErrors());
+  }
+  const auto sign = [&](const char* query) {
+    return Apply(loaded, key.get(), query, EVP_PKEY_sign_init, EVP_PKEY_sign, RSA_PKCS1_PADDING,
+                 message);
+  };
+  const Bytes ciphertext = Apply(loaded, key.get(), kStock, EVP_PKEY_encrypt_init, EVP_PKEY_encrypt,
+                                 RSA_PKCS1_OAEP_PADDING, message);
+  return sign(nullptr) == sign(kStock) &&
+         Apply(loaded, key.get(), nullptr, EVP_PKEY_decrypt_init, EVP_PKEY_decrypt,
+               RSA_PKCS1_OAEP_PADDING, ciphertext) == message;
+}
+
+// CheckDevices returns whether one is ready.
+bool CheckDevices(const Loaded& forced, bool required, Findings& findings) {
+  const std::vector<std::string> devices = forced.Lines("devices");
+  const auto is_ready = [](const std::string& line) { return line.starts_with("ready"); };
+  const bool any_ready = std::ranges::any_of(devices, is_ready);
+  for (const std::string& line : devices) {
+    if (is_ready(line)) {
+      Findings::Pass("device " + line);
+    } else if (line.starts_with("unavailable, embedded") && !required && !any_ready) {
+      Findings::Note("no GPU: " + line.substr(line.find(": ") + 2) + ". The CPU answers instead");
+    } else {
+      findings.Fail("device " + line);
+    }
+  }
+  for (const std::string& line : forced.Lines("tuning")) {
+    (line.starts_with("built-in") ? Findings::Note : Findings::Pass)("tuning: " + line);
+  }
+  return any_ready;
+}
+
+void CheckResults(const std::string& path, bool required, Findings& findings) {
+  setenv("GPUSSL_OFFLOAD", "always", 1);
+  const Loaded forced(path);
+  std::optional<bool> on_device;
+  for (const size_t bits : {1024, 2048, 3072, 4096}) {
+    const std::string name = "RSA-" + std::to_string(bits);
+    const uint64_t before = forced.DeviceOperations();
+    const bool right = AgreesWithDefault(forced, bits);
+    if (!on_device) on_device = CheckDevices(forced, required, findings);
+    if (!right) {
+      findings.Fail(name + " differs from the default provider; disable gpussl and report this");
+    } else if (*on_device && forced.DeviceOperations() != before + kOperationsPerSize) {
+      findings.Fail(name + " fell back to the CPU; look for GPU errors in dmesg. The counters: " +
+                    forced.Lines("stats").at(0));
+    } else {
+      Findings::Pass(name + " signs and decrypts correctly on the " +
+                     (*on_device ? "device" : "CPU"));
+    }
+  }
+}
+
+int CheckConfiguration(const std::string& path, bool require_device) {
+  Findings findings;
+  const Loaded loaded(path);
+  if (loaded.provider() == nullptr) {
+    findings.Fail("gpussl is not loaded: " + WhyNotLoaded(path));
+    return findings.exit_status();
+  }
+  Findings::Pass(path + " loads gpussl, with " + OpenSSL_version(OPENSSL_VERSION));
+  for (const std::string& problem : loaded.Lines("problems")) findings.Fail(problem);
+  if (findings.failed()) return findings.exit_status();
+
+  const std::vector<std::string> settings = loaded.Lines("settings");
+  for (const std::string& problem : MisspeltSettings(path, settings)) findings.Fail(problem);
+  const auto has = [&](const char* line) { return std::ranges::count(settings, line) != 0; };
+  std::string summary = "settings";
+  for (const std::string& line : settings) {
+    if (!line.ends_with("= ")) summary.append(&line == settings.data() ? ": " : ", ").append(line);
+  }
+  Findings::Pass(summary);
+
+  if (!loaded.RoutesToGpussl()) {
+    findings.Fail(
+        "RSA is not routed to gpussl: set default_properties = ?provider=gpussl in the "
+        "section that alg_section names, and leave FIPS off");
+    return findings.exit_status();
+  }
+  Findings::Pass("RSA is routed to gpussl");
+
+  if (!has("offload = never")) {
+    CheckResults(path, require_device || has("offload = always") || !has("device = auto"),
+                 findings);
+  } else if (require_device) {
+    findings.Fail("offload is never; set it to auto to use the device");
+  } else {
+    Findings::Note("offload is never, so the CPU does all the work and no device was tried");
+  }
+  return findings.exit_status();
+}
+
+}  // namespace
+
+int Check(Arguments arguments) {
+  std::string path = UsualConfiguration();
+  std::string socket = DefaultSocket();
+  std::optional<uint32_t> pid;
+  bool require_device = false;
+  const auto set_pid = [&](const std::string& text) {
+    pid = ParseNumber(text);
+    if (!pid || *pid == 0 || *pid > INT_MAX) throw std::invalid_argument("give a process's number");
+  };
+  ParseOptions(arguments, {{"config", [&](const std::string& file) { path = file; }},
+                           {"require-device", &require_device},
+                           {"pid", set_pid},
+                           {"socket", [&](const std::string& file) { socket = file; }}});
+  return pid ? CheckProcess(static_cast<pid_t>(*pid), socket)
+             : CheckConfiguration(path, require_device);
+}
+
+}  // namespace gpussl::cli

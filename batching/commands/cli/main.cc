@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <iostream>
+
+#include "batching/commands/cli/commands.h"
+#include "batching/common/system/say.h"
+
+namespace gpussl::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  std::string_view summary;
+  std::string_view help;
+};
+
+constexpr Command kCommands[] = {
+    {"check", Check, "is the provider loaded, routed to, and right? If not, why",
+     R"([--config FILE] [--require-device]
+       gpussl check --pid N [--socket PATH]
+
+Loads OpenSSL's configuration as any program would, and compares the device's results with the
+default provider's. Exits with 1 if something is wrong. A host with no GPU passes, unless the
+settings ask for a device.
+
+  --config FILE     the file to load, instead of $OPENSSL_CONF or the system's
+  --require-device  fail if the CPU would do all the work
+  --pid N           say whether that running process and its children have loaded the provider
+  --socket PATH     with --pid, the daemon to ask for their counters
+
+Example: OPENSSL_CONF=build/openssl.cnf gpussl check
+)"},
+    {"enable", Enable, "make an openssl.cnf load gpussl",
+     R"([--config FILE] [--module FILE] [--dry-run]
+
+Adds one marked block to the end of the file, after trying the result, and keeps a backup beside it.
+Exits with 0 if gpussl is then enabled, and with 1, leaving the file as it was, if it cannot be.
+
+  --config FILE  the file to edit, instead of $OPENSSL_CONF or the system's
+  --module FILE  the provider to name (default: the gpussl.so that came with this command)
+  --dry-run      try and show the change, and write nothing
+
+Example: sudo gpussl enable
+)"},
+    {"disable", Disable, "undo gpussl enable",
+     R"([--config FILE] [--dry-run]
+
+Removes the block that gpussl enable added, and keeps a backup beside the file. Exits with 0 if
+gpussl is then disabled, and with 1, leaving the file as it was, if it cannot be.
+
+  --config FILE  the file to edit, instead of $OPENSSL_CONF or the system's
+  --dry-run      try and show the change, and write nothing
+
+Example: sudo gpussl disable
+)"},
+    {"serve", Serve, "own the GPUs, and serve every process on this host",
+     R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
+
+Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
+works.
+
+  --socket PATH  where to listen; give it again for a chroot (default /run/gpussl/gpussl.sock)
+  --device LIST  auto (default), GPU indices such as 0,1, or emulator
+  --cores LISTS  the cores near each device, such as 0-7/8-15 (default: as Linux says)
+  --tuning FILE  from gpussl tune, or none (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
+  --group GROUP  the sockets' group, whose members may connect (default: this user's)
+
+Example: gpussl serve --socket /run/gpussl/gpussl.sock --group www-data
+)"},
+    {"status", ShowStatus, "is the daemon being used, and if not, why?",
+     R"([--socket PATH] [--json | --prometheus] [--watch]
+
+Shows where each client's operations ran. Exits with 1 if the daemon does not answer.
+
+  --socket PATH  the daemon's socket (default $GPUSSL_SOCKET, else /run/gpussl/gpussl.sock)
+  --json         one line of JSON
+  --prometheus   Prometheus's text format
+  --watch        again every second, until interrupted
+
+Example: gpussl status --watch
+)"},
+    {"tune", Tune, "measure this host, and write its thresholds and launch plans",
+     R"([--out FILE] [--device INDEX]
+
+Takes under a minute, and needs the GPU and a core to itself. Prints what this host stands to gain,
+and the worker count to use. Exits with 1, and leaves an earlier file as it was, if it cannot finish.
+
+  --out FILE      where to write (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
+  --device INDEX  auto (default), a GPU's index, or emulator
+
+Example: sudo gpussl tune
+)"},
+};
+
+void PrintOverview(std::ostream& out) {
+  out << "usage: gpussl COMMAND [OPTION]...\n\n";
+  for (const Command& command : kCommands) {
+    out << "  " << command.name << std::string(9 - command.name.size(), ' ') << command.summary
+        << '\n';
+  }
+  out << "\ngpussl COMMAND --help describes a command; gpussl --version gives the version.\n";
+}
+
+int Run(Arguments arguments) {
+  const auto has = [&](std::string_view flag) {
+    return std::ranges::any_of(arguments, [&](const char* each) { return flag == each; });
+  };
+  if (has("--version")) {
+    std::cout << "gpussl " GPUSSL_VERSION "\n";
+    return 0;
+  }
+  const bool help = has("--help") || has("-h");
+  const std::string_view name = arguments.empty() ? "" : arguments[0];
+  const auto* const command = std::ranges::find(kCommands, name, &Command::name);
+  if (command == std::end(kCommands)) {
+    if (!help && !name.empty()) Say("there is no command \"" + std::string(name) + "\"");
+    PrintOverview(help ? std::cout : std::cerr);
+    return help ? 0 : kExitUsage;
+  }
+  if (help) {
+    std::cout << "usage: gpussl " << name << ' ' << command->help;
+    return 0;
+  }
+  try {
+    return command->run(arguments);
+  } catch (const UsageError& error) {
+    Say(std::string(error.what()) + "; see gpussl " + std::string(name) + " --help");
+    return kExitUsage;
+  }
+}
+
+}  // namespace
+}  // namespace gpussl::cli
+
+int main(int argc, char** argv) try {
+  return gpussl::cli::Run(std::span(argv, argc).subspan(std::min(argc, 1)));
+} catch (const std::exception& error) {
+  gpussl::Say(error.what());
+  return gpussl::cli::kExitFailure;
+}

@@ -1,0 +1,40 @@
+#include <grp.h>
+
+#include "batching/calls/client/target.h"
+#include "batching/calls/daemon/daemon.h"
+#include "batching/commands/cli/options.h"
+#include "batching/common/system/text.h"
+
+namespace gpussl::cli {
+namespace {
+
+gid_t GroupNamed(const std::string& name) {
+  if (const std::optional<uint32_t> number = ParseNumber(name)) return *number;
+  const group* const entry = getgrnam(name.c_str());
+  if (entry == nullptr) throw std::invalid_argument("there is no such group");
+  return entry->gr_gid;
+}
+
+}  // namespace
+
+int Serve(Arguments arguments) {
+  DaemonOptions options;
+  options.hardware.tuning_file = DefaultTuningFile();
+  const auto add_socket = [&](const std::string& path) {
+    if (path.empty()) throw std::invalid_argument("give a path");
+    if (std::ranges::count(options.sockets, path) == 0) options.sockets.push_back(path);
+  };
+  ParseOptions(
+      arguments,
+      {{"socket", add_socket},
+       {"device", [&](const std::string& list) { options.hardware.devices = ParseDevices(list); }},
+       {"cores", [&](const std::string& lists) { options.hardware.cores = ParseCoreLists(lists); }},
+       {"tuning",
+        [&](const std::string& path) { options.hardware.tuning_file = ParsePathOrNone(path); }},
+       {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
+  if (options.sockets.empty()) options.sockets.push_back(DefaultSocket());
+  Daemon(options).Serve();
+  return 0;
+}
+
+}  // namespace gpussl::cli

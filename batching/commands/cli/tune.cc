@@ -1,0 +1,155 @@
+// `gpussl tune`.
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+
+#include "batching/calls/client/target.h"
+#include "batching/commands/cli/measure.h"
+#include "batching/commands/cli/options.h"
+#include "batching/common/system/cores.h"
+#include "batching/common/system/files.h"
+#include "batching/common/system/ossl_ptr.h"
+#include "batching/common/system/say.h"
+#include "batching/common/system/unix_socket.h"
+#include "batching/common/tuning/tuning_file.h"
+
+namespace gpussl::cli {
+namespace {
+
+using rsa::Plan;
+
+// A near tie is left to the router, which measures under the real load.
+constexpr double kBenefitOfTheDoubt = 1.25;
+
+uint32_t Whole(double value) { return static_cast<uint32_t>(std::min(value, 4e9)); }
+int BitsOf(int size) { return 8 * rsa::ModulusBytes(size); }
+
+class Steps {
+ public:
+  void Begin(const std::string& what) {
+    std::fprintf(stderr, "[%d/%d] %s\n", ++step_, kSteps, what.c_str());
+  }
+
+ private:
+  static constexpr int kSteps = rsa::kSizes + 4;
+  int step_ = 0;
+};
+
+RsaTuning TuneRsa(RsaDevice& calls, RsaDevice& payloads, int size) {
+  const double cpu = RsaSecondsOnCpu(BitsOf(size));
+  const Curve latency = MeasurePlan(calls, size, Plan::kLatency);
+  const Curve throughput = MeasurePlan(calls, size, Plan::kThroughput);
+  const Curve wide = MeasurePlan(payloads, size, Plan::kWide);
+  Curve best;
+  for (const Point point : throughput) {
+    best.push_back({point.batch, std::min(point.seconds, SecondsAt(latency, point.batch))});
+  }
+  return {.cpu_ns = Whole(1e9 * cpu),
+          .device_ns = Whole(1e9 * best[0].seconds),
+          .device_per_s = Whole(std::max(PeakRate(best), PeakRate(wide))),
+          .lowest_batch = LowestBatch(best, kBenefitOfTheDoubt * cpu),
+          .saturating_batch = SaturatingBatch(best),
+          .throughput_from = WinsFrom(throughput, latency),
+          .wide_from = wide.empty() ? 0 : WinsFrom(wide, best)};
+}
+
+BulkTuning TuneBulk(int number, gpussl_operation operation) {
+  const auto measure = [&](const char* offload, uint32_t most) {
+    const std::string device = "device=" + FormatDevices({number});
+    const char* const settings[] = {device.c_str(), offload, "cpu_threads=1", "tuning=none",
+                                    nullptr};
+    gpussl_engine* engine = nullptr;
+    if (gpussl_open(settings, &engine) != GPUSSL_OK) throw std::runtime_error(gpussl_last_error());
+    const OsslPtr<gpussl_engine, gpussl_close> owner(engine);
+    return MeasurePayloads(engine, operation, most);
+  };
+  const double cpu = PeakRate(measure("offload=never", 256));
+  const Curve device = measure("offload=always", number == kEmulator ? 256 : 32768);
+  return {.cpu_mb_per_s = Whole(cpu * kTunedMessageBytes / 1e6),
+          .device_mb_per_s = Whole(PeakRate(device) * kTunedMessageBytes / 1e6),
+          .lowest_batch = LowestBatch(device, 1 / cpu),
+          .saturating_batch = SaturatingBatch(device)};
+}
+
+std::string Batch(uint32_t batch) {
+  return batch == kNeverWorthwhile ? "never" : std::to_string(batch);
+}
+
+void PrintGains(const Tuning& tuning, double handshake) {
+  const int cores = CountProcessCores();
+  std::printf("\n%-9s %8s %8s %12s %10s %10s %11s %8s\n", "", "core ms", "GPU ms",
+              (std::to_string(cores) + " cores /s").c_str(), "GPU /s", "wins from", "handshakes",
+              "workers");
+  for (int size = 0; size < rsa::kSizes; ++size) {
+    const RsaTuning& rsa = tuning.rsa[size];
+    const double cpu = rsa.cpu_ns / 1e9;
+    const double device = rsa.device_ns / 1e9;
+    const double without = cores / (handshake + cpu);
+    const double gain =
+        std::max(std::min<double>(cores / handshake, rsa.device_per_s) / without, 1.0);
+    // Arrivals are uneven, so a core needs about twice the workers that would keep it busy on
+    // average.
+    const double workers = gain > 1 ? std::min(std::ceil(2 * (1 + device / handshake)), 8.0) : 1;
+    std::printf("RSA-%-5d %8.2f %8.2f %12.0f %10u %10s %10.1fx %8.0f\n", BitsOf(size), 1e3 * cpu,
+                1e3 * device, cores / cpu, rsa.device_per_s, Batch(rsa.lowest_batch).c_str(), gain,
+                workers * cores);
+  }
+  std::printf(
+      "\nwins from:  calls at once at which the GPU is worth trying against one core\n"
+      "handshakes: the most that a TLS server on these cores can gain; its own work lowers this\n"
+      "workers:    nginx workers or blocking HAProxy threads to run on these cores\n\n");
+  for (const BulkTuning* bulk : {&tuning.aes, &tuning.hmac}) {
+    std::printf(
+        "%s of 16 KiB messages: %.2f GB/s on a core, %.2f on the GPU, which wins from: %s\n",
+        bulk == &tuning.aes ? "AES-CBC encryption" : "HMAC-SHA1", bulk->cpu_mb_per_s / 1e3,
+        bulk->device_mb_per_s / 1e3, Batch(bulk->lowest_batch).c_str());
+  }
+}
+
+}  // namespace
+
+int Tune(Arguments arguments) {
+  std::string path = DefaultTuningFile();
+  int number = kFirstUsableGpu;
+  const auto set_device = [&](const std::string& list) {
+    const std::vector<int> devices = ParseDevices(list);
+    if (devices.size() != 1) throw std::invalid_argument("name one device");
+    number = devices[0];
+  };
+  ParseOptions(arguments,
+               {{"out", [&](const std::string& file) { path = file; }}, {"device", set_device}});
+  if (path.empty()) throw UsageError("there is no file to write: give --out");
+  if (ConnectTo(DefaultSocket())) Say("a daemon is running; its work will disturb the figures");
+
+  Steps steps;
+  steps.Begin("starting the device");
+  MoveNear(number, "");
+  const auto calls = OpenRsaDevice(number, RsaUse::kCalls);
+  const auto payloads = OpenRsaDevice(number, RsaUse::kPayloads);
+  std::error_code ignored;  // Writing says what is wrong.
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  Replacement replacement(path, 0644);
+  replacement.VanishOnSignals();
+
+  TuningFile file = {.cpu = ProcessorName(), .gpu = calls->info().name};
+  for (int size = 0; size < rsa::kSizes; ++size) {
+    steps.Begin("RSA-" + std::to_string(BitsOf(size)));
+    file.tuning.rsa[size] = TuneRsa(*calls, *payloads, size);
+  }
+  steps.Begin("AES");
+  file.tuning.aes = TuneBulk(number, GPUSSL_AES_CBC_ENCRYPT);
+  steps.Begin("HMAC");
+  file.tuning.hmac = TuneBulk(number, GPUSSL_HMAC_SHA1);
+  steps.Begin("TLS handshakes");
+  const double handshake = HandshakeSecondsOnCpu();
+
+  replacement.Write(FormatTuning(file));
+  replacement.Commit();
+  std::printf("%s; %s\n", file.cpu.c_str(), file.gpu.c_str());
+  PrintGains(file.tuning, handshake);
+  std::printf("\nWrote %s. Programs and the daemon read it when they start a device.\n",
+              path.c_str());
+  return 0;
+}
+
+}  // namespace gpussl::cli

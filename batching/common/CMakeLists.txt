@@ -1,0 +1,20 @@
+add_library(gpussl_common STATIC
+  devices/key_numbers.cc
+  devices/open.cc
+  padding/blocks.cc
+  padding/implicit_rejection.cc
+  padding/oaep.cc
+  padding/pkcs1.cc
+  stats/counters.cc
+  stats/stats_file.cc
+  system/alarm.cc
+  system/cores.cc
+  system/files.cc
+  system/mapping.cc
+  system/say.cc
+  system/threads.cc
+  system/unix_socket.cc
+  tuning/tuning_file.cc)
+target_include_directories(gpussl_common SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(gpussl_common PUBLIC gpussl_cuda OpenSSL::Crypto)
+gpussl_precompile(gpussl_common)

@@ -1,0 +1,65 @@
+#include "batching/common/system/threads.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace gpussl {
+namespace {
+
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_ = {};
+};
+
+// From Linux 6.12 a thread that asks for short time slices runs soon after it wakes, even on a busy
+// core. It gets no more time in all, and needs no privilege. Older kernels ignore the request.
+void AskForShortSlices() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes = {};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
+
+std::thread StartThread(const char* name, std::function<void()> body) {
+  const SignalsBlocked inherited;
+  return std::thread([name, body = std::move(body)] {
+    prctl(PR_SET_NAME, name);
+    prctl(PR_SET_TIMERSLACK, 1);
+    const cpu_set_t cores = ProcessCores();
+    sched_setaffinity(0, sizeof(cores), &cores);
+    AskForShortSlices();
+    body();
+  });
+}
+
+int ThreadShard() {
+  static std::atomic<unsigned> next = 0;
+  thread_local const int shard = static_cast<int>(next++ % kThreadShards);
+  return shard;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,100 @@
+#include "batching/common/system/unix_socket.h"
+
+#include <poll.h>
+
+#include <cstring>
+
+namespace gpussl {
+namespace {
+
+constexpr size_t kMaxFiles = 4;
+
+struct ControlBuffer {
+  alignas(cmsghdr) char bytes[CMSG_SPACE(kMaxFiles * sizeof(int))];
+};
+
+Descriptor OpenAt(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t)) {
+  if (path.size() > kMaxSocketPath) {
+    errno = ENAMETOOLONG;
+    return {};
+  }
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  path.copy(address.sun_path, path.size());
+  Descriptor result(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!result) return {};
+  if (attach(result.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) return {};
+  return result;
+}
+
+}  // namespace
+
+Descriptor ConnectTo(const std::string& path) { return OpenAt(path, connect); }
+
+Descriptor ListenOn(const std::string& path) {
+  Descriptor result = OpenAt(path, bind);
+  if (!result || listen(result.get(), SOMAXCONN) != 0) return {};
+  return result;
+}
+
+ucred PeerOf(const Descriptor& socket) {
+  ucred peer = {};
+  socklen_t size = sizeof(peer);
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    ThrowErrno("identifying a socket's peer");
+  }
+  return peer;
+}
+
+bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> files) {
+  iovec data = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+  ControlBuffer control = {};
+  msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+  if (!files.empty()) {
+    files = files.first(std::min(files.size(), kMaxFiles));
+    message.msg_control = control.bytes;
+    message.msg_controllen = CMSG_SPACE(files.size_bytes());
+    cmsghdr* const header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(files.size_bytes());
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), files.data(), files.size_bytes());
+  }
+  return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+Packet ReceivePacket(int socket, std::span<std::byte> buffer) {
+  iovec data = {buffer.data(), buffer.size()};
+  ControlBuffer control = {};
+  msghdr message = {.msg_iov = &data,
+                    .msg_iovlen = 1,
+                    .msg_control = control.bytes,
+                    .msg_controllen = sizeof(control.bytes)};
+  const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
+  if (size < 0) {
+    return {errno == EAGAIN || errno == EINTR ? Packet::Kind::kNoneYet : Packet::Kind::kClosed};
+  }
+
+  Packet packet = {size == 0 ? Packet::Kind::kClosed : Packet::Kind::kData,
+                   static_cast<size_t>(size)};
+  const cmsghdr* const header = CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+    for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len; ++i) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
+      packet.files.emplace_back(fd);
+    }
+  }
+  return packet;
+}
+
+bool AwaitReadable(int socket, Duration timeout) {
+  pollfd entry = {.fd = socket, .events = POLLIN};
+  const Time deadline = Clock::now() + timeout;
+  for (;;) {
+    const timespec left = ToTimespec(std::max<Duration>(deadline - Clock::now(), 0ns));
+    const int ready = ppoll(&entry, 1, &left, nullptr);
+    if (ready >= 0 || errno != EINTR) return ready == 1;
+  }
+}
+
+}  // namespace gpussl

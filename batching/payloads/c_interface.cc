@@ -1,0 +1,174 @@
+// The functions of gpussl.h. No exception gets past them.
+#include <gpussl/gpussl.h>
+
+#include <cstdio>
+
+#include "batching/payloads/engine.h"
+#include "batching/payloads/refusal.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): the header names it.
+struct gpussl_job {
+  std::shared_ptr<gpussl::api::Completion> completion;
+  std::span<const gpussl_result> results;
+  pid_t process = getpid();
+};
+
+namespace {
+
+using gpussl::api::Refusal;
+
+static_assert(sizeof(gpussl_message) == 80 && sizeof(gpussl_result) == 16,
+              "programs depend on these");
+
+thread_local char last_error[256];
+
+gpussl_status Fail(gpussl_status status, const char* why) {
+  std::snprintf(last_error, sizeof(last_error), "%s", why);
+  return status;
+}
+
+gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept try {
+  body();
+  return GPUSSL_OK;
+} catch (const Refusal& refusal) {
+  if (refused != nullptr && refusal.status == GPUSSL_BAD_DESCRIPTOR) *refused = refusal.index;
+  return Fail(refusal.status, refusal.what());
+} catch (const gpussl::DeviceError& error) {
+  return Fail(GPUSSL_DEVICE_ERROR, error.what());
+} catch (const std::bad_alloc&) {
+  return Fail(GPUSSL_NO_RESOURCES, "out of memory");
+} catch (const std::exception& error) {
+  return Fail(GPUSSL_NO_RESOURCES, error.what());
+}
+
+template <typename T>
+T& Given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Refusal(std::string(name) + " is null");
+  return *pointer;
+}
+
+gpussl_engine& Usable(gpussl_engine* engine) {
+  if (!Given(engine, "engine").is_in_its_process()) {
+    throw Refusal("an engine does not survive fork: open another in the child");
+  }
+  return *engine;
+}
+
+gpussl_job& Usable(gpussl_job* job) {
+  if (Given(job, "job").process != getpid()) throw Refusal("a job does not survive fork");
+  return *job;
+}
+
+}  // namespace
+
+const char* gpussl_last_error() { return last_error; }
+
+const char* gpussl_status_text(gpussl_status status) {
+  constexpr const char* kTexts[] = {"success",
+                                    "an argument is wrong",
+                                    "a descriptor is wrong",
+                                    "out of memory, threads or descriptors",
+                                    "the GPU failed",
+                                    "bad padding",
+                                    "bad record",
+                                    "the input does not fit the RSA key"};
+  return static_cast<size_t>(status) < std::size(kTexts) ? kTexts[status] : "unknown status";
+}
+
+gpussl_status gpussl_open(const char* const* settings, gpussl_engine** engine) {
+  return Guard([&] {
+    Given(engine, "engine") = nullptr;
+    *engine = new gpussl_engine(gpussl::api::ReadOptions(settings));
+  });
+}
+
+void gpussl_close(gpussl_engine* engine) {
+  if (engine != nullptr && engine->is_in_its_process()) delete engine;
+}
+
+gpussl_status gpussl_alloc(gpussl_engine* engine, gpussl_memory kind, size_t size, void** buffer) {
+  using gpussl::bulk::Memory;
+  return Guard([&] {
+    Given(buffer, "buffer") = nullptr;
+    if (kind != GPUSSL_MEMORY_PINNED && kind != GPUSSL_MEMORY_DEVICE) {
+      throw Refusal("the kind of memory is unknown");
+    }
+    *buffer = Usable(engine).buffers().Allocate(
+        kind == GPUSSL_MEMORY_PINNED ? Memory::kPinned : Memory::kDevice, size);
+  });
+}
+
+gpussl_status gpussl_free(gpussl_engine* engine, void* buffer) {
+  return Guard([&] {
+    if (buffer != nullptr) Usable(engine).buffers().Free(buffer);
+  });
+}
+
+gpussl_status gpussl_copy(gpussl_engine* engine, void* to, const void* from, size_t size) {
+  return Guard([&] {
+    if (size != 0 && (to == nullptr || from == nullptr)) {
+      throw Refusal("an end of the copy is null");
+    }
+    Usable(engine).buffers().Copy(to, from, size);
+  });
+}
+
+gpussl_status gpussl_rsa_import(gpussl_engine* engine, EVP_PKEY* key, uint32_t* handle) {
+  return Guard([&] {
+    Given(handle, "handle") = 0;
+    if (key == nullptr) throw Refusal("key is null");
+    *handle = Usable(engine).rsa_keys().Import(key);
+  });
+}
+
+gpussl_status gpussl_rsa_forget(gpussl_engine* engine, uint32_t handle) {
+  return Guard([&] { Usable(engine).rsa_keys().Forget(handle); });
+}
+
+gpussl_status gpussl_output_size(gpussl_engine* engine, const gpussl_message* message,
+                                 uint64_t* size) {
+  return Guard([&] {
+    Given(size, "size") =
+        gpussl::api::CheckAlone(Given(message, "message"), Given(engine, "engine").rsa_keys());
+  });
+}
+
+gpussl_status gpussl_submit(gpussl_engine* engine, const gpussl_payload* payload, gpussl_job** job,
+                            size_t* refused) {
+  const auto submit = [&] {
+    Given(job, "job") = nullptr;
+    auto made = std::make_unique<gpussl_job>();
+    made->completion = Usable(engine).Submit(Given(payload, "payload"));
+    made->results = {payload->results, payload->count};
+    *job = made.release();
+  };
+  return Guard(submit, refused);
+}
+
+int gpussl_job_fd(gpussl_job* job) {
+  int fd = -1;
+  Guard([&] { fd = Usable(job).completion->fd(); });
+  return fd;
+}
+
+gpussl_status gpussl_wait(gpussl_job* job) {
+  if (const gpussl_status status = Guard([&] { Usable(job).completion->Wait(); });
+      status != GPUSSL_OK) {
+    return status;
+  }
+  const std::unique_ptr<gpussl_job> done(job);
+  for (size_t i = 0; i < done->results.size(); ++i) {
+    const gpussl_status status = done->results[i].status;
+    if (status == GPUSSL_OK) continue;
+    std::snprintf(last_error, sizeof(last_error), "message %zu: %s", i, gpussl_status_text(status));
+    return status;
+  }
+  return GPUSSL_OK;
+}
+
+size_t gpussl_stats(gpussl_engine* engine, char* text, size_t size) {
+  std::string json;
+  Guard([&] { json = Usable(engine).StatsJson(); });
+  if (text != nullptr) std::snprintf(text, size, "%s", json.c_str());
+  return json.size();
+}

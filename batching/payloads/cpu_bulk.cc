@@ -1,0 +1,196 @@
+#include "batching/payloads/cpu_bulk.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
+#include <string>
+#include <tuple>
+
+#include "batching/common/system/private_context.h"
+#include "cuda/base/wiped.h"
+#include "cuda/bulk/padding.h"
+
+namespace gpussl::api {
+namespace {
+
+using bulk::kAesBlock;
+using bulk::kRecordHeader;
+using bulk::kRecordPrefix;
+using bulk::kSha1Digest;
+using bulk::Op;
+
+void Require(bool ok) {
+  if (!ok) throw std::bad_alloc();
+}
+
+const EVP_CIPHER* CipherFor(Op op, uint32_t key_bytes) {
+  static const auto all = [] {
+    std::array<const EVP_CIPHER*, 12> fetched = {};
+    for (size_t i = 0; i < fetched.size(); ++i) {
+      const std::string name = "AES-" + std::to_string(128 + 64 * (i % 3)) + "-" +
+                               std::array{"CBC", "CFB", "OFB", "CTR"}[i / 3];
+      Require((fetched[i] = EVP_CIPHER_fetch(PrivateContext(), name.c_str(), nullptr)) != nullptr);
+    }
+    return fetched;
+  }();
+  const bool cfb = op == Op::kCfbEncrypt || op == Op::kCfbDecrypt;
+  const size_t mode = cfb ? 1 : op == Op::kOfb ? 2 : op == Op::kCtr ? 3 : 0;
+  return all.at(3 * mode + key_bytes / 8 - 2);
+}
+
+// OpenSSL's own HMAC cannot start from a midstate.
+class Hmac {
+ public:
+  explicit Hmac(const bulk::KeyMaterial& key) : key_(key) { Start(0x36); }
+
+  void Resume(const bulk::Chain& state, uint64_t position) {
+    const uint32_t* const words = state.word;
+    std::tie(hash_.h0, hash_.h1, hash_.h2, hash_.h3, hash_.h4) =
+        std::tie(words[0], words[1], words[2], words[3], words[4]);
+    const uint64_t bits = 8 * (position + SHA_CBLOCK);
+    hash_.Nl = static_cast<uint32_t>(bits);
+    hash_.Nh = static_cast<uint32_t>(bits >> 32);
+  }
+  [[nodiscard]] bulk::Chain state() const {
+    return {{hash_.h0, hash_.h1, hash_.h2, hash_.h3, hash_.h4}};
+  }
+
+  void Update(const uint8_t* data, size_t length) { SHA1_Update(&hash_, data, length); }
+  void Finish(uint8_t* mac) {
+    SHA1_Final(mac, &hash_);
+    Start(0x5c);
+    Update(mac, kSha1Digest);
+    SHA1_Final(mac, &hash_);
+  }
+
+ private:
+  void Start(uint8_t pad) {
+    Wiped<std::array<uint8_t, SHA_CBLOCK>> block;
+    std::memcpy(block.data(), key_.mac, block.size());
+    for (uint8_t& byte : block) byte ^= pad;
+    SHA1_Init(&hash_);
+    Update(block.data(), block.size());
+  }
+
+  const bulk::KeyMaterial& key_;
+  Wiped<SHA_CTX> hash_;
+};
+
+void PutBigEndian(uint64_t value, uint8_t* to, int bytes) {
+  for (int i = 0; i < bytes; ++i) to[i] = static_cast<uint8_t>(value >> 8 * (bytes - 1 - i));
+}
+
+// RecordMac takes the type and version from the start of `record`.
+void RecordMac(const bulk::KeyMaterial& key, uint64_t sequence, const uint8_t* record,
+               std::span<const uint8_t> covered, uint8_t* mac) {
+  std::array<uint8_t, 13> header;
+  PutBigEndian(sequence, header.data(), 8);
+  std::copy_n(record, 3, &header[8]);
+  PutBigEndian(covered.size(), &header[11], 2);
+  Hmac hmac(key);
+  hmac.Update(header.data(), header.size());
+  hmac.Update(covered.data(), covered.size());
+  hmac.Finish(mac);
+}
+
+}  // namespace
+
+CpuBulk::CpuBulk() : context_(EVP_CIPHER_CTX_new()) { Require(context_ != nullptr); }
+
+bulk::Chain CpuBulk::Cipher(const bulk::Task& task, const bulk::KeyMaterial& key) {
+  EVP_CIPHER_CTX* const context = context_.get();
+  const EVP_CIPHER* const cipher = CipherFor(task.op, key.aes_bytes);
+  const bool decrypts = task.op == Op::kCbcDecrypt || task.op == Op::kCfbDecrypt;
+  bulk::Chain chain = task.chain;
+  auto* const iv = reinterpret_cast<uint8_t*>(chain.word);
+  Require(EVP_CipherInit_ex2(
+              context, cipher != EVP_CIPHER_CTX_get0_cipher(context) ? cipher : nullptr,
+              reinterpret_cast<const uint8_t*>(key.aes), iv, decrypts ? 0 : 1, nullptr) == 1 &&
+          (task.length == 0 || EVP_Cipher(context, task.output, task.input, task.length) > 0) &&
+          EVP_CIPHER_CTX_get_updated_iv(context, iv, kAesBlock) == 1);
+  return chain;
+}
+
+bulk::Chain CpuBulk::EncryptPadded(bulk::Task task, const bulk::KeyMaterial& key) {
+  const uint32_t extra = task.length % kAesBlock;
+  task.length -= extra;
+  Wiped<std::array<uint8_t, kAesBlock>> last;
+  last.fill(static_cast<uint8_t>(kAesBlock - extra));
+  std::copy_n(task.input + task.length, extra, last.begin());
+  return Cipher({.chain = Cipher(task, key),
+                 .length = kAesBlock,
+                 .input = last.data(),
+                 .output = task.output + task.length,
+                 .op = Op::kCbcEncrypt},
+                key);
+}
+
+void CpuBulk::Seal(const bulk::Task& task, const bulk::KeyMaterial& key) {
+  const bool mac_first = task.op == Op::kSealMacFirst;
+  uint8_t* const record = task.output;
+  uint8_t* const body = record + kRecordPrefix;
+  const uint32_t size = bulk::OutputBytes(task);
+  uint8_t* const body_end = record + size - (mac_first ? 0 : kSha1Digest);
+  if (task.length != 0) std::memmove(body, task.input, task.length);
+  record[0] = task.content_type;
+  PutBigEndian(task.version, record + 1, 2);
+  PutBigEndian(size - kRecordHeader, record + 3, 2);
+  std::memcpy(record + kRecordHeader, task.chain.word, kAesBlock);
+
+  if (mac_first) RecordMac(key, task.position, record, {body, task.length}, body + task.length);
+  uint8_t* const padding = body + task.length + (mac_first ? kSha1Digest : 0);
+  std::fill(padding, body_end, static_cast<uint8_t>(body_end - padding - 1));
+  Cipher({.chain = task.chain,
+          .length = static_cast<uint32_t>(body_end - body),
+          .input = body,
+          .output = body,
+          .op = Op::kCbcEncrypt},
+         key);
+  if (!mac_first) {
+    RecordMac(key, task.position, record, {record + kRecordHeader, body_end}, body_end);
+  }
+}
+
+bulk::Verdict CpuBulk::Open(const bulk::Task& task, const bulk::KeyMaterial& key) {
+  const uint8_t* const record = task.input;
+  const uint8_t* const given = record + task.length - kSha1Digest;
+  Wiped<std::array<uint8_t, kSha1Digest>> expected;
+  RecordMac(key, task.position, record, {record + kRecordHeader, given}, expected.data());
+  bulk::Task body = {.length = bulk::OutputBytes(task),
+                     .input = task.output,
+                     .output = task.output,
+                     .op = Op::kCbcDecrypt};
+  if (CRYPTO_memcmp(given, expected.data(), kSha1Digest) != 0 ||
+      (record[3] << 8 | record[4]) + kRecordHeader != task.length) {
+    std::memset(task.output, 0, body.length);
+    return bulk::Verdict::kBadRecord;
+  }
+  std::memcpy(body.chain.word, record + kRecordHeader, kAesBlock);
+  std::memmove(task.output, record + kRecordPrefix, body.length);
+  Cipher(body, key);
+  return bulk::Verdict::kGood;
+}
+
+bulk::Result CpuBulk::Run(const bulk::Task& task, const bulk::KeyMaterial& key) {
+  bulk::Result result = {.length = bulk::OutputBytes(task)};
+  if (task.op == Op::kHmac) {
+    Hmac hmac(key);
+    if (task.resumes) hmac.Resume(task.chain, task.position);
+    hmac.Update(task.input, task.length);
+    result.chain = hmac.state();
+    if (task.finishes) hmac.Finish(task.output);
+  } else if (task.op == Op::kOpen) {
+    result.verdict = Open(task, key);
+  } else if (bulk::IsRecord(task.op)) {
+    Seal(task, key);
+  } else {
+    result.chain =
+        task.op == Op::kCbcEncrypt && task.finishes ? EncryptPadded(task, key) : Cipher(task, key);
+  }
+  return bulk::Unpadded(task, result);
+}
+
+}  // namespace gpussl::api

@@ -1,0 +1,23 @@
+// An engine's settings.
+#pragma once
+
+#include <cstddef>
+
+#include "batching/calls/client/target.h"
+#include "batching/common/system/threads.h"
+
+namespace gpussl::api {
+
+struct Options {
+  Offload offload = Offload::kAuto;
+  Hardware hardware;
+  Duration deadline = Target().deadline;
+  int cpu_threads = CountProcessCores();
+  size_t pool_mib = 1024;  // Of device memory, for data on its way through.
+};
+
+// ReadOptions takes gpussl_open's list. What that leaves out comes from the environment. It throws
+// Refusal.
+Options ReadOptions(const char* const* settings);
+
+}  // namespace gpussl::api

@@ -1,0 +1,75 @@
+#include "batching/payloads/rsa_keys.h"
+
+#include <openssl/err.h>
+
+#include "batching/payloads/refusal.h"
+
+namespace gpussl::api {
+namespace {
+
+constexpr int kLeastBits = 512;
+
+OsslPtr<RSA, RSA_free> CopyOf(EVP_PKEY* key) {
+  ERR_set_mark();
+  const OsslPtr<RSA, RSA_free> shared(EVP_PKEY_get1_RSA(key));
+  ERR_pop_to_mark();
+  if (!shared) throw Refusal("the key is not an RSA key whose numbers can be read");
+  const RSA* const from = shared.get();
+  if (RSA_get0_d(from) == nullptr) throw Refusal("the key has no private part");
+  if (RSA_get0_pss_params(from) != nullptr) {
+    throw Refusal(
+        "the key is restricted to certain PSS parameters, which this API does not enforce");
+  }
+  if (RSA_bits(from) < kLeastBits) throw Refusal("the key is shorter than 512 bits");
+
+  // RSAPrivateKey_dup needs the primes, which a key may lack.
+  OsslPtr<RSA, RSA_free> copy(RSA_get0_iqmp(from) != nullptr ? RSAPrivateKey_dup(from) : RSA_new());
+  if (!copy) throw std::bad_alloc();
+  if (RSA_get0_n(copy.get()) == nullptr) {
+    BignumPtr numbers[] = {BignumPtr(BN_dup(RSA_get0_n(from))), BignumPtr(BN_dup(RSA_get0_e(from))),
+                           BignumPtr(BN_dup(RSA_get0_d(from)))};
+    if (!numbers[0] || !numbers[1] || !numbers[2]) throw std::bad_alloc();
+    RSA_set0_key(copy.get(), numbers[0].release(), numbers[1].release(), numbers[2].release());
+  }
+  RSA_set_method(copy.get(), RSA_PKCS1_OpenSSL());
+  return copy;
+}
+
+}  // namespace
+
+RsaKey::RsaKey(EVP_PKEY* from, std::shared_ptr<Gateway> to)
+    : rsa(CopyOf(from)),
+      pss_only(EVP_PKEY_is_a(from, "RSA-PSS") == 1),
+      numbers(NumbersOf(rsa.get())),
+      modulus(RSA_size(rsa.get())),
+      rejection(RSA_get0_d(rsa.get()), modulus.size()),
+      on_device(numbers),
+      gateway(std::move(to)) {
+  BN_bn2binpad(numbers.n, modulus.data(), static_cast<int>(modulus.size()));
+  gateway->Get();  // So that the destructor allocates nothing.
+}
+
+RsaKey::~RsaKey() { gateway->Get().Forget(on_device); }
+
+uint32_t RsaKeys::Import(EVP_PKEY* key) {
+  auto imported = std::make_shared<RsaKey>(key, gateway_);
+  const std::lock_guard lock(mutex_);
+  do {
+    ++last_handle_;
+  } while (last_handle_ == 0 || keys_.contains(last_handle_));
+  keys_.emplace(last_handle_, std::move(imported));
+  return last_handle_;
+}
+
+void RsaKeys::Forget(uint32_t handle) {
+  const std::lock_guard lock(mutex_);
+  if (keys_.erase(handle) == 0) throw Refusal("there is no RSA key " + std::to_string(handle));
+}
+
+std::shared_ptr<RsaKey> RsaKeys::Find(uint32_t handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = keys_.find(handle);
+  return found != keys_.end() ? found->second : nullptr;
+}
+
+}  // namespace gpussl::api

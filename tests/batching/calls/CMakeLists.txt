@@ -1,0 +1,12 @@
+gpussl_test(calls_test link_test.cc routing_test.cc)
+if(GPUSSL_SANITIZE)
+  target_precompile_headers(calls_test REUSE_FROM common_test)
+endif()
+
+gpussl_suite(daemon_test)
+gpussl_suite(failure_test gpussl_provider_objects)
+gpussl_suite(isolation_test)
+gpussl_suite(scheduling_test)
+gpussl_suite(secrets_test)
+gpussl_suite(several_devices_test gpussl_provider_objects gpussl_daemon)
+set_tests_properties(failure_test PROPERTIES COST 100)  # The longest start first.

@@ -1,0 +1,156 @@
+// Providers carry on whatever the daemon does.
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <deque>
+
+#include "batching/calls/channel/messages.h"
+#include "batching/common/system/unix_socket.h"
+#include "tests/support/callers.h"
+#include "tests/support/daemon_process.h"
+#include "tests/support/provider_fixture.h"
+
+namespace gpussl::test {
+namespace {
+
+class DaemonTest : public EachDevice {
+ protected:
+  void Connect(const std::string& deadline_ms = "60000") {
+    // There is no GPU 99, so nothing but the daemon can do a device operation.
+    context_.emplace(Configuration({{"socket", daemon_.socket()},
+                                    {"offload", "always"},
+                                    {"device", "99"},
+                                    {"deadline_ms", deadline_ms}}));
+    party_.emplace(*context_, raw_);
+  }
+
+  // Sign checks a signature, and returns whether the device made it.
+  bool Sign() {
+    const uint64_t before = context_->counts().device;
+    EXPECT_TRUE(SignsCorrectly(*party_, raw_));
+    return context_->counts().device > before;
+  }
+
+  void StopDaemon() {
+    daemon_.Signal(SIGSTOP);
+    siginfo_t stopped = {};
+    waitid(P_PID, daemon_.process().pid(), &stopped, WSTOPPED);
+  }
+
+  const RawKey& raw_ = RawKey::OfSize(512);
+  DaemonProcess daemon_{GetParam()};
+  std::optional<Context> context_;
+  std::optional<Party> party_;
+};
+
+TEST_P(DaemonTest, ServesThreadsAndJobs) {
+  daemon_.Start();
+  Connect();
+  const Split before = context_->counts();
+  const auto once = [&](int /*caller*/) {
+    EXPECT_TRUE(SignsCorrectly(*party_, raw_));
+    return false;
+  };
+  RunCallers({8}, once, [&] { RunCallers({2, 8}, once); });
+  EXPECT_EQ(context_->counts() - before, Split{.device = 24});
+  const std::string status = daemon_.Status();
+  EXPECT_EQ(NumberIn(status.substr(status.find("\"devices\"")), "device"), 24U) << status;
+}
+
+TEST_P(DaemonTest, MayStartLateAndBeKilledAndComeBack) {
+  Connect("200");
+  EXPECT_FALSE(Sign());
+  for (int life = 0; life < 2; ++life) {
+    daemon_.Start();  // The second time, over a stale socket.
+    EXPECT_TRUE(Eventually([&] { return Sign(); }));
+    daemon_.Signal(SIGKILL);
+    daemon_.process().Wait();
+    EXPECT_FALSE(Sign());
+    const uint64_t before = context_->CpuBecause("no_daemon");
+    EXPECT_TRUE(Eventually([&] { return !Sign() && context_->CpuBecause("no_daemon") > before; }));
+  }
+}
+
+// A descriptor that the stopped daemon holds open must not fire once its owner has closed it.
+TEST_P(DaemonTest, StoppedDaemonCostsOneDeadlineAndLeavesNoDescriptorFiring) {
+  daemon_.Start();
+  Connect("200");
+  EXPECT_TRUE(Eventually([&] { return Sign(); }));
+  StopDaemon();
+
+  const Descriptor poller(epoll_create1(0), "epoll_create1");
+  epoll_event event = {.events = EPOLLIN};
+  const uint64_t late = context_->CpuBecause("deadline");
+  {
+    Job job([&] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); });
+    ASSERT_FALSE(job.Step());
+    epoll_ctl(poller.get(), EPOLL_CTL_ADD, job.fd(), &event);
+    job.Finish();
+  }
+  EXPECT_FALSE(Sign());
+  EXPECT_EQ(context_->CpuBecause("deadline"), late + 1);
+  EXPECT_EQ(epoll_wait(poller.get(), &event, 1, 50), 0);
+  daemon_.Signal(SIGCONT);
+  EXPECT_TRUE(Eventually([&] { return Sign(); }));
+  EXPECT_EQ(epoll_wait(poller.get(), &event, 1, 50), 0);
+}
+
+TEST_P(DaemonTest, SigtermFinishesWhatIsInFlight) {
+  daemon_.Start();
+  Connect();
+  EXPECT_TRUE(Sign());
+  const Split before = context_->counts();
+  StopDaemon();
+  std::deque<Job> jobs;
+  for (int i = 0; i < 12; ++i) {
+    ASSERT_FALSE(jobs.emplace_back([&] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); }).Step());
+  }
+  daemon_.Signal(SIGTERM);
+  daemon_.Signal(SIGCONT);
+  for (Job& job : jobs) job.Finish();
+  EXPECT_EQ(context_->counts() - before, Split{.device = 12});
+  EXPECT_EQ(daemon_.process().ReadAll(), "");
+  EXPECT_EQ(daemon_.process().Wait(), 0);
+  EXPECT_FALSE(std::filesystem::exists(daemon_.socket()));
+  EXPECT_FALSE(Sign());
+}
+
+TEST_P(DaemonTest, SecondDaemonIsRefusedAndOnlyTheGroupMayConnect) {
+  daemon_.Start();
+  Subprocess second(daemon_.Command({"serve", "--device", "emulator"}));
+  second.ReadUntil("another daemon (pid " + std::to_string(daemon_.process().pid()) + ")");
+  EXPECT_EQ(second.Wait(), 1);
+  struct stat status = {};
+  ASSERT_EQ(stat(daemon_.socket().c_str(), &status), 0);
+  EXPECT_EQ(status.st_mode & 0777, 0660U);
+  Connect();
+  EXPECT_TRUE(Sign());
+}
+
+TEST_P(DaemonTest, OtherVersionMeansTheCpuAndOneMessage) {
+  const Descriptor listener = ListenOn(daemon_.socket());
+  const std::jthread future_daemon([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (!AwaitReadable(listener.get(), 10ms)) continue;
+      const Descriptor client(accept(listener.get(), nullptr, nullptr));
+      Hello hello;
+      AwaitReadable(client.get(), 10s);
+      ReceiveMessage(client.get(), hello);
+      SendMessage(client.get(), Welcome{.version = 77, .answer = Welcome::Answer::kOtherVersion});
+    }
+  });
+  Connect();
+  const uint64_t before = context_->CpuBecause("daemon_version");
+  testing::internal::CaptureStderr();
+  for (int i = 0; i < 3; ++i, std::this_thread::sleep_for(150ms)) EXPECT_FALSE(Sign());
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_NE(said.find("speaks channel version 77"), std::string::npos) << said;
+  EXPECT_EQ(std::ranges::count(said, '\n'), 1) << said;
+  EXPECT_EQ(context_->CpuBecause("daemon_version"), before + 3);
+}
+
+GPUSSL_ON_EACH_DEVICE(DaemonTest);
+
+}  // namespace
+}  // namespace gpussl::test

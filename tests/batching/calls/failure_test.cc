@@ -1,0 +1,216 @@
+// A device that gives wrong results, fails or hangs costs no call.
+//
+// The provider is linked into this program, so that a faulty device can stand in for the real one.
+#include "batching/calls/client/process.h"
+#include "tests/support/callers.h"
+#include "tests/support/faulty_device.h"
+#include "tests/support/provider_fixture.h"
+#include "tests/support/streams.h"
+
+namespace gpussl::test {
+namespace {
+
+Misbehaviour misbehaviour;
+
+class FailureTest : public EachDevice {
+ protected:
+  void SetUp() override {
+    EachDevice::SetUp();
+    Process::SetDeviceOpener([](int number) { return OpenFaultyDevice(number, misbehaviour); });
+    misbehaviour.Reset();
+  }
+  void TearDown() override { misbehaviour.holds_launches = misbehaviour.blocks = false; }
+
+  // Each new deadline makes a new scheduler, with a new device.
+  void Open(int deadline_ms = 30'000) {
+    static int opened = 0;
+    context_.emplace(Configuration({{"module", ""},
+                                    {"offload", "always"},
+                                    {"device", GetParam()},
+                                    {"deadline_ms", std::to_string(deadline_ms + ++opened)}}),
+                     OSSL_provider_init);
+    party_.emplace(*context_, raw_);
+  }
+
+  [[nodiscard]] uint64_t Count(const std::string& name) const {
+    return name == "device" ? context_->counts().device : context_->CpuBecause(name);
+  }
+
+  // ExpectSigns checks that a call succeeds, and is counted under `name`.
+  void ExpectSigns(const std::string& name, bool in_job = false) {
+    const uint64_t before = Count(name);
+    Job job([this] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); });
+    if (!in_job) {
+      EXPECT_TRUE(SignsCorrectly(*party_, raw_));
+    } else if (!job.Step()) {
+      job.Finish();
+    }
+    EXPECT_EQ(Count(name), before + 1) << name << " in " << context_->Text("stats");
+  }
+
+  void ExpectRecovers() {
+    const uint64_t before = Count("device");
+    EXPECT_TRUE(
+        Eventually([&] { return SignsCorrectly(*party_, raw_) && Count("device") > before; }));
+  }
+
+  const RawKey& raw_ = RawKey::OfSize(512);
+  std::optional<Context> context_;
+  std::optional<Party> party_;
+};
+
+TEST_P(FailureTest, FaultAtEachStageIsRedoneOnTheCpu) {
+  using enum rsa::Fault;
+  Open();
+  for (const rsa::Fault fault :
+       {kInput, kReduction, kBlinding, kPower, kRecombination, kFinalReduction, kOutput}) {
+    misbehaviour.fault = fault;
+    ExpectSigns("failed_check");
+    ExpectSigns("failed_check", /*in_job=*/true);
+    misbehaviour.fault = kNone;
+    ExpectSigns("device");
+  }
+}
+
+TEST_P(FailureTest, DeviceThatDoesNotOpen) {
+  misbehaviour.refuses_to_open = true;
+  Open();
+  ExpectSigns("no_device");
+  EXPECT_EQ(context_->Text("devices"), "unavailable, embedded: out of memory, says the test\n");
+}
+
+TEST_P(FailureTest, ErrorInALaunchOrACopy) {
+  for (std::atomic<bool>* refuses : {&misbehaviour.refuses_launches, &misbehaviour.refuses_keys}) {
+    *refuses = true;
+    party_.reset();
+    Open();
+    ExpectSigns("device_error", /*in_job=*/true);
+    *refuses = false;
+    ExpectSigns("device_error");
+    EXPECT_TRUE(context_->Text("devices").starts_with("failed"));
+    ExpectRecovers();
+  }
+}
+
+// The error ruins a real GPU's context, so this has a process to itself.
+TEST_P(FailureTest, KernelErrorWithManyCallsInFlight) {
+  const auto scenario = [this] {
+    Open();
+    ExpectSigns("device");
+    misbehaviour.fault = rsa::Fault::kTrap;
+    std::atomic<int> right = 0;
+    const auto once = [&](int /*caller*/) {
+      right += SignsCorrectly(*party_, raw_) ? 1 : 0;
+      return false;
+    };
+    RunCallers({8}, once, [&] { RunCallers({1, 8}, once); });
+    std::exit(right == 16 && Count("device_error") == 16 && !HasFailure() ? 0 : 1);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "in a kernel.*the CPU takes over");
+}
+
+TEST_P(FailureTest, HangCostsOneDeadlineAndOffloadResumes) {
+  Open(/*deadline_ms=*/200);
+  ExpectRecovers();
+  for (std::atomic<bool>* hangs : {&misbehaviour.holds_launches, &misbehaviour.blocks}) {
+    const bool in_job = hangs == &misbehaviour.blocks;
+    *hangs = true;
+    ExpectSigns("deadline", in_job);
+    ExpectSigns("stalled");
+    *hangs = false;
+    ExpectRecovers();
+  }
+}
+
+TEST_P(FailureTest, StreamsGoOnWithTheCpuWhereTheDeviceStopped) {
+  const Context stock = Context::Stock();
+  const Bytes key = RandomBytes(16);
+  const Bytes data = RandomBytes(100'000);
+  const auto expect_right = [&](const std::string& reason) {
+    const uint64_t before = context_->Stat(reason, "aes");
+    EXPECT_EQ(CbcOf(*context_, key, data), CbcOf(stock, key, data));
+    EXPECT_EQ(context_->Stat(reason, "aes"), before + 1) << context_->Text("stats");
+    EXPECT_EQ(HmacOf(*context_, key, data), HmacOf(stock, key, data));
+  };
+  Open();
+  misbehaviour.bulk.launches_until_error = 2;
+  const uint64_t before = context_->counts("aes").device;
+  expect_right("device_error");
+  EXPECT_EQ(context_->counts("aes").device, before + 2);
+
+  party_.reset();
+  Open(/*deadline_ms=*/100);
+  misbehaviour.bulk.hangs = true;
+  expect_right("deadline");
+  misbehaviour.bulk.hangs = false;
+}
+
+TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
+  if (kSanitized) GTEST_SKIP() << "the wait grows with the emulator's latency, to minutes";
+  const auto scenario = [this] {
+    Open(/*deadline_ms=*/100);
+    misbehaviour.blocks = true;
+    ExpectSigns("deadline");
+    std::exit(HasFailure() ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+TEST_P(FailureTest, OverflowTakesTheCpu) {
+  constexpr int kExtra = 5;
+  const DescriptorLimit room(kChannelSlots + 1000);
+  Open();
+  ExpectSigns("device");
+  const uint64_t before = Count("overflow");
+  misbehaviour.holds_launches = true;
+  std::atomic<size_t> right = 0;
+  std::jthread loop([&] {
+    RunCallers({1, kChannelSlots + kExtra}, [&](int /*caller*/) {
+      right += SignsCorrectly(*party_, raw_) ? 1 : 0;
+      return false;
+    });
+  });
+  EXPECT_TRUE(Eventually([&] { return right == kExtra; }));
+  EXPECT_EQ(Count("overflow"), before + kExtra);
+  // The emulator would take minutes over the rest.
+  misbehaviour.refuses_launches = on_emulator();
+  misbehaviour.holds_launches = false;
+  loop.join();
+  EXPECT_EQ(right, kChannelSlots + kExtra);
+}
+
+// A server frees the wait context of a client that has gone, and never resumes the job.
+TEST_P(FailureTest, AbandonedJobsGiveBackTheirDescriptors) {
+  const auto scenario = [this] {
+    Open();
+    ExpectSigns("device");
+    const ptrdiff_t descriptors = CountEntries("/proc/self/fd");
+    misbehaviour.holds_launches = true;
+    for (int i = 0; i < 10; ++i) {
+      Job job([this] { SignsCorrectly(*party_, raw_); });
+      EXPECT_FALSE(job.Step());
+      job.Abandon();
+    }
+    EXPECT_EQ(CountEntries("/proc/self/fd"), descriptors);
+    misbehaviour.holds_launches = false;
+    ExpectSigns("device", /*in_job=*/true);
+    _exit(HasFailure() ? 1 : 0);  // OpenSSL leaks such jobs.
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+TEST_P(FailureTest, FreedKeyIsWipedFromTheDevice) {
+  Open();
+  ExpectSigns("device");
+  const int with_key = misbehaviour.keys;
+  party_.reset();
+  EXPECT_TRUE(Eventually([&] { return misbehaviour.keys < with_key; }));
+}
+
+GPUSSL_ON_EACH_DEVICE(FailureTest);
+
+}  // namespace
+}  // namespace gpussl::test

@@ -1,0 +1,223 @@
+// Whatever one client does, the daemon's other clients are unharmed; and the limits.
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cstring>
+#include <deque>
+#include <random>
+
+#include "batching/calls/daemon/status.h"
+#include "tests/support/callers.h"
+#include "tests/support/daemon_process.h"
+#include "tests/support/provider_fixture.h"
+#include "tests/support/raw_client.h"
+
+namespace gpussl::test {
+namespace {
+
+class IsolationTest : public EachDevice {
+ protected:
+  void SetUp() override {
+    EachDevice::SetUp();
+    if (IsSkipped() || HasFatalFailure()) return;
+    daemon_.Start();
+    ExpectBystanderIsServed();
+  }
+
+  [[nodiscard]] Context NewClient(const char* deadline_ms) const {
+    return Context::With({{"socket", daemon_.socket()},
+                          {"offload", "always"},
+                          {"device", "99"},
+                          {"deadline_ms", deadline_ms}});
+  }
+
+  void ExpectBystanderIsServed() {
+    const Split before = context_.counts();
+    EXPECT_TRUE(SignsCorrectly(bystander_, raw_));
+    EXPECT_EQ(context_.counts() - before, Split{.device = 1});
+  }
+
+  [[nodiscard]] uint64_t Stat(const std::string& name) const {
+    return NumberIn(daemon_.Status(), name);
+  }
+
+  const RawKey& raw_ = RawKey::OfSize(512);
+  const RawKey other_ = RawKey::Generate(256, 256);
+  DaemonProcess daemon_{GetParam()};
+  const Context context_ = NewClient("60000");
+  const Party bystander_{context_, raw_};
+};
+
+TEST_P(IsolationTest, HandlesAndResultsArePrivate) {
+  // The bystander's key has handle 0 on its own channel.
+  RawClient thief(daemon_.socket());
+  const Bytes input = raw_.RandomInput();
+  thief.Submit(0, 0, input);
+  EXPECT_TRUE(thief.IsHungUpOn());
+  EXPECT_TRUE(std::ranges::equal(std::span(thief.channel().slots[0].bytes).first(64), input));
+
+  RawClient neighbour(daemon_.socket());
+  neighbour.LoadKey(0, 0, other_);
+  const Bytes small = other_.EdgeInputs()[3];
+  neighbour.Submit(1, 0, small);
+  EXPECT_TRUE(
+      std::ranges::equal(std::span(neighbour.Await(1).bytes).first(64), other_.RaiseToD(small)));
+  ExpectBystanderIsServed();
+  // Nothing but its own answer is in its memory, and its key has been wiped from there.
+  std::ranges::fill(neighbour.channel().slots[1].bytes, 0);
+  for (const Slot& slot : neighbour.channel().slots) {
+    const auto bytes = std::as_bytes(std::span(&slot.private_key, 1));
+    ASSERT_EQ(std::ranges::count(bytes, std::byte{0}), std::ssize(bytes));
+  }
+}
+
+TEST_P(IsolationTest, SharedMemoryCannotBeResizedNorTheBoardWritten) {
+  const RawClient client(daemon_.socket());
+  const int board = client.files().at(0).get();
+  EXPECT_EQ(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, board, 0), MAP_FAILED);
+  EXPECT_EQ(pwrite(board, "x", 1, 0), -1);
+  EXPECT_EQ(ftruncate(board, 0), -1);
+  EXPECT_EQ(ftruncate(client.files().at(1).get(), 0), -1);
+  ExpectBystanderIsServed();
+}
+
+TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
+  const Descriptor not_an_alarm(open("/dev/null", O_RDONLY | O_CLOEXEC), "open");
+  const int files[] = {not_an_alarm.get()};
+  const std::function<void(RawClient&)> offences[] = {
+      [](RawClient& client) { client.Push(0xffffffff); },
+      [](RawClient& client) { client.Push(RingEntry(Command::kRsa, kChannelSlots)); },
+      [](RawClient& client) { client.Push(RingEntry(Command::kLoadKey, 0xffffff)); },
+      [](RawClient& client) { client.Push(RingEntry(Command::kDropKey, 1)); },
+      [&](RawClient& client) { client.LoadKey(1, 0, other_); },
+      [&](RawClient& client) { client.LoadKey(1, kChannelKeys, other_); },
+      [](RawClient& client) { client.Submit(1, 0, Bytes(129)); },
+      [](RawClient& client) { client.Submit(1, 0, Bytes(1 << 20)); },
+      [](RawClient& client) { client.Submit(1, 0xffffffff, Bytes(64)); },
+      [](RawClient& client) { client.Submit(1, 0, Bytes(64), /*alarm=*/2); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kHmac}, bulk::kRequestBytes + 64); },
+      [](RawClient& client) { SendMessage(client.socket(), std::array<char, 999>()); },
+      [](RawClient& client) { SendMessage(client.socket(), AlarmMessage{kChannelSlots}); },
+      [&](RawClient& client) { SendMessage(client.socket(), AlarmMessage{1}, files); },
+      [](RawClient& client) {
+        std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): the same garbage each time.
+        auto* const words = reinterpret_cast<std::atomic<uint32_t>*>(&client.channel());
+        for (size_t i = offsetof(Channel, buffers) / sizeof(uint32_t); i-- > 0;) {
+          words[i].store(random(), std::memory_order_relaxed);
+        }
+        client.Push(random());
+      },
+  };
+  for (const auto& offend : offences) {
+    RawClient client(daemon_.socket());
+    client.LoadKey(0, 0, other_);
+    client.Await(0);
+    offend(client);
+    EXPECT_TRUE(client.IsHungUpOn()) << "offence " << &offend - offences;
+    ExpectBystanderIsServed();
+  }
+  EXPECT_EQ(RawClient(daemon_.socket(), {.magic = 1}).files().size(), 0U);
+  EXPECT_EQ(Stat("protocol_error"), std::size(offences) + 1);
+  EXPECT_TRUE(Eventually([&] { return Stat("keys") == 1; }));
+}
+
+TEST_P(IsolationTest, GarbageKeysGetNoResult) {
+  RawClient client(daemon_.socket());
+  for (uint32_t handle = 0; handle < 50; ++handle) {
+    Slot& slot = client.channel().slots[0];
+    std::memcpy(&slot.private_key, RandomBytes(sizeof(rsa::PrivateKey)).data(),
+                sizeof(rsa::PrivateKey));
+    if (handle % 2 == 0) {
+      slot.private_key.prime_bits[0] = slot.private_key.prime_bits[1] = handle * 41;
+    }
+    slot.key = handle;
+    client.Push(RingEntry(Command::kLoadKey, 0));
+    client.Submit(1, handle, Bytes(64));
+    EXPECT_EQ(client.Await(1).outcome, Outcome::kKeyInvalid);
+  }
+  ExpectBystanderIsServed();
+}
+
+TEST_P(IsolationTest, FloodDoesNotStarveOthersAndADeadClientsKeysGo) {
+  std::optional<RawClient> flooder(std::in_place, daemon_.socket());
+  flooder->LoadKey(0, 0, other_);
+  flooder->Await(0);
+  EXPECT_EQ(Stat("keys"), 2U);
+  for (uint32_t slot = 0; slot < kChannelSlots; ++slot) flooder->Submit(slot, 0, Bytes(64, 1));
+  ExpectBystanderIsServed();
+  if (on_emulator()) {
+    EXPECT_EQ(flooder->channel().slots[kChannelSlots / 2].state, kWaiting);
+  }
+  flooder.reset();
+  EXPECT_TRUE(Eventually([&] { return Stat("keys") == 1; }));
+  ExpectBystanderIsServed();
+}
+
+TEST_P(IsolationTest, SilentConnectionsLockNobodyOut) {
+  std::vector<Descriptor> silent(400);
+  for (Descriptor& socket : silent) socket = ConnectTo(daemon_.socket());
+  EXPECT_EQ(RawClient(daemon_.socket()).files().size(), 3U);
+}
+
+TEST_P(IsolationTest, OtherVersionIsToldSoAndMayStillAskForTheStatus) {
+  const RawClient client(daemon_.socket(), {.version = 77});
+  EXPECT_EQ(client.welcome().answer, Welcome::Answer::kOtherVersion);
+  EXPECT_EQ(client.welcome().version, kChannelVersion);
+  EXPECT_EQ(RawClient(daemon_.socket(), {.version = 77, .purpose = Hello::Purpose::kStatusJson})
+                .welcome()
+                .answer,
+            Welcome::Answer::kStatus);
+  EXPECT_NE(daemon_.Status("--prometheus").find("reason=\"version\"} 1"), std::string::npos);
+}
+
+TEST_P(IsolationTest, PastTheClientLimitTheCpuServesAndStatusSaysSo) {
+  const DescriptorLimit room(6 * kMaxClients);
+  std::deque<RawClient> crowd;
+  while (crowd.size() + 1 < kMaxClients) crowd.emplace_back(daemon_.socket());
+  const Context late = NewClient("59000");
+  const Party party(late, raw_);
+  const Split before = late.counts();
+  const uint64_t refused = late.CpuBecause("client_limit");
+  EXPECT_TRUE(SignsCorrectly(party, raw_));
+  EXPECT_EQ(late.CpuBecause("client_limit"), refused + 1);
+  EXPECT_NE(Subprocess(daemon_.Command({"status"})).ReadAll().find("refused at the limit of 1024"),
+            std::string::npos);
+  crowd.pop_back();
+  EXPECT_TRUE(Eventually(
+      [&] { return SignsCorrectly(party, raw_) && late.counts().device > before.device; }));
+}
+
+TEST_P(IsolationTest, PastTheDevicesKeyLimitTheCpuServesAndStatusSaysSo) {
+  if (kSanitized) GTEST_SKIP() << "sets up 32,768 keys, which takes minutes under a sanitizer";
+  // A different exponent makes a different key, whether or not it would work.
+  std::deque<RawClient> hoarders;
+  for (uint32_t key = 0; key + 1 < kMaxDeviceKeys; ++key) {
+    if (key % kChannelKeys == 0) hoarders.emplace_back(daemon_.socket());
+    RawClient& client = hoarders.back();
+    const uint32_t index = key % kChannelSlots;
+    client.Await(index);
+    Slot& slot = client.channel().slots[index];
+    CopyKey(other_.numbers(), slot.private_key);
+    slot.private_key.public_exponent = key;
+    slot.key = key % kChannelKeys;
+    slot.state = kAbandoned;
+    client.Push(RingEntry(Command::kLoadKey, index));
+  }
+  ASSERT_TRUE(Eventually([&] { return Stat("keys") == kMaxDeviceKeys; }));
+  EXPECT_TRUE(SignsCorrectly({context_, other_}, other_));
+  EXPECT_EQ(Stat("key_limit"), 1U);
+  ExpectBystanderIsServed();
+
+  hoarders.clear();
+  ASSERT_TRUE(Eventually([&] { return Stat("keys") == 1; }));
+  EXPECT_TRUE(SignsCorrectly({context_, other_}, other_));
+  EXPECT_EQ(Stat("key_limit"), 1U);
+}
+
+GPUSSL_ON_EACH_DEVICE(IsolationTest);
+
+}  // namespace
+}  // namespace gpussl::test

@@ -1,0 +1,2 @@
+gpussl_test(common_test oaep_test.cc stats_test.cc tuning_test.cc)
+gpussl_precompile(common_test <gtest/gtest.h>)

@@ -1,0 +1,5 @@
+gpussl_suite(batch_test gpussl_batch_support gpussl_library)
+gpussl_suite(batch_failure_test gpussl_batch_support gpussl_payloads)
+gpussl_suite(batch_rsa_test gpussl_batch_support gpussl_library)
+gpussl_suite(batch_sharing_test gpussl_batch_support gpussl_payloads)
+gpussl_suite(batch_values_test gpussl_batch_support gpussl_library)

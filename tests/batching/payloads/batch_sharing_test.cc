@@ -1,0 +1,198 @@
+// Large payloads, which several devices and the CPU share. The API is linked into this program, so
+// that faulty devices can stand in for the real ones.
+#include <array>
+
+#include "batching/payloads/engine.h"
+#include "tests/support/batch.h"
+#include "tests/support/faulty_device.h"
+#include "tests/support/provider_fixture.h"
+
+namespace gpussl::test {
+namespace {
+
+class BatchSharingTest : public EachDevice {
+ protected:
+  // The tuning file sends RSA down the wide path from 16 messages on.
+  void Open(int count, Offload offload = Offload::kAlways, Duration deadline = 60s) {
+    engine_.reset();
+    for (Misbehaviour& device : devices_) device.Reset();
+    TuningFile file = {ProcessorName(),
+                       OpenBulkDevice(device_number(), bulk::kSchedulerShape)->name()};
+    for (RsaTuning& size : file.tuning.rsa) size.wide_from = 16;
+    const api::Options options = {.offload = offload,
+                                  .hardware = {std::vector(count, device_number()),
+                                               {},
+                                               directory_.Write("tuning", FormatTuning(file))},
+                                  .deadline = deadline,
+                                  .cpu_threads = 2,
+                                  .pool_mib = 16};
+    opened_ = opened_wide_ = 0;
+    engine_.reset(new gpussl_engine(
+        options,
+        [this](int number, const bulk::Shape& shape) {
+          return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape),
+                                                    devices_.at(opened_++ / 2).bulk);
+        },
+        [this](int number, RsaUse use) {
+          return std::make_unique<FaultyRsaDevice>(number, use, devices_.at(opened_wide_++ % 2));
+        }));
+  }
+
+  uint32_t Import(const RawKey& key) {
+    uint32_t handle = 0;
+    Check(gpussl_rsa_import(engine_.get(), key.Import(stock_.get()).get(), &handle));
+    keys_[handle] = &key;
+    return handle;
+  }
+
+  std::vector<Item> Signatures(size_t count, const std::vector<uint32_t>& handles) {
+    std::vector<Item> items;
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t handle = handles[i % handles.size()];
+      items.push_back(
+          {{.rsa_key = handle, .operation = GPUSSL_RSA_SIGN}, keys_[handle]->RandomInput()});
+    }
+    return items;
+  }
+
+  static std::vector<Item> Streams(size_t count) {
+    return std::vector(count,
+                       Item{{.operation = GPUSSL_AES_CTR}, RandomBytes(64 << 10), RandomBytes(16)});
+  }
+
+  // Run works in place, so that a message that is done twice comes out wrong.
+  void Run(const std::vector<Item>& items) {
+    const std::vector<Outcome> got = Payload(engine_.get(), items, {.in_place = true}).Run();
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (items[i].message.operation != GPUSSL_RSA_SIGN) {
+        ASSERT_EQ(got[i], Expected(stock_, items[i])) << i;
+      } else {
+        ASSERT_EQ(got[i].status, GPUSSL_OK) << i;
+        ASSERT_EQ(keys_[items[i].message.rsa_key]->RaiseToE(got[i].output), items[i].input) << i;
+      }
+    }
+  }
+
+  [[nodiscard]] uint64_t Stat(const std::string& algorithm, const std::string& name) const {
+    return NumberIn(CountersOf(StatsOf(engine_.get()), algorithm), name);
+  }
+  [[nodiscard]] uint64_t LaunchesOf(int device) const {
+    const std::string stats = StatsOf(engine_.get());
+    return NumberIn(stats.substr(device == 0 ? stats.find("\"devices\"") : stats.rfind('{')),
+                    "launches");
+  }
+
+  const size_t many_ = on_emulator() ? 40 : 20'000;
+  const RawKey& small_ = RawKey::OfSize(512);
+  const Context stock_ = Context::Stock();
+  const TemporaryDirectory directory_;
+  std::array<Misbehaviour, 2> devices_;
+  std::atomic<int> opened_, opened_wide_;
+  std::map<uint32_t, const RawKey*> keys_;
+  EnginePtr engine_;
+};
+
+TEST_P(BatchSharingTest, WidePathTakesAnyMixAndLeavesOddKeysToTheCpu) {
+  Open(1);
+  const RawKey other = RawKey::Generate(513, 200, 3);
+  const RawKey huge_exponent = RawKey::Generate(256, 256, (uint64_t{1} << 32) + 15);
+  const std::vector handles = {Import(small_), Import(other), Import(small_),
+                               Import(huge_exponent)};
+  std::vector<Item> items = Signatures(many_, handles);
+  items.insert(items.begin() + 5, Streams(1)[0]);
+  Run(items);
+  EXPECT_EQ(devices_[0].jobs, many_ * 3 / 4);
+  EXPECT_EQ(Stat("rsa", "device"), many_ * 3 / 4);
+  EXPECT_EQ(Stat("rsa", "key_exponent"), many_ / 4);
+
+  items = Signatures(20, {handles[0]});
+  std::ranges::fill(items[7].input, 0xff);
+  const std::vector<Outcome> got = Payload(engine_.get(), items).Run();
+  EXPECT_EQ(got[7], Outcome{GPUSSL_BAD_INPUT});
+  EXPECT_EQ(small_.RaiseToE(got[8].output), items[8].input);
+
+  EXPECT_EQ(devices_[0].keys, 2);
+  for (const uint32_t handle : handles) Check(gpussl_rsa_forget(engine_.get(), handle));
+  EXPECT_TRUE(Eventually([&] { return devices_[0].keys == 0; }));
+}
+
+TEST_P(BatchSharingTest, WidePathCostsNoMessageWhenItFails) {
+  for (const auto flag : {&Misbehaviour::refuses_to_open, &Misbehaviour::refuses_keys,
+                          &Misbehaviour::refuses_launches}) {
+    Open(1);
+    devices_[0].*flag = devices_[1].*flag = true;
+    const std::vector<Item> items = Signatures(20, {Import(small_)});
+    Run(items);
+    EXPECT_EQ(Stat("rsa", "device"), 20U);  // By the scheduler.
+    EXPECT_EQ(devices_[0].jobs, 0);
+    if (flag == &Misbehaviour::refuses_keys) continue;
+    devices_[0].*flag = devices_[1].*flag = false;
+    EXPECT_TRUE(Eventually([&] {
+      Run(items);
+      return devices_[0].jobs + devices_[1].jobs != 0;
+    }));
+  }
+}
+
+TEST_P(BatchSharingTest, FaultyResultIsRedoneOnTheCpu) {
+  Open(1);
+  devices_[0].fault = rsa::Fault::kPower;
+  Run(Signatures(16, {Import(small_)}));
+  EXPECT_EQ(Stat("rsa", "failed_check"), 8U);
+  EXPECT_EQ(Stat("rsa", "device"), 8U);
+}
+
+TEST_P(BatchSharingTest, HungLaunchIsRedoneElsewhere) {
+  if (on_emulator() && kSanitized) GTEST_SKIP() << "the deadline would be minutes";
+  Open(1, Offload::kAlways, /*deadline=*/100ms);
+  devices_[0].holds_launches = true;
+  Run(Signatures(16, {Import(small_)}));
+  EXPECT_EQ(devices_[0].jobs, 16);
+  devices_[0].holds_launches = false;
+}
+
+TEST_P(BatchSharingTest, TwoDevicesShare) {
+  Open(2);
+  const std::vector<Item> items = Signatures(on_emulator() ? 160 : 100'000, {Import(small_)});
+  EXPECT_TRUE(Eventually([&] {
+    Run(items);
+    return devices_[0].jobs != 0 && devices_[1].jobs != 0;
+  }));
+  Run(Streams(400));
+  EXPECT_GT(LaunchesOf(0), 0U);
+  EXPECT_GT(LaunchesOf(1), 0U);
+  EXPECT_EQ(SplitOf(StatsOf(engine_.get())).cpu, 0U);
+}
+
+TEST_P(BatchSharingTest, FailedDeviceLeavesItsShareToTheOtherAndComesBack) {
+  Open(2);
+  devices_[0].bulk.fails_in_flight = true;
+  Run(Streams(400));
+  EXPECT_GT(Stat("aes", "device_error"), 0U);
+  EXPECT_GT(Stat("aes", "device"), 0U);
+  const uint64_t failed = LaunchesOf(0);
+  devices_[0].bulk.fails_in_flight = false;
+  const uint64_t on_cpu = Stat("aes", "cpu");
+  EXPECT_TRUE(Eventually([&] {
+    Run(Streams(400));
+    return LaunchesOf(0) > failed + 2 &&  // Two are probes.
+           StatsOf(engine_.get()).find(R"("problem": "")") != std::string::npos;
+  }));
+  EXPECT_EQ(Stat("aes", "cpu"), on_cpu);
+}
+
+TEST_P(BatchSharingTest, CpuTakesAShareUnderAuto) {
+  Open(1, Offload::kAuto);
+  const std::vector<Item> signatures = Signatures(on_emulator() ? 400 : 20'000, {Import(small_)});
+  for (const auto& [name, items] : {std::pair("aes", Streams(400)), std::pair("rsa", signatures)}) {
+    EXPECT_TRUE(Eventually([&, &name = name, &items = items] {
+      Run(items);
+      return Stat(name, "device") != 0 && Stat(name, "shared") != 0;
+    })) << StatsOf(engine_.get());
+  }
+}
+
+GPUSSL_ON_EACH_DEVICE(BatchSharingTest);
+
+}  // namespace
+}  // namespace gpussl::test

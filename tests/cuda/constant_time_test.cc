@@ -1,0 +1,147 @@
+// Run under valgrind, this marks secrets as undefined, so that any branch or address that follows
+// from one is an error. It covers key set-up, the emulated kernels, the padding checks and the
+// channel.
+//
+// Each case ends by leaking its result on purpose, and fails unless valgrind sees that.
+#include <gtest/gtest.h>
+#include <valgrind/memcheck.h>
+
+#include <thread>
+
+#include "batching/common/padding/implicit_rejection.h"
+#include "batching/common/padding/oaep.h"
+#include "cuda/device/launch_builder.h"
+#include "cuda/rsa/key_setup.h"
+#include "tests/support/direct_device.h"
+#include "tests/support/evp.h"
+#include "tests/support/streams.h"
+
+namespace gpussl::test {
+namespace {
+
+void MakeSecret(auto& first, auto&... more) {
+  VALGRIND_MAKE_MEM_UNDEFINED(&first, sizeof(first));
+  if constexpr (sizeof...(more) != 0) MakeSecret(more...);
+}
+
+unsigned Errors() { return VALGRIND_COUNT_ERRORS; }
+
+class ConstantTimeTest : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_TRUE(RUNNING_ON_VALGRIND); }
+
+  // ExpectOnlyPlantedLeak takes a byte that should follow from the secrets.
+  void ExpectOnlyPlantedLeak(const uint8_t& result) {
+    EXPECT_EQ(Errors(), errors_) << "valgrind's report above names the leak";
+    errors_ = Errors();
+    static volatile uint8_t table[256];
+    table[0] = table[result];
+    EXPECT_GT(Errors(), errors_) << "the planted leak went unseen";
+    errors_ = Errors();
+  }
+
+ private:
+  unsigned errors_ = Errors();
+};
+
+TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
+  const auto device = OpenRsaDevice(kEmulator, RsaUse::kPayloads);
+  for (const int bits : {256, 513, 1025, 1537}) {
+    const RawKey key = RawKey::Generate(bits, 256);
+    rsa::PrivateKey numbers = {};
+    CopyKey(key.numbers(), numbers);
+    MakeSecret(numbers.prime, numbers.exponent, numbers.q_inverse);
+    rsa::KeyImage image;
+    const int size = rsa::PrepareKey(numbers, image).value();
+    // The larger sizes stop early, and so take the path of a failed check.
+    if (size != 0) image.exponent_limbs = 1;
+    device->StoreKey(0, image);
+
+    for (const rsa::Plan plan : {rsa::Plan::kLatency, rsa::Plan::kThroughput, rsa::Plan::kWide}) {
+      rsa::Job& job = device->jobs(0)[0];
+      FillJob(job, 0, size, key.RandomInput());
+      MakeSecret(job.input, job.blinding);
+      device->Start(0, {size, plan, 1, static_cast<int>(image.exponent_limbs)});
+      while (VerdictOf(job) == rsa::kPending) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      }
+      EXPECT_EQ(job.verdict, size == 0 ? rsa::kPassed : rsa::kFailedCheck);
+      const void* const result =
+          size == 0 ? &job.output[rsa::PrimeLimbs(0) + 9] : &image.channels[0][0].a_squared.a;
+      ExpectOnlyPlantedLeak(*static_cast<const uint8_t*>(result));
+    }
+  }
+}
+
+TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
+  using bulk::Op;
+  const auto device = OpenBulkDevice(kEmulator, {1, 16, 4096, 4096});
+  const auto run = [&](Op op, uint32_t key_bytes, Bytes input) {
+    Bytes output(input.size() + 128);
+    bulk::Task task = {.length = static_cast<uint32_t>(input.size()),
+                       .input = input.data(),
+                       .output = output.data(),
+                       .op = op,
+                       .finishes = true};
+    bulk::LaunchBuilder builder(device->lanes()[0]);
+    bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = key_bytes, .has_mac = 1};
+    MakeSecret(key.aes, key.mac, task.chain);
+    VALGRIND_MAKE_MEM_UNDEFINED(input.data(), input.size());
+    builder.Add(task, {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
+    device->Start(0, builder.launch());
+    while (!device->IsDone(0)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    ExpectOnlyPlantedLeak(builder.StagedOutputOf(0).back());
+    return Bytes(builder.StagedOutputOf(0).begin(), builder.StagedOutputOf(0).end());
+  };
+  for (const uint32_t key_bytes : {16, 24, 32}) {
+    for (const Op op : {Op::kSealMacFirst, Op::kCbcEncrypt, Op::kCfbEncrypt, Op::kOfb, Op::kHmac,
+                        Op::kCfbDecrypt, Op::kCtr}) {
+      run(op, key_bytes, RandomBytes(301));
+    }
+    run(Op::kCbcDecrypt, key_bytes, RandomBytes(304));
+    run(Op::kOpen, key_bytes, run(Op::kSealMacLast, key_bytes, RandomBytes(301)));
+  }
+}
+
+// The ciphertext's end stands in for the secret, since OpenSSL's own handling of keys is not clean.
+TEST_F(ConstantTimeTest, FromTheProviderToTheDeviceAndBack) {
+  const Context context =
+      Context::With({{"offload", "always"}, {"device", "emulator"}, {"deadline_ms", "60000"}});
+  const RawKey& raw = RawKey::OfSize(512);
+  Bytes ciphertext = raw.RandomInput();
+  ciphertext[0] = 1;
+  MakeSecret(ciphertext.back());
+  ExpectOnlyPlantedLeak(
+      Party(context, raw).Decrypt(ciphertext, {{"pad-mode", "none"}}).output.at(9));
+
+  Bytes key = RandomBytes(16);
+  Bytes data = RandomBytes(1024);
+  for (Bytes* secret : {&key, &data}) VALGRIND_MAKE_MEM_UNDEFINED(secret->data(), secret->size());
+  ExpectOnlyPlantedLeak(CbcOf(context, key, data).at(9));
+  ExpectOnlyPlantedLeak(HmacOf(context, key, data).at(9));
+  for (const char* algorithm : {"rsa", "aes", "hmac"}) {
+    EXPECT_EQ(context.counts(algorithm).device, 1U);
+  }
+}
+
+TEST_F(ConstantTimeTest, OaepDecoding) {
+  for (const uint32_t digest_size : {20, 28, 32, 48, 64}) {
+    Bytes block = RandomBytes(256);
+    Bytes output(block.size());
+    VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
+    DecodeOaep(digest_size, block, output.data());
+    ExpectOnlyPlantedLeak(output[0]);
+  }
+}
+
+TEST_F(ConstantTimeTest, Pkcs1Decoding) {
+  const RawKey& key = RawKey::OfSize(512);
+  Bytes block = key.RandomInput();
+  Bytes output(block.size());
+  VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
+  ImplicitRejection(key.Get("d"), block.size()).Decode(key.RandomInput(), block, output.data());
+  ExpectOnlyPlantedLeak(output[0]);
+}
+
+}  // namespace
+}  // namespace gpussl::test

@@ -1,0 +1,6 @@
+gpussl_suite(keys_test)
+gpussl_suite(lifecycle_test)
+gpussl_suite(loading_test gpussl_provider_objects)
+gpussl_suite(padding_test)
+gpussl_suite(rsa_calls_test)
+gpussl_suite(streams_test)
