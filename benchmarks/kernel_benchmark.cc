@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "batching/common/devices/open.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
 

@@ -7,7 +7,6 @@ add_library(gpussl_calls STATIC
   client/process.cc
   client/rsa_call.cc
   client/slot_pool.cc
-  client/target.cc
   routing/router.cc
   scheduler/bulk_launcher.cc
   scheduler/endpoint.cc

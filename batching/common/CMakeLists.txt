@@ -1,4 +1,5 @@
 add_library(gpussl_common STATIC
+  devices/choices.cc
   devices/key_numbers.cc
   devices/open.cc
   padding/blocks.cc

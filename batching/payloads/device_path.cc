@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/system/threads.h"
 #include "batching/payloads/message.h"
 

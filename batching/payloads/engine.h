@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/tuning/tuning_file.h"
 #include "batching/payloads/buffers.h"
 #include "batching/payloads/device_path.h"

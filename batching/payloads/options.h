@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "batching/calls/client/target.h"
+#include "batching/common/devices/choices.h"
 #include "batching/common/system/threads.h"
 
 namespace gpussl::api {
@@ -11,7 +11,7 @@ namespace gpussl::api {
 struct Options {
   Offload offload = Offload::kAuto;
   Hardware hardware;
-  Duration deadline = Target().deadline;
+  Duration deadline = kDefaultDeadline;
   int cpu_threads = CountProcessCores();
   size_t pool_mib = 1024;  // Of device memory, for data on its way through.
 };

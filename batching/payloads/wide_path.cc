@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/system/threads.h"
 
 namespace gpussl::api {

@@ -8,6 +8,7 @@
 
 #include "batching/calls/client/target.h"
 #include "batching/commands/cli/measure.h"
+#include "batching/common/devices/open.h"
 #include "batching/common/system/cores.h"
 #include "benchmarks/rsa/crypto_mb.h"
 #include "benchmarks/rsa/energy.h"

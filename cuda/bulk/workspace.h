@@ -1,13 +1,11 @@
 // The device memory through which the kernels of one launch pass their work.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "cuda/bulk/aes.h"
 #include "cuda/bulk/sha1.h"
 #include "cuda/bulk/task.h"
-#include "cuda/device/bulk_device.h"
 
 namespace gpussl::bulk {
 
@@ -50,17 +48,6 @@ inline Workspace CarveWorkspace(auto& carver, uint32_t tasks, Result* results) {
           .ranks = words(),
           .order = words(),
           .results = results};
-}
-
-// SecretsOf returns, as the destinations of moves, the device memory that a launch must wipe.
-inline std::array<Move, 5> SecretsOf(const Lane& lane, const Workspace& work,
-                                     const Launch& launch) {
-  const auto used = [](auto* start, size_t count) {
-    return Move{nullptr, reinterpret_cast<uint8_t*>(start), count * sizeof(*start)};
-  };
-  return {used(lane.input.data(), launch.input_bytes),
-          used(lane.output.data(), launch.output_bytes), used(work.tasks, launch.counts.tasks),
-          used(work.keys, launch.counts.keys), used(work.schedules, launch.counts.keys)};
 }
 
 }  // namespace gpussl::bulk

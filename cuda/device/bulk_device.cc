@@ -6,8 +6,6 @@
 #include "cuda/device/carver.h"
 #include "cuda/device/device.h"
 #include "cuda/device/launch_builder.h"
-#include "cuda/emulator/emulator_bulk_device.h"
-#include "cuda/gpu/gpu_bulk_device.h"
 
 namespace gpussl {
 
@@ -58,10 +56,6 @@ void BulkDevice::Calibrate() {
   const auto empty = std::min(time(0), time(0));
   const auto full = std::min(time(kKib << 10), time(kKib << 10));
   kib_latency_ = std::max(full - empty, full / 2) / kKib;
-}
-
-std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape) {
-  return number == kEmulator ? OpenBulkEmulator(shape) : OpenBulkGpu(number, shape);
 }
 
 }  // namespace gpussl

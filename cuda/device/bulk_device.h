@@ -80,9 +80,6 @@ class BulkDevice {
   std::chrono::nanoseconds kib_latency_ = {};
 };
 
-// OpenBulkDevice takes a device number, as OpenDevice does.
-std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape);
-
 namespace bulk {
 
 // About what a launch's copies and small kernels take on a GPU, with little data.

@@ -26,10 +26,4 @@ struct Device {
   std::unique_ptr<RsaDevice> rsa;
 };
 
-// OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
-Device OpenDevice(int number);
-
-// PciAddressOf returns an address as Linux writes it, or nothing for the emulator or a missing GPU.
-std::string PciAddressOf(int number);
-
 }  // namespace gpussl

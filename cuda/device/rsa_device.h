@@ -70,7 +70,4 @@ inline void WipeJob(rsa::Job& job, int size) {
   Wipe(job.blinding, bytes / 2);
 }
 
-// OpenRsaDevice takes a device number, as OpenDevice does.
-std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use);
-
 }  // namespace gpussl

@@ -9,6 +9,7 @@
 #include "cuda/base/secret_pages.h"
 #include "cuda/bulk/bookkeeping.h"
 #include "cuda/bulk/serial.h"
+#include "cuda/device/bulk_secrets.h"
 #include "cuda/device/carver.h"
 #include "cuda/device/device.h"
 

@@ -6,6 +6,7 @@
 
 #include "cuda/base/wiped.h"
 #include "cuda/bulk/workspace.h"
+#include "cuda/device/bulk_secrets.h"
 #include "cuda/device/carver.h"
 #include "cuda/device/device.h"
 #include "cuda/gpu/bulk_kernels.h"

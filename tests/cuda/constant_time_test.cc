@@ -8,6 +8,7 @@
 
 #include <thread>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/padding/oaep.h"
 #include "cuda/device/launch_builder.h"

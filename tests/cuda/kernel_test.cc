@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "batching/common/devices/open.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"

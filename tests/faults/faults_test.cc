@@ -7,6 +7,7 @@
 #include <future>
 
 #include "batching/calls/daemon/daemon.h"
+#include "batching/common/devices/open.h"
 #include "cuda/rsa/basis.h"
 #include "tests/faults/injection.h"
 #include "tests/support/batch.h"

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "batching/common/devices/open.h"
 #include "cuda/device/device.h"
 
 namespace gpussl::test {

@@ -5,6 +5,7 @@
 #include <map>
 #include <thread>
 
+#include "batching/common/devices/open.h"
 #include "tests/support/faulty_bulk_device.h"
 
 namespace gpussl::test {

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <numeric>
 
+#include "batching/common/devices/open.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "provider/pkcs1_decoding.h"

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/stats/stats_file.h"
 

@@ -13,6 +13,7 @@
 #include "batching/calls/daemon/roster.h"
 #include "batching/calls/routing/host_view.h"
 #include "batching/calls/scheduler/station.h"
+#include "batching/common/devices/open.h"
 
 namespace gpussl {
 

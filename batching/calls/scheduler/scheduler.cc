@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "batching/calls/scheduler/service_loop.h"
+#include "batching/common/devices/open.h"
 #include "batching/common/system/private_context.h"
 #include "batching/common/system/threads.h"
 #include "batching/common/tuning/tuning_file.h"

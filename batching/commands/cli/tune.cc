@@ -6,6 +6,7 @@
 #include "batching/calls/client/target.h"
 #include "batching/commands/cli/measure.h"
 #include "batching/commands/cli/options.h"
+#include "batching/common/devices/open.h"
 #include "batching/common/system/cores.h"
 #include "batching/common/system/files.h"
 #include "batching/common/system/ossl_ptr.h"

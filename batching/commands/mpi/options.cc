@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "batching/calls/client/target.h"
 #include "batching/commands/cli/options.h"
+#include "batching/common/devices/choices.h"
 #include "batching/common/system/text.h"
 
 namespace gpussl::mpi {

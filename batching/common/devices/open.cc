@@ -1,5 +1,13 @@
-#include "cuda/device/device.h"
+#include "batching/common/devices/open.h"
+
+#include <cstring>
+#include <fstream>
+
+#include "batching/common/system/cores.h"
+#include "batching/common/system/text.h"
+#include "cuda/emulator/emulator_bulk_device.h"
 #include "cuda/emulator/emulator_rsa_device.h"
+#include "cuda/gpu/gpu_bulk_device.h"
 #include "cuda/gpu/gpu_rsa_device.h"
 #include "cuda/gpu/runtime.h"
 
@@ -7,6 +15,10 @@ namespace gpussl {
 
 std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use) {
   return number == kEmulator ? OpenRsaEmulator(use) : OpenRsaGpu(number, use);
+}
+
+std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape) {
+  return number == kEmulator ? OpenBulkEmulator(shape) : OpenBulkGpu(number, shape);
 }
 
 std::string PciAddressOf(int number) try {
@@ -19,6 +31,22 @@ std::string PciAddressOf(int number) try {
 
 Device OpenDevice(int number) {
   return {OpenBulkDevice(number, bulk::kSchedulerShape), OpenRsaDevice(number, RsaUse::kCalls)};
+}
+
+cpu_set_t MoveNear(int device_number, const std::string& list) {
+  std::string known = list;
+  if (const std::string address = list.empty() ? PciAddressOf(device_number) : "";
+      !address.empty()) {
+    std::getline(std::ifstream("/sys/bus/pci/devices/" + Fold(address) + "/local_cpulist"), known);
+  }
+  cpu_set_t near;
+  try {
+    near = ParseCores(known);
+  } catch (const std::invalid_argument&) {
+    std::memset(&near, 0xff, sizeof(near));
+  }
+  MoveTo(near);
+  return near;
 }
 
 }  // namespace gpussl

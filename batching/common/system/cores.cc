@@ -3,12 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 #include <stdexcept>
 
 #include "batching/common/system/text.h"
-#include "cuda/device/device.h"
 
 namespace gpussl {
 
@@ -50,22 +48,6 @@ cpu_set_t ParseCores(std::string_view list) {
     for (uint32_t core = *first; core <= *last; ++core) CPU_SET(core, &cores);
   });
   return cores;
-}
-
-cpu_set_t MoveNear(int device_number, const std::string& list) {
-  std::string known = list;
-  if (const std::string address = list.empty() ? PciAddressOf(device_number) : "";
-      !address.empty()) {
-    std::getline(std::ifstream("/sys/bus/pci/devices/" + Fold(address) + "/local_cpulist"), known);
-  }
-  cpu_set_t near;
-  try {
-    near = ParseCores(known);
-  } catch (const std::invalid_argument&) {
-    std::memset(&near, 0xff, sizeof(near));
-  }
-  MoveTo(near);
-  return near;
 }
 
 void MoveTo(const cpu_set_t& cores) {

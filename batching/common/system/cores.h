@@ -19,11 +19,6 @@ cpu_set_t CoresOfProcess(pid_t pid);
 // ParseCores reads a list such as 0-7,16. It throws std::invalid_argument.
 cpu_set_t ParseCores(std::string_view list);
 
-// MoveNear keeps this thread on the cores of a device's NUMA node, so that the memory which it pins
-// is local too, and returns those cores. `list` overrides what Linux says. Where nothing is known,
-// every core counts as near.
-cpu_set_t MoveNear(int device_number, const std::string& list);
-
 // MoveTo leaves the thread as it is if the process may use none of `cores`.
 void MoveTo(const cpu_set_t& cores);
 [[nodiscard]] bool IsOnOneOf(const cpu_set_t& cores);

@@ -1,5 +1,6 @@
 // A device that fails or hangs under the batch API. The API is linked into this program, so that a
 // faulty device can stand in for the real one.
+#include "batching/common/devices/open.h"
 #include "batching/payloads/engine.h"
 #include "tests/support/batch.h"
 #include "tests/support/faulty_bulk_device.h"

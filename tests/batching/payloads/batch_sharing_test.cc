@@ -2,6 +2,7 @@
 // that faulty devices can stand in for the real ones.
 #include <array>
 
+#include "batching/common/devices/open.h"
 #include "batching/payloads/engine.h"
 #include "tests/support/batch.h"
 #include "tests/support/faulty_device.h"

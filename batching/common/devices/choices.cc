@@ -1,4 +1,4 @@
-#include "batching/calls/client/target.h"
+#include "batching/common/devices/choices.h"
 
 #include <stdexcept>
 

@@ -1,0 +1,27 @@
+// From a device's number to the device.
+#pragma once
+
+#include <sched.h>
+
+#include <memory>
+#include <string>
+
+#include "cuda/device/device.h"
+
+namespace gpussl {
+
+// OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
+Device OpenDevice(int number);
+// These open one half of it.
+std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use);
+std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape);
+
+// PciAddressOf returns an address as Linux writes it, or nothing for the emulator or a missing GPU.
+std::string PciAddressOf(int number);
+
+// MoveNear keeps this thread on the cores of a device's NUMA node, so that the memory which it pins
+// is local too, and returns those cores. `list` overrides what Linux says. Where nothing is known,
+// every core counts as near.
+cpu_set_t MoveNear(int device_number, const std::string& list);
+
+}  // namespace gpussl
