@@ -10,7 +10,6 @@ add_library(gpussl_calls STATIC
   routing/router.cc
   scheduler/bulk_launcher.cc
   scheduler/endpoint.cc
-  scheduler/key_store.cc
   scheduler/rsa_launcher.cc
   scheduler/scheduler.cc
   scheduler/service_loop.cc

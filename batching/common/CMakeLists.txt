@@ -1,6 +1,7 @@
 add_library(gpussl_common STATIC
   devices/choices.cc
   devices/key_numbers.cc
+  devices/key_store.cc
   devices/open.cc
   padding/blocks.cc
   padding/implicit_rejection.cc

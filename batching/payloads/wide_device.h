@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "batching/calls/scheduler/key_store.h"
+#include "batching/common/devices/key_store.h"
 #include "batching/payloads/rsa_keys.h"
 
 namespace gpussl::api {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "batching/common/devices/outcome.h"
 #include "batching/common/stats/counters.h"
 #include "batching/common/tuning/tuning.h"
 #include "cuda/device/bulk_device.h"
@@ -56,8 +57,6 @@ enum SlotState : uint32_t {
   kRinging,  // Set by the scheduler: the answer is there, and the caller's alarm is about to ring.
   kAbandoned,  // Set by the client: nobody waits, and its alarm must be left alone.
 };
-
-enum class Outcome : uint32_t { kDeviceError, kDone, kFailedCheck, kKeyInvalid, kKeyLimit, kBusy };
 
 // A piece of a CBC or HMAC-SHA1 stream, in whole blocks. Its data lies in the slot's buffer.
 struct BulkRequest {

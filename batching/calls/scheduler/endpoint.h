@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "batching/calls/channel/format.h"
-#include "batching/calls/scheduler/key_store.h"
+#include "batching/common/devices/key_store.h"
 #include "batching/common/system/descriptor.h"
 #include "batching/common/system/mapping.h"
 

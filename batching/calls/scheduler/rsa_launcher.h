@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "batching/calls/scheduler/endpoint.h"
-#include "batching/calls/scheduler/key_store.h"
 #include "batching/common/devices/blinding_source.h"
+#include "batching/common/devices/key_store.h"
 #include "cuda/device/device.h"
 
 namespace gpussl {

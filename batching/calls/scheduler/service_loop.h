@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "batching/calls/scheduler/bulk_launcher.h"
-#include "batching/calls/scheduler/key_store.h"
 #include "batching/calls/scheduler/rsa_launcher.h"
 #include "batching/calls/scheduler/scheduler.h"
 #include "batching/calls/scheduler/wakers.h"
+#include "batching/common/devices/key_store.h"
 
 namespace gpussl {
 

@@ -1,4 +1,4 @@
-#include "batching/calls/scheduler/key_store.h"
+#include "batching/common/devices/key_store.h"
 
 #include <openssl/rand.h>
 

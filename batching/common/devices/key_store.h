@@ -7,14 +7,14 @@
 #include <map>
 #include <vector>
 
-#include "batching/calls/channel/format.h"
+#include "batching/common/devices/outcome.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "cuda/device/device.h"
 
 namespace gpussl {
 
 // A KeyStore holds each key once, however many clients load it: a client gets a reference only by
-// showing the whole key. It belongs to the scheduler's thread.
+// showing the whole key. One thread at a time may use it.
 class KeyStore {
  public:
   using Index = uint32_t;
