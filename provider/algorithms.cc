@@ -52,7 +52,7 @@ class Catalogue {
           adapt(names.substr(0, names.find(':')), each->implementation,
                 OSSL_PROVIDER_get0_provider_ctx(stock));
       if (table.empty()) continue;
-      ours.push_back({each->algorithm_names, "provider=gpussl",
+      ours.push_back({each->algorithm_names, "provider=gpussl,gpussl.offload=yes",
                       tables_.emplace_back(std::move(table)).data(), each->algorithm_description});
     }
     ours.push_back({});

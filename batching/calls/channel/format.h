@@ -16,7 +16,7 @@
 
 namespace gpussl {
 
-inline constexpr uint32_t kChannelVersion = 1;
+inline constexpr uint32_t kChannelVersion = 2;
 
 inline constexpr uint32_t kChannelSlots = 4096;  // Requests that a client may have in flight.
 inline constexpr uint32_t kChannelKeys = 16384;  // Keys that a client may have loaded.

@@ -6,12 +6,15 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "batching/calls/client/beacon.h"
 #include "batching/common/devices/open.h"
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/stats/stats_file.h"
 
 namespace gpussl {
 namespace {
+
+constinit Beacon beacon;
 
 std::atomic<Process*> current = nullptr;
 std::atomic<const Process*> inherited = nullptr;
@@ -55,12 +58,15 @@ Process& Process::Current() {
   if (process != nullptr) return *process;
   Prepare();
   std::unique_ptr<Process> fresh(new Process(inherited));
-  return current.compare_exchange_strong(process, fresh.get()) ? *fresh.release() : *process;
+  if (!current.compare_exchange_strong(process, fresh.get())) return *process;
+  beacon.counters = &fresh->counters_;
+  return *fresh.release();
 }
 
 bool Process::is_current() const { return current.load(std::memory_order_relaxed) == this; }
 
 void Process::AfterForkInChild() {
+  beacon.counters = nullptr;
   const Process* const parent = current.exchange(nullptr);
   if (parent == nullptr) return;
   inherited = parent;

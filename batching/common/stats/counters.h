@@ -71,11 +71,11 @@ struct AlgorithmCounters {
     return reasons[static_cast<size_t>(reason)].get();
   }
 
-  Counts<32> reasons;
+  Counts<48> reasons;
   BatchSizes batch_sizes;
   Latencies latencies;
 };
-static_assert(kCpuReasons.size() <= 32);
+static_assert(kCpuReasons.size() <= 48);
 
 enum Algorithm : uint8_t { kRsa, kAes, kHmac };
 inline constexpr auto kAlgorithmNames = std::to_array<std::string_view>({"rsa", "aes", "hmac"});

@@ -38,6 +38,9 @@ enum class CpuReason : uint8_t {
   kOtherDigest,
   kTlsRecord,
   kShared,
+  kSandbox,
+  kSkipped,
+  kNotAdmitted,
 };
 
 struct CpuReasonText {
@@ -74,7 +77,11 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"other_digest", "the HMAC was not plain HMAC-SHA1"},
     {"tls_record", "OpenSSL must check this kind of TLS record itself, in constant time"},
     {"shared", "the CPU took a share of a large payload"},
+    {"sandbox",
+     "the program has libseccomp loaded, so it may have forbidden gpussl's system calls"},
+    {"skipped", "the program is named in skip_programs"},
+    {"not_admitted", "the daemon does not admit this user; run gpussl status"},
 });
-static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kShared) + 1);
+static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kNotAdmitted) + 1);
 
 }  // namespace gpussl
