@@ -25,6 +25,8 @@ KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "B2R", "IGMMA", "SHFL"}
 # A place is a register, a word of the stack, or this.
 SECRET = "memory"
 PREDICATES = [f"P{i}" for i in range(7)]
+# The disassembler's notes, such as (*"SpillRefill"*), but for the one that lists a jump's targets.
+REMARK = re.compile(r'\(\*"(?!BRANCH_TARGETS).*?"\*\)')
 
 
 @dataclass
@@ -139,7 +141,8 @@ def parse(listing):
         if label := re.fullmatch(r"(\S+):", line):
             labels[label[1]] = len(instructions)
         elif found := re.match(r"\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", line):
-            instructions.append(decode(" ".join(found[1].split())))
+            text = REMARK.sub("", found[1])
+            instructions.append(decode(" ".join(text.split())))
     for each in instructions:
         each.targets = [labels[name] for name in each.targets]
     # Each call gets a copy of its subroutine, so that it returns to that call alone.

@@ -21,3 +21,8 @@ def test_planted_leaks_are_found():
     assert len(kernels) >= 8
     for generation, name, text in kernels:
         assert bool(leaks_in(parse(text))) == name.startswith("Leak"), (generation, name)
+
+
+def test_the_disassemblers_notes_are_not_operands():
+    line = "  /*0010*/  STL [R1+0x4], R2 {};"
+    assert parse(line.format('(*"SpillRefill"*)')) == parse(line.format(""))
