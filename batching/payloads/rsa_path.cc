@@ -62,7 +62,8 @@ class Operation {
 
 void RsaPath::Take(const std::shared_ptr<Work>& work, std::optional<CpuReason> why_cpu) {
   const size_t threads = workers_.most();
-  const size_t most = why_cpu ? kCpuSlice : std::min(kInFlight / threads, kLargestSlice);
+  const size_t most =
+      why_cpu ? kCpuSlice : std::clamp<size_t>(kInFlight / threads, 4, kLargestSlice);
   const size_t size = std::clamp<size_t>(work->weight() / threads, why_cpu ? 1 : most / 4, most);
   const auto step = [this, work, size, why_cpu] {
     const Slice slice = work->TakeBack(size);

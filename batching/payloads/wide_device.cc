@@ -28,7 +28,7 @@ struct WideDevice::Binding {
 };
 
 WideDevice::WideDevice(std::unique_ptr<RsaDevice> device, size_t position)
-    : position_(position), device_(std::move(device)), keys_(*device_, PrivateContext()) {}
+    : position_(position), device_(std::move(device)), keys_(*device_) {}
 
 std::optional<WideDevice::Loaded> WideDevice::Load(RsaKey& key) {
   if (key.on_device.WhyCpuOnly()) return std::nullopt;

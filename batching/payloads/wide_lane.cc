@@ -18,8 +18,7 @@ WideLane::WideLane(WideDevice& device, int stream, Duration deadline, Buffers& b
       stream_(stream),
       deadline_(deadline),
       buffers_(buffers),
-      counters_(counters),
-      blinding_(PrivateContext()) {}
+      counters_(counters) {}
 
 bool WideLane::Run(const Slice& slice) {
   for (std::vector<Entry>& entries : by_size_) entries.clear();

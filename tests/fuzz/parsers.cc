@@ -116,7 +116,7 @@ void Answer(Endpoint& endpoint, const Request& request, KeyStore& keys) {
 
 // Whatever a client writes, its keys go with it.
 void FuzzChannel(FuzzedDataProvider& data) {
-  static auto& keys = *new KeyStore(*new NoDevice, PrivateContext());
+  static auto& keys = *new KeyStore(*new NoDevice);
   const auto endpoint = std::make_shared<Endpoint>(Descriptor());
   Channel& channel = *endpoint->channel();
   try {

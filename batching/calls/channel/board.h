@@ -19,7 +19,7 @@ inline DeviceState AwaitStart(const Board& board, Time deadline, Sharing sharing
 
 // SlowestLatency is that of the largest key on the idle device, which must have started.
 inline Duration SlowestLatency(const Board& board) {
-  return Duration(board.latency_ns[rsa::kSizes - 1]);
+  return Duration(board.latency_ns[rsa::kSizes - 1].load(std::memory_order_relaxed));
 }
 
 template <size_t kSize>

@@ -28,18 +28,21 @@ struct Board {
   // A futex. The fields down to `problem` are written before it moves on, and then stay.
   std::atomic<DeviceState> state;
   std::atomic<uint32_t>
-      retries;     // Schedulers that this device had before. No caller waits for a retry.
-  uint32_t width;  // DeviceInfo::width.
-  int64_t latency_ns[rsa::kSizes];  // Of one operation on the idle device.
-  int64_t kib_latency_ns;           // BulkDevice::kib_latency.
+      retries;             // Schedulers that this device had before. No caller waits for a retry.
+  uint32_t width;          // DeviceInfo::width.
+  int64_t kib_latency_ns;  // BulkDevice::kib_latency.
   char name[96];
   cpu_set_t near_cores;
   Tuning tuning;
   char tuning_source[384];
   char problem[256];  // Why the state is kUnavailable or kFailed.
 
+  // Of one operation on the idle device. They are set before the state moves on, and then follow
+  // real launches.
+  alignas(64) std::atomic<int64_t> latency_ns[rsa::kSizes];
+
   // Only the daemon writes these, several times a second.
-  std::atomic<int64_t> heartbeat_ns;
+  alignas(64) std::atomic<int64_t> heartbeat_ns;
   std::atomic<uint32_t> host_load_is_high;
   // While the clients' cores are short of time, how many threads share how many cores. Else 0.
   std::atomic<uint32_t> contending_callers, contended_cores;

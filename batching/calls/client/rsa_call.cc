@@ -7,7 +7,8 @@ namespace {
 
 Duration IdleLatency(const Board& board, const Key& key) {
   const int size = key.size();
-  return Duration(board.latency_ns[size]) * key.prime_bits() / (32 * rsa::PrimeLimbs(size));
+  return Duration(board.latency_ns[size].load(std::memory_order_relaxed)) * key.prime_bits() /
+         (32 * rsa::PrimeLimbs(size));
 }
 
 // A worker with one call in hand cannot see who else wants its core, but the daemon can.

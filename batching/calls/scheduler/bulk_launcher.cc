@@ -46,6 +46,8 @@ bool BulkLauncher::Launch(Time now) {
   device_.Start(lane, builder.launch());
   const Time started = Clock::now();
   flight->due = started + longest;
+  // Asking the driver takes time, but the estimate may be far too long.
+  flight->first_look = started + std::min<Duration>(longest, 1ms);
   next_launch_ = started + (longest + bulk::kLaunchLatency) / std::ssize(flights_);
   return true;
 }
@@ -53,7 +55,7 @@ bool BulkLauncher::Launch(Time now) {
 void BulkLauncher::Collect(Time now) {
   for (int lane = 0; running_ != 0 && lane < std::ssize(flights_); ++lane) {
     Flight& flight = flights_[lane];
-    if (!flight.builder || now < flight.due || !device_.IsDone(lane)) continue;
+    if (!flight.builder || now < flight.first_look || !device_.IsDone(lane)) continue;
     const auto batch = static_cast<uint32_t>(flight.requests.size());
     for (uint32_t i = 0; i < batch; ++i) {
       Request& request = flight.requests[i];

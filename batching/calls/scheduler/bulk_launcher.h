@@ -28,7 +28,7 @@ class BulkLauncher {
   struct Flight {
     std::optional<bulk::LaunchBuilder> builder;  // Empty while the lane is free.
     std::vector<Request> requests;
-    Time due;
+    Time due, first_look;
   };
 
   [[nodiscard]] Time EarliestLaunch() const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "batching/calls/scheduler/latency_estimate.h"
+
 namespace gpussl {
 namespace {
 
@@ -9,18 +11,18 @@ constexpr Duration kHealthCheckEvery = 5ms;
 
 }  // namespace
 
-RsaLauncher::RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys,
-                         OSSL_LIB_CTX* context, AlgorithmCounters& counters,
-                         std::vector<Request>& answered)
+RsaLauncher::RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys,
+                         AlgorithmCounters& counters, std::vector<Request>& answered)
     : device_(device),
       info_(device.info()),
-      tuning_(tuning),
+      board_(board),
       keys_(keys),
-      blinding_(context),
       counters_(counters),
       answered_(answered),
       flights_(info_.streams) {
   for (int stream = info_.streams - 1; stream >= 0; --stream) free_streams_.push_back(stream);
+  for (int size = 0; size < rsa::kSizes; ++size)
+    std::ranges::copy(info_.latency[size], latency_[size]);
 }
 
 void RsaLauncher::Queue(Request request) {
@@ -46,7 +48,7 @@ bool RsaLauncher::Launch(Time now) {
     return queue.empty() ? Time::max() : queue.front().arrived;
   });
   const auto size = static_cast<int>(oldest - queues_.begin());
-  const uint32_t tuned = tuning_.rsa[size].throughput_from;
+  const uint32_t tuned = board_.tuning.rsa[size].throughput_from;
   const bool has_room = running_ + queued_ < (tuned != 0 ? tuned : info_.width + 1);
   const rsa::Launch launch = {
       .size = size,
@@ -70,7 +72,9 @@ bool RsaLauncher::Launch(Time now) {
   device_.Start(stream, launch);
 
   flight.started = last_launch_ = now;
-  flight.due = now + info_.latency[launch.size][static_cast<int>(launch.plan)] * limbs /
+  flight.plan = launch.plan;
+  flight.limbs = limbs;
+  flight.due = now + latency_[launch.size][static_cast<int>(launch.plan)] * limbs /
                          rsa::PrimeLimbs(launch.size);
   flight.next_health_check = flight.due + kHealthCheckEvery;
   return true;
@@ -121,9 +125,23 @@ bool RsaLauncher::CollectStream(int stream, Time now) {
   }
   typical_flight_ +=
       (std::min(now - flight.started, 8 * (flight.due - flight.started)) - typical_flight_) / 8;
+  Learn(flight, now);
   flight.requests.clear();
   flight.collected = 0;
   return true;
+}
+
+void RsaLauncher::Learn(const Flight& flight, Time now) {
+  Duration& estimate = latency_[flight.size][static_cast<int>(flight.plan)];
+  const Duration seen = (now - flight.started) * rsa::PrimeLimbs(flight.size) / flight.limbs;
+  // Scaling a short exponent's time overstates it, so that raises nothing.
+  const bool alone = flight.requests.size() == 1 && busy_streams_.size() == 1 &&
+                     flight.limbs == static_cast<uint32_t>(rsa::PrimeLimbs(flight.size));
+  estimate = FollowLatency(estimate, seen, alone);
+  // Every caller reads the board, so it is spared small changes.
+  std::atomic<int64_t>& shown = board_.latency_ns[flight.size];
+  const Duration error = std::chrono::abs(Duration(shown.load()) - estimate);
+  if (flight.plan == rsa::Plan::kLatency && error > estimate / 64) shown = estimate.count();
 }
 
 void RsaLauncher::Answer(Request request, Outcome outcome, uint32_t batch,

@@ -17,9 +17,10 @@ namespace gpussl {
 // Collect throw DeviceError, after which only FailAll and Refuse are of use.
 class RsaLauncher {
  public:
+  // It keeps the latencies on `board` up to date.
   // `answered` receives requests with an answer in their slots, whose callers must be woken.
-  RsaLauncher(RsaDevice& device, const Tuning& tuning, KeyStore& keys, OSSL_LIB_CTX* context,
-              AlgorithmCounters& counters, std::vector<Request>& answered);
+  RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys, AlgorithmCounters& counters,
+              std::vector<Request>& answered);
 
   // Queue takes a request that has a key. Refuse answers any request at once.
   void Queue(Request request);
@@ -39,6 +40,8 @@ class RsaLauncher {
  private:
   struct Flight {
     int size = 0;
+    rsa::Plan plan = {};
+    uint32_t limbs = 0;  // Of the longest exponent.
     std::vector<Request> requests;
     size_t collected = 0;
     Time started, due, next_health_check;
@@ -48,11 +51,13 @@ class RsaLauncher {
   void Fill(rsa::Job& job, const Request& request, int size);
   // CollectStream returns whether the stream is free again.
   bool CollectStream(int stream, Time now);
+  void Learn(const Flight& flight, Time now);
   void Answer(Request request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
 
   RsaDevice& device_;
   const DeviceInfo& info_;
-  const Tuning tuning_;
+  Board& board_;
+  Duration latency_[rsa::kSizes][rsa::kPlans];  // As in `info_` at first.
   KeyStore& keys_;
   BlindingSource blinding_;
   AlgorithmCounters& counters_;

@@ -7,7 +7,6 @@
 
 #include "batching/calls/scheduler/service_loop.h"
 #include "batching/common/devices/open.h"
-#include "batching/common/system/private_context.h"
 #include "batching/common/system/threads.h"
 #include "batching/common/tuning/tuning_file.h"
 
@@ -34,7 +33,7 @@ void RunThread(const DeviceOpener& open, const Placement& placement, SchedulerSh
     shared.board->near_cores = MoveNear(placement.number, placement.cores);
     Device device = open(placement.number);
     Describe(device, placement.tuning_file, *shared.board);
-    ServiceLoop loop(shared, device, PrivateContext());
+    ServiceLoop loop(shared, device);
     shared.SetState(DeviceState::kReady);
     loop.Run();
   } catch (const std::exception& error) {

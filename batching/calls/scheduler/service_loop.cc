@@ -27,6 +27,7 @@ constexpr Duration kPollAfterAnswer = 60us;
 // answers no doorbell. It looks this often instead, so that one wake-up and one launch serve
 // several.
 constexpr Duration kNapOnFullCores = 200us;
+constexpr Duration kLongestFirstSleep = 1200us;
 
 uint32_t ClientShare(const Board& board) {
   uint32_t share = kWidthsPerClient * board.width;
@@ -42,12 +43,12 @@ void Store(std::atomic<uint32_t>& word, size_t value) {
 
 }  // namespace
 
-ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context)
+ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device)
     : shared_(shared),
       board_(*shared.board),
       client_share_(ClientShare(board_)),
-      keys_(*device.rsa, context),
-      rsa_(*device.rsa, board_.tuning, keys_, context, shared.rsa, answered_),
+      keys_(*device.rsa),
+      rsa_(*device.rsa, board_, keys_, shared.rsa, answered_),
       bulk_(*device.bulk, answered_) {}
 
 void ServiceLoop::Run() {
@@ -75,8 +76,11 @@ bool ServiceLoop::Turn(Time now) {
   if (shared_.has_arrivals) AcceptArrivals();
   if (now >= next_socket_read_) ReadSockets();
   bool worked = Admit(now);
-  worked |= rsa_.Launch(now);
-  worked |= bulk_.Launch(now);
+  const bool launched_rsa = rsa_.Launch(now);
+  if (bulk_.Launch(now) || launched_rsa) {
+    last_launch_ = now;
+    worked = true;
+  }
   rsa_.Collect(now);
   bulk_.Collect(now);
   if (!answered_.empty()) {
@@ -188,8 +192,15 @@ void ServiceLoop::Rest(Time now) {
   const Duration early = next - now;
   // The later a launch is, the less a prompt look gains.
   const Duration backoff = std::min<Duration>(-early / 8, 20ms);
-  if (full) return std::this_thread::sleep_for(std::max({early / 4, backoff, kNapOnFullCores}));
-  if (early > oversleep_ + 2 * kPollBeforeDue) return Sleep(early - oversleep_ - kPollBeforeDue);
+  // An estimate may be far too long, and only a look before it is over can show that.
+  const Duration longest = std::max<Duration>((now - last_launch_) / 4, kLongestFirstSleep);
+  if (full) {
+    return std::this_thread::sleep_for(
+        std::max({std::min(early / 4, longest), backoff, kNapOnFullCores}));
+  }
+  if (early > oversleep_ + 2 * kPollBeforeDue) {
+    return Sleep(std::min(early - oversleep_ - kPollBeforeDue, longest));
+  }
   if (-early > kPollAfterDue && backoff > oversleep_) Sleep(backoff);
 }
 

@@ -15,7 +15,7 @@ namespace gpussl {
 
 class ServiceLoop {
  public:
-  ServiceLoop(SchedulerShared& shared, Device& device, OSSL_LIB_CTX* context);
+  ServiceLoop(SchedulerShared& shared, Device& device);
 
   // Run returns once it has been asked to stop and nothing is in flight. After a device error it
   // goes on, refusing each request.
@@ -49,7 +49,7 @@ class ServiceLoop {
   bool failed_ = false;
   bool some_ended_ = false;
   Time next_socket_read_;
-  Time last_answer_;
+  Time last_launch_, last_answer_;
   Duration oversleep_ = {};  // How late this thread usually wakes.
 };
 

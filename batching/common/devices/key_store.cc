@@ -1,28 +1,23 @@
 #include "batching/common/devices/key_store.h"
 
-#include <openssl/rand.h>
+#include <openssl/sha.h>
 
+#include "batching/common/devices/blinding_source.h"
 #include "cuda/base/wiped.h"
 #include "cuda/rsa/key_setup.h"
 
 namespace gpussl {
 
-KeyStore::KeyStore(RsaDevice& device, OSSL_LIB_CTX* context)
-    : device_(device), sha256_(EVP_MD_fetch(context, "SHA256", nullptr)) {
-  if (!sha256_ || RAND_priv_bytes_ex(context, salt_.data(), salt_.size(), 0) != 1) {
-    throw DeviceError("OpenSSL's default provider gave no SHA-256 or no random bytes");
-  }
-}
+KeyStore::KeyStore(RsaDevice& device) : device_(device) { DrawFromKernel(salt_); }
 
+// Unlike EVP's, these functions never call the program's allocator.
 KeyStore::Digest KeyStore::DigestOf(const rsa::PrivateKey& key) const {
   Digest digest = {};
-  const MdCtxPtr hash(EVP_MD_CTX_new());
-  if (!hash || EVP_DigestInit_ex(hash.get(), sha256_.get(), nullptr) != 1 ||
-      EVP_DigestUpdate(hash.get(), salt_.data(), salt_.size()) != 1 ||
-      EVP_DigestUpdate(hash.get(), &key, sizeof(key)) != 1 ||
-      EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr) != 1) {
-    throw std::bad_alloc();
-  }
+  Wiped<SHA256_CTX> hash;
+  SHA256_Init(&hash);
+  SHA256_Update(&hash, salt_.data(), salt_.size());
+  SHA256_Update(&hash, &key, sizeof(key));
+  SHA256_Final(digest.data(), &hash);
   return digest;
 }
 

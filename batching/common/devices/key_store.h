@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "batching/common/devices/outcome.h"
-#include "batching/common/system/ossl_ptr.h"
 #include "cuda/device/device.h"
 
 namespace gpussl {
@@ -25,7 +24,7 @@ class KeyStore {
     Index index = 0;
   };
 
-  KeyStore(RsaDevice& device, OSSL_LIB_CTX* context);
+  explicit KeyStore(RsaDevice& device);
 
   // Load throws DeviceError.
   [[nodiscard]] Loaded Load(const rsa::PrivateKey& key);
@@ -55,7 +54,6 @@ class KeyStore {
   [[nodiscard]] Digest DigestOf(const rsa::PrivateKey& key) const;
 
   RsaDevice& device_;
-  MdPtr sha256_;
   Digest salt_ = {};  // Makes the digests, which do choose branches, unrelated to the keys.
   std::vector<Entry> entries_;
   std::map<Digest, Index> by_digest_;

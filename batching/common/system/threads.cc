@@ -6,25 +6,11 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <csignal>
+
+#include "batching/common/system/guest.h"
 
 namespace gpussl {
 namespace {
-
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_ = {};
-};
 
 // From Linux 6.12 a thread that asks for short time slices runs soon after it wakes, even on a busy
 // core. It gets no more time in all, and needs no privilege. Older kernels ignore the request.
