@@ -1,6 +1,9 @@
-// The functions of gpussl.h. No exception gets past them.
+// The functions of gpussl.h. No exception gets past them, none of them is a cancellation point, and
+// they leave errno as it was.
 #include <gpussl/gpussl.h>
+#include <pthread.h>
 
+#include <cerrno>
 #include <cstdio>
 
 #include "batching/payloads/engine.h"
@@ -27,7 +30,7 @@ gpussl_status Fail(gpussl_status status, const char* why) {
   return status;
 }
 
-gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept try {
+gpussl_status Translate(const auto& body, size_t* refused) noexcept try {
   body();
   return GPUSSL_OK;
 } catch (const Refusal& refusal) {
@@ -39,6 +42,16 @@ gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept try {
   return Fail(GPUSSL_NO_RESOURCES, "out of memory");
 } catch (const std::exception& error) {
   return Fail(GPUSSL_NO_RESOURCES, error.what());
+}
+
+gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept {
+  const int before = errno;
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  const gpussl_status status = Translate(body, refused);
+  pthread_setcancelstate(cancellation, nullptr);
+  errno = before;
+  return status;
 }
 
 template <typename T>
@@ -83,7 +96,9 @@ gpussl_status gpussl_open(const char* const* settings, gpussl_engine** engine) {
 }
 
 void gpussl_close(gpussl_engine* engine) {
-  if (engine != nullptr && engine->is_in_its_process()) delete engine;
+  Guard([&] {
+    if (engine != nullptr && engine->is_in_its_process()) delete engine;
+  });
 }
 
 gpussl_status gpussl_alloc(gpussl_engine* engine, gpussl_memory kind, size_t size, void** buffer) {
@@ -152,18 +167,18 @@ int gpussl_job_fd(gpussl_job* job) {
 }
 
 gpussl_status gpussl_wait(gpussl_job* job) {
-  if (const gpussl_status status = Guard([&] { Usable(job).completion->Wait(); });
-      status != GPUSSL_OK) {
-    return status;
-  }
-  const std::unique_ptr<gpussl_job> done(job);
-  for (size_t i = 0; i < done->results.size(); ++i) {
-    const gpussl_status status = done->results[i].status;
-    if (status == GPUSSL_OK) continue;
-    std::snprintf(last_error, sizeof(last_error), "message %zu: %s", i, gpussl_status_text(status));
-    return status;
-  }
-  return GPUSSL_OK;
+  gpussl_status first = GPUSSL_OK;
+  const gpussl_status status = Guard([&] {
+    Usable(job).completion->Wait();
+    const std::unique_ptr<gpussl_job> done(job);
+    for (size_t i = 0; i < done->results.size(); ++i) {
+      if ((first = done->results[i].status) == GPUSSL_OK) continue;
+      std::snprintf(last_error, sizeof(last_error), "message %zu: %s", i,
+                    gpussl_status_text(first));
+      break;
+    }
+  });
+  return status != GPUSSL_OK ? status : first;
 }
 
 size_t gpussl_stats(gpussl_engine* engine, char* text, size_t size) {

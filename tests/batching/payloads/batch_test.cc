@@ -1,5 +1,6 @@
 // The batch API's payloads: memory, order, streaming, combining, waiting and refusals.
 #include <poll.h>
+#include <pthread.h>
 #include <sys/wait.h>
 
 #include <deque>
@@ -105,6 +106,40 @@ TEST_P(BatchTest, CloseFinishesWhatWasSubmitted) {
   Open({{"offload", "never"}});
   EXPECT_EQ(payload.results.back().length, 5000U);
   EXPECT_EQ(gpussl_wait(job), GPUSSL_OK);
+}
+
+// The request is pending from the start, so the first cancellation point in any call would take it.
+TEST_P(BatchTest, NoCallIsCancelledOrChangesErrno) {
+  const Item item = {{.operation = GPUSSL_AES_OFB}, RandomBytes(50'000), RandomBytes(16)};
+  Outcome outcome;
+  int error = 0;
+  std::function<void()> calls = [&] {
+    pthread_cancel(pthread_self());
+    errno = EDOM;
+    {
+      const EnginePtr own = OpenEngine(
+          {{"device", GetParam()}, {"offload", "always"}, {"tuning", "/none"}, {"pool_mib", "1"}});
+      Payload payload(own.get(), {item}, {GPUSSL_MEMORY_PINNED, GPUSSL_MEMORY_DEVICE});
+      gpussl_job* const job = payload.Submit();
+      gpussl_job_fd(job);
+      gpussl_wait(job);
+      outcome = payload.Outcomes()[0];
+      StatsOf(own.get());
+    }
+    error = errno;
+  };
+  const auto body = [](void* work) -> void* {
+    (*static_cast<std::function<void()>*>(work))();
+    pthread_testcancel();
+    return nullptr;
+  };
+  pthread_t thread = {};
+  void* end = nullptr;
+  ASSERT_EQ(pthread_create(&thread, nullptr, body, &calls), 0);
+  pthread_join(thread, &end);
+  EXPECT_EQ(end, PTHREAD_CANCELED);
+  EXPECT_EQ(error, EDOM);
+  EXPECT_EQ(outcome, Expected(stock_, item));
 }
 
 TEST_P(BatchTest, AutoLeavesALoneRecordToTheCpu) {
