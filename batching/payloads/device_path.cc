@@ -32,7 +32,7 @@ DevicePath::DevicePath(const BulkOpener& open, const Placement& placement, Durat
     try {
       near_cores_ = MoveNear(placement.number, placement.cores);
       device_ = open(placement.number);
-      for (const bulk::Lane& lane : device_->lanes()) {
+      for (const bulk::StreamMemory& lane : device_->streams()) {
         lanes_.emplace_back().messages.resize(lane.tasks.size());
       }
     } catch (...) {

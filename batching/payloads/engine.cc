@@ -16,7 +16,7 @@ constexpr int kLanes = 4;
 constexpr size_t kMostStaging = 4 << 20;
 constexpr uint64_t kLeastWeightForAll = 16 << 20;  // A lighter payload takes one thread.
 
-bulk::Shape ShapeFor(size_t pool_mib) {
+bulk::Capacity ShapeFor(size_t pool_mib) {
   const size_t bytes = (pool_mib << 20) / (size_t{2} * kLanes) / 2;
   return {kLanes, static_cast<uint32_t>(std::clamp<size_t>(bytes / 1024, 256, bulk::kMaxTasks)),
           bytes, std::min(bytes, kMostStaging)};

@@ -21,7 +21,7 @@ namespace gpussl::api {
 // Any thread may use an Engine. Its destructor finishes what was submitted.
 class Engine {
  public:
-  using Opener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Shape&)>;
+  using Opener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Capacity&)>;
 
   explicit Engine(const Options& options, const Opener& open = OpenBulkDevice,
                   const RsaOpener& open_rsa = OpenRsaDevice);

@@ -65,7 +65,7 @@ uint32_t KeyIndex::Place(const Name& name, uint32_t number) {
 Flight::Flight(BulkDevice& device, int lane, KeyIndex& keys, std::span<Progress> messages)
     : device_(device),
       keys_(keys),
-      builder_(device.lanes()[lane]),
+      builder_(device.streams()[lane]),
       messages_(messages),
       kib_latency_(device.kib_latency()) {
   keys.Clear();

@@ -16,7 +16,8 @@ GPUSSL_DEVICE void Prepare(const Workspace& work, uint32_t i) {
   constexpr uint32_t kLongest = (1U << (28 - kTaskIndexBits)) - 1;
   const uint32_t blocks = task.length / kSha1Block;
   const uint32_t shortness = blocks < kLongest ? kLongest - blocks : 0;
-  work.ranks[i] = static_cast<uint32_t>(task.op) << 28 | shortness << kTaskIndexBits | i;
+  const uint32_t kind = IsSerial(task.op) ? static_cast<uint32_t>(task.op) : 15;
+  work.ranks[i] = kind << 28 | shortness << kTaskIndexBits | i;
   work.units[i] = UnitsOf(task);
 
   if (i >= work.counts.keys) return;

@@ -14,7 +14,8 @@ inline constexpr uint32_t kSha1Digest = 20;
 inline constexpr uint32_t kRecordHeader = 5;                          // Type, version and length.
 inline constexpr uint32_t kRecordPrefix = kRecordHeader + kAesBlock;  // With the IV.
 
-// The order is that of the serial kernel's threads: the slowest come first.
+// The values are part of the channel's format: add at the end. The serial kernel's threads take
+// their tasks in this order, so the slowest come first.
 enum class Op : uint8_t {
   kSealMacFirst,  // A TLS 1.1 or 1.2 record, MAC-then-encrypt.
   kSealMacLast,   // The same, encrypt-then-MAC.
@@ -29,9 +30,18 @@ enum class Op : uint8_t {
 };
 
 // One thread does all of a serial operation. A parallel one is spread over threads.
-GPUSSL_PORTABLE constexpr bool IsSerial(Op op) { return op <= Op::kOpen; }
-GPUSSL_PORTABLE constexpr bool IsParallel(Op op) { return op >= Op::kOpen; }
-GPUSSL_PORTABLE constexpr bool IsRecord(Op op) { return op <= Op::kSealMacLast || op == Op::kOpen; }
+GPUSSL_PORTABLE constexpr bool IsParallel(Op op) {
+  return op == Op::kOpen || op == Op::kCbcDecrypt || op == Op::kCfbDecrypt || op == Op::kCtr;
+}
+GPUSSL_PORTABLE constexpr bool IsSerial(Op op) { return op == Op::kOpen || !IsParallel(op); }
+GPUSSL_PORTABLE constexpr bool IsRecord(Op op) {
+  return op == Op::kSealMacFirst || op == Op::kSealMacLast || op == Op::kOpen;
+}
+
+// LoneThreadShare is the time of an operation's own thread, in 48ths of CBC encryption's.
+constexpr int LoneThreadShare(Op op) {
+  return op == Op::kHmac || op == Op::kOpen ? 8 : IsSerial(op) ? 48 : 0;
+}
 
 // The state between two pieces of a message: an IV's bytes, or SHA-1's five words. It is secret.
 struct Chain {

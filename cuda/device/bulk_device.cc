@@ -9,22 +9,21 @@
 
 namespace gpussl {
 
-void BulkDevice::CreateLanes(const bulk::Shape& shape) {
+void BulkDevice::CreateStreams(const bulk::Capacity& capacity) {
   using bulk::Carver;
-  lanes_.resize(shape.lanes);
-  for (bulk::Lane& lane : lanes_) {
-    lane.host_memory = Carver::AllocateFor(*this, bulk::Memory::kPinned, [&](Carver& carver) {
-      lane.tasks = carver.Take<bulk::Task>(shape.tasks);
-      lane.keys = carver.Take<bulk::KeyMaterial>(shape.tasks);
-      lane.moves_in = carver.Take<bulk::Move>(shape.tasks);
-      lane.moves_out = carver.Take<bulk::Move>(shape.tasks);
-      lane.results = carver.Take<bulk::Result>(shape.tasks);
-      lane.staged_in = carver.Take<uint8_t>(shape.staging_bytes);
-      lane.staged_out = carver.Take<uint8_t>(shape.staging_bytes);
+  streams_.resize(capacity.streams);
+  for (bulk::StreamMemory& stream : streams_) {
+    stream.host_memory = Carver::AllocateFor(*this, bulk::Memory::kPinned, [&](Carver& carver) {
+      stream.tasks = carver.Take<bulk::Task>(capacity.tasks);
+      stream.keys = carver.Take<bulk::KeyMaterial>(capacity.tasks);
+      stream.moves_in = carver.Take<bulk::Move>(capacity.tasks);
+      stream.moves_out = carver.Take<bulk::Move>(capacity.tasks);
+      stream.results = carver.Take<bulk::Result>(capacity.tasks);
+      stream.staging = carver.Take<uint8_t>(capacity.staging_bytes);
     });
-    lane.device_memory = Carver::AllocateFor(*this, bulk::Memory::kDevice, [&](Carver& carver) {
-      lane.input = carver.Take<uint8_t>(shape.device_bytes);
-      lane.output = carver.Take<uint8_t>(shape.device_bytes);
+    stream.device_memory = Carver::AllocateFor(*this, bulk::Memory::kDevice, [&](Carver& carver) {
+      stream.input = carver.Take<uint8_t>(capacity.device_bytes);
+      stream.output = carver.Take<uint8_t>(capacity.device_bytes);
     });
   }
 }
@@ -32,8 +31,8 @@ void BulkDevice::CreateLanes(const bulk::Shape& shape) {
 void BulkDevice::Calibrate() {
   using Clock = std::chrono::steady_clock;
   const auto time = [this](uint32_t length) {
-    uint8_t* const scratch = lanes_[0].input.data();
-    bulk::LaunchBuilder builder(lanes_[0]);
+    uint8_t* const scratch = streams_[0].input.data();
+    bulk::LaunchBuilder builder(streams_[0]);
     builder.AddKey().aes_bytes = 16;
     for (const bulk::Op op : {bulk::Op::kCbcEncrypt, bulk::Op::kCtr}) {
       const uint32_t bytes = op == bulk::Op::kCtr ? bulk::kAesBlock : length;

@@ -18,26 +18,26 @@ enum class Memory : uint8_t { kOrdinary, kPinned, kDevice };
 // An Allocation starts as zeros, is aligned to 256 bytes, and is wiped when it is released.
 using Allocation = std::shared_ptr<uint8_t>;
 
-// A lane runs one launch at a time: copies in, kernels, copies out. Lanes overlap each other.
-struct Shape {
-  int lanes = 0;
+// A stream runs one launch at a time: copies in, kernels, copies out. Streams overlap each other.
+struct Capacity {
+  int streams = 0;
   uint32_t tasks = 0;        // At most kMaxTasks.
   size_t device_bytes = 0;   // For inputs, and as many for outputs. A multiple of 256.
-  size_t staging_bytes = 0;  // The same in pinned memory, for data in ordinary memory.
+  size_t staging_bytes = 0;  // Pinned, for data in ordinary memory. Outputs replace inputs there.
 };
 
-// The spans hold Shape::tasks entries each, in pinned memory.
-struct Lane {
+// The spans hold Capacity::tasks entries each, in pinned memory.
+struct StreamMemory {
   std::span<Task> tasks;
   std::span<KeyMaterial> keys;
   std::span<Move> moves_in, moves_out;
   std::span<Result> results;
-  std::span<uint8_t> staged_in, staged_out;
+  std::span<uint8_t> staging;
   std::span<uint8_t> input, output;  // On the device.
   Allocation host_memory, device_memory;
 };
 
-// How much of each of a lane's arrays a launch uses.
+// How much of each of a stream's arrays a launch uses.
 struct Launch {
   Counts counts;
   uint32_t moves_in = 0, moves_out = 0;
@@ -46,8 +46,8 @@ struct Launch {
 
 }  // namespace bulk
 
-// Any method may throw DeviceError. Any thread may use those for memory; the lanes belong to one
-// thread at a time. The destructor waits for what is in flight.
+// Any method may throw DeviceError. Any thread may use those for memory. Each stream belongs to one
+// of gpussl's own threads at a time. The destructor waits for what is in flight.
 class BulkDevice {
  public:
   virtual ~BulkDevice() = default;
@@ -58,11 +58,11 @@ class BulkDevice {
   // kib_latency is measured: the time that one thread takes to encrypt 1 KiB.
   [[nodiscard]] virtual std::chrono::nanoseconds kib_latency() const { return kib_latency_; }
 
-  [[nodiscard]] virtual std::span<bulk::Lane> lanes() { return lanes_; }
-  // Start returns at once. Until IsDone, the lane and all that its moves and tasks point to belong
-  // to the device. By then the device has wiped its own copies of keys and data.
-  virtual void Start(int lane, const bulk::Launch& launch) = 0;
-  [[nodiscard]] virtual bool IsDone(int lane) = 0;
+  [[nodiscard]] virtual std::span<bulk::StreamMemory> streams() { return streams_; }
+  // Start returns at once. Until IsDone, the stream and all that its moves and tasks point to
+  // belong to the device. By then the device has wiped its own copies of keys and data.
+  virtual void Start(int stream, const bulk::Launch& launch) = 0;
+  [[nodiscard]] virtual bool IsDone(int stream) = 0;
 
   // `kind` is kPinned or kDevice.
   [[nodiscard]] virtual bulk::Allocation Allocate(bulk::Memory kind, size_t bytes) = 0;
@@ -72,11 +72,11 @@ class BulkDevice {
 
  protected:
   // A constructor calls these, in this order. Calibrate runs each kernel once.
-  void CreateLanes(const bulk::Shape& shape);
+  void CreateStreams(const bulk::Capacity& capacity);
   void Calibrate();
 
  private:
-  std::vector<bulk::Lane> lanes_;
+  std::vector<bulk::StreamMemory> streams_;
   std::chrono::nanoseconds kib_latency_ = {};
 };
 
@@ -88,15 +88,12 @@ inline constexpr std::chrono::microseconds kLaunchLatency(60);
 // SerialLatency is about how long an operation's own thread takes.
 constexpr std::chrono::nanoseconds SerialLatency(Op op, uint64_t length,
                                                  std::chrono::nanoseconds kib_latency) {
-  constexpr int kAesOverSha1 = 6;
-  if (!IsSerial(op)) return {};
-  return kib_latency * static_cast<int64_t>(length / 64) /
-         (op < Op::kHmac ? 16 : 16 * kAesOverSha1);
+  return kib_latency * static_cast<int64_t>(length / 64) / 16 * LoneThreadShare(op) / 48;
 }
 
-// A scheduler's lanes take the provider's requests, each of at most kRequestBytes.
+// A scheduler's streams take the provider's requests, each of at most kRequestBytes.
 inline constexpr uint32_t kRequestBytes = 17 << 10;  // More than any TLS record with a CBC suite.
-inline constexpr Shape kSchedulerShape = {4, 256, 256 * kRequestBytes, 256 * kRequestBytes};
+inline constexpr Capacity kSchedulerCapacity = {4, 256, 256 * kRequestBytes, 256 * kRequestBytes};
 
 }  // namespace bulk
 }  // namespace gpussl

@@ -22,7 +22,7 @@ inline constexpr int kEmulator = -2;
 inline constexpr const char* kEmulatorName = "emulator (the kernels on the CPU, not a GPU)";
 
 struct Device {
-  std::unique_ptr<BulkDevice> bulk;  // With the lanes of bulk::kSchedulerShape.
+  std::unique_ptr<BulkDevice> bulk;  // With the lanes of bulk::kSchedulerCapacity.
   std::unique_ptr<RsaDevice> rsa;
 };
 

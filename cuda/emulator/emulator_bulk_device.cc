@@ -9,7 +9,7 @@
 #include "cuda/base/secret_pages.h"
 #include "cuda/bulk/bookkeeping.h"
 #include "cuda/bulk/serial.h"
-#include "cuda/device/bulk_secrets.h"
+#include "cuda/device/bulk_sequence.h"
 #include "cuda/device/carver.h"
 #include "cuda/device/device.h"
 
@@ -18,36 +18,41 @@ namespace {
 
 using bulk::Memory;
 
-// The threads of these kernels do not cooperate, so a loop stands for a grid. It runs backwards, so
-// that a kernel which relied on their order would fail here.
-void Grid(void (*thread)(const bulk::Workspace&, uint32_t), const bulk::Workspace& work,
-          uint32_t threads) {
-  while (threads != 0) thread(work, --threads);
-}
+// RunSequence's steps, each done at once.
+struct Steps {
+  static void Upload(const bulk::Move& move) { std::memcpy(move.to, move.from, move.bytes); }
 
-void CopyAll(std::span<const bulk::Move> moves) {
-  constexpr uint32_t kThreads = 16;
-  for (const bulk::Move& move : moves) {
-    for (uint32_t thread = 0; thread < kThreads; ++thread) bulk::CopyShare(move, thread, kThreads);
+  static void CopyAll(std::span<const bulk::Move> moves) {
+    constexpr uint32_t kThreads = 16;
+    for (const bulk::Move& move : moves) {
+      for (uint32_t i = 0; i < kThreads; ++i) bulk::CopyShare(move, i, kThreads);
+    }
   }
-}
 
-void RunLaunch(const bulk::Lane& lane, bulk::Workspace work, const bulk::Launch& launch) {
-  const bulk::Counts counts = work.counts = launch.counts;
-  std::copy_n(lane.tasks.begin(), counts.tasks, work.tasks);
-  std::copy_n(lane.keys.begin(), counts.keys, work.keys);
-  CopyAll(lane.moves_in.first(launch.moves_in));
+  // The threads of these kernels do not cooperate, so a loop stands for a grid. It runs backwards,
+  // so that a kernel which relied on their order would fail here.
+  static void Run(bulk::Kernel kernel, const bulk::Workspace& work, uint32_t threads) {
+    constexpr std::array kThreads = {bulk::Prepare, bulk::RunSerial, bulk::RunParallel,
+                                     bulk::Conclude};
+    while (threads != 0) kThreads.at(static_cast<size_t>(kernel))(work, --threads);
+  }
 
-  Grid(bulk::Prepare, work, counts.tasks);
-  std::partial_sort_copy(work.ranks, work.ranks + counts.tasks, work.order,
-                         work.order + counts.tasks);
-  std::exclusive_scan(work.units, work.units + counts.tasks, work.first_unit, 0U);
-  Grid(bulk::RunSerial, work, counts.serial_tasks);
-  Grid(bulk::RunParallel, work, counts.units);
-  Grid(bulk::Conclude, work, counts.tasks);
+  static void Sort(const bulk::Workspace& work) {
+    const uint32_t count = work.counts.tasks;
+    std::partial_sort_copy(work.ranks, work.ranks + count, work.order, work.order + count);
+  }
+  static void Scan(const bulk::Workspace& work) {
+    std::exclusive_scan(work.units, work.units + work.counts.tasks, work.first_unit, 0U);
+  }
+  static void Wipe(const bulk::Secrets& secrets) {
+    for (const bulk::Move& used : secrets) gpussl::Wipe(used.to, used.bytes);
+  }
+};
 
-  CopyAll(lane.moves_out.first(launch.moves_out));
-  for (const bulk::Move& used : bulk::SecretsOf(lane, work, launch)) Wipe(used.to, used.bytes);
+void RunLaunch(const bulk::StreamMemory& memory, const bulk::Workspace& work,
+               const bulk::Launch& launch) {
+  const Steps steps;
+  bulk::RunSequence(steps, memory, work, launch);
 }
 
 // Which of the emulator's allocations stand for which kind of memory.
@@ -63,12 +68,13 @@ struct Ledger {
 
 class BulkEmulator final : public BulkDevice {
  public:
-  explicit BulkEmulator(const bulk::Shape& shape) : streams_(shape.lanes) {
-    CreateLanes(shape);
-    for (int i = 0; i < shape.lanes; ++i) {
-      streams_[i].memory =
+  explicit BulkEmulator(const bulk::Capacity& capacity) : own_streams_(capacity.streams) {
+    CreateStreams(capacity);
+    for (int i = 0; i < capacity.streams; ++i) {
+      own_streams_[i].memory =
           bulk::Carver::AllocateFor(*this, Memory::kDevice, [&](bulk::Carver& carver) {
-            streams_[i].work = bulk::CarveWorkspace(carver, shape.tasks, lanes()[i].results.data());
+            own_streams_[i].work =
+                bulk::CarveWorkspace(carver, capacity.tasks, streams()[i].results.data());
           });
     }
     Calibrate();
@@ -77,15 +83,16 @@ class BulkEmulator final : public BulkDevice {
   [[nodiscard]] std::string name() const override { return kEmulatorName; }
   [[nodiscard]] int width() const override { return 1; }
 
-  void Start(int lane, const bulk::Launch& launch) override try {
-    streams_[lane].running = std::async(std::launch::async, RunLaunch, std::cref(lanes()[lane]),
-                                        streams_[lane].work, launch);
+  void Start(int stream, const bulk::Launch& launch) override try {
+    own_streams_[stream].running =
+        std::async(std::launch::async, RunLaunch, std::cref(streams()[stream]),
+                   own_streams_[stream].work, launch);
   } catch (const std::system_error& error) {
     throw DeviceError(std::string("the emulator has no thread for a launch: ") + error.what());
   }
 
-  [[nodiscard]] bool IsDone(int lane) override {
-    std::future<void>& running = streams_[lane].running;
+  [[nodiscard]] bool IsDone(int stream) override {
+    std::future<void>& running = own_streams_[stream].running;
     if (running.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
     running.get();
     return true;
@@ -120,13 +127,13 @@ class BulkEmulator final : public BulkDevice {
   };
 
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
-  std::vector<Stream> streams_;
+  std::vector<Stream> own_streams_;
 };
 
 }  // namespace
 
-std::unique_ptr<BulkDevice> OpenBulkEmulator(const bulk::Shape& shape) {
-  return std::make_unique<BulkEmulator>(shape);
+std::unique_ptr<BulkDevice> OpenBulkEmulator(const bulk::Capacity& capacity) {
+  return std::make_unique<BulkEmulator>(capacity);
 }
 
 }  // namespace gpussl

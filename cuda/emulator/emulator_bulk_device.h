@@ -7,6 +7,6 @@
 
 namespace gpussl {
 
-std::unique_ptr<BulkDevice> OpenBulkEmulator(const bulk::Shape& shape);
+std::unique_ptr<BulkDevice> OpenBulkEmulator(const bulk::Capacity& capacity);
 
 }  // namespace gpussl

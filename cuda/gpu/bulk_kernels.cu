@@ -4,6 +4,7 @@
 
 #include "cuda/bulk/bookkeeping.h"
 #include "cuda/bulk/serial.h"
+#include "cuda/device/bulk_sequence.h"
 #include "cuda/gpu/bulk_kernels.h"
 #include "cuda/gpu/runtime.h"
 
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kCopyThreads) CopyOneMove(const Move move) {
 }
 
 struct Ranges {
-  Move each[5];
+  Move each[std::tuple_size_v<Secrets>];
 };
 
 __global__ void __launch_bounds__(kCopyThreads) WipeRanges(const Ranges ranges) {
@@ -62,80 +63,89 @@ __global__ void __launch_bounds__(kCopyThreads) WipeRanges(const Ranges ranges) 
   }
 }
 
-template <typename Argument>
-void Run(void (*kernel)(Argument), size_t threads, uint32_t block, Argument argument,
-         cudaStream_t stream) {
-  void* parameters[] = {&argument};
-  Check(cudaLaunchKernel(kernel, dim3((threads + block - 1) / block), dim3(block), parameters, 0,
-                         stream),
-        "to launch a kernel");
-}
+// RunSequence's steps, which a stream keeps in order.
+struct Steps {
+  void Upload(const Move& move) const {
+    if (move.bytes > kMostInlined) {
+      Check(cudaMemcpyAsync(move.to, move.from, move.bytes, cudaMemcpyDefault, stream), "to copy");
+    } else if (move.bytes != 0) {
+      Start(CopyOneMove, move.bytes / sizeof(Block) + 1, kCopyThreads, move);
+    }
+  }
 
-// With no scratch memory, CUB only says how much it needs.
-void Sort(const Workspace& work, void* scratch, size_t& bytes, cudaStream_t stream) {
-  Check(cub::DeviceRadixSort::SortKeys(scratch, bytes, work.ranks, work.order,
-                                       static_cast<int>(work.counts.tasks), kTaskIndexBits, 32,
-                                       stream),
-        "to sort");
-}
+  // `moves` lies in pinned memory.
+  void CopyAll(std::span<const Move> moves) const {
+    const auto is_small = [](const Move& move) { return move.bytes < kEngineBytes; };
+    const bool by_kernel = std::count_if(moves.begin(), moves.end(), is_small) > kFewMoves;
+    for (const Move& move : moves) {
+      if (!by_kernel || !is_small(move)) Upload(move);
+    }
+    if (by_kernel) Start(CopySmallMoves, moves.size() * kCopyThreads, kCopyThreads, moves.data());
+  }
 
-void Scan(const Workspace& work, void* scratch, size_t& bytes, cudaStream_t stream) {
-  Check(cub::DeviceScan::ExclusiveSum(scratch, bytes, work.units, work.first_unit,
-                                      static_cast<int>(work.counts.tasks), stream),
-        "to scan");
-}
+  void Run(Kernel kernel, const Workspace& work, uint32_t threads) const {
+    switch (kernel) {
+      case Kernel::kPrepare:
+        return Start(PrepareTasks, threads, kNarrow, work);
+      case Kernel::kSerial:
+        return Start(SerialTasks, threads, kNarrow, work);
+      case Kernel::kParallel:
+        return Start(ParallelUnits, threads, kWide, work);
+      case Kernel::kConclude:
+        return Start(ConcludeTasks, threads, kWide, work);
+    }
+  }
+
+  // With no scratch memory, these two only return how much they need.
+  size_t Sort(const Workspace& work) const {
+    size_t bytes = scratch.size();
+    Check(cub::DeviceRadixSort::SortKeys(scratch.data(), bytes, work.ranks, work.order,
+                                         static_cast<int>(work.counts.tasks), kTaskIndexBits, 32,
+                                         stream),
+          "to sort");
+    return bytes;
+  }
+  size_t Scan(const Workspace& work) const {
+    size_t bytes = scratch.size();
+    Check(cub::DeviceScan::ExclusiveSum(scratch.data(), bytes, work.units, work.first_unit,
+                                        static_cast<int>(work.counts.tasks), stream),
+          "to scan");
+    return bytes;
+  }
+
+  // The ranges are aligned, and are cleared up to the next multiple of 16 bytes.
+  void Wipe(const Secrets& secrets) const {
+    constexpr size_t kBytesPerThread = 16 * sizeof(Block);
+    Ranges argument = {};
+    std::copy(secrets.begin(), secrets.end(), argument.each);
+    size_t longest = 0;
+    for (const Move& range : secrets) longest = std::max(longest, range.bytes);
+    Start(WipeRanges, longest / kBytesPerThread + 1, kCopyThreads, argument);
+  }
+
+  template <typename Argument>
+  void Start(void (*kernel)(Argument), size_t threads, uint32_t block, Argument argument) const {
+    void* parameters[] = {&argument};
+    Check(cudaLaunchKernel(kernel, dim3((threads + block - 1) / block), dim3(block), parameters, 0,
+                           stream),
+          "to launch a kernel");
+  }
+
+  std::span<uint8_t> scratch;
+  cudaStream_t stream = nullptr;
+};
 
 }  // namespace
 
 size_t ScratchBytes(uint32_t tasks) {
   const Workspace work = {.counts = {.tasks = tasks}};
-  size_t sort = 0;
-  size_t scan = 0;
-  Sort(work, nullptr, sort, nullptr);
-  Scan(work, nullptr, scan, nullptr);
-  return std::max(sort, scan);
+  return std::max(Steps().Sort(work), Steps().Scan(work));
 }
 
-void EnqueueKernels(const Workspace& work, std::span<uint8_t> scratch, cudaStream_t stream) {
-  size_t bytes = scratch.size();
-  Run(PrepareTasks, work.counts.tasks, kNarrow, work, stream);
-  if (work.counts.serial_tasks != 0) {
-    Sort(work, scratch.data(), bytes, stream);
-    Run(SerialTasks, work.counts.serial_tasks, kNarrow, work, stream);
-  }
-  if (work.counts.units != 0) {
-    Scan(work, scratch.data(), bytes, stream);
-    Run(ParallelUnits, work.counts.units, kWide, work, stream);
-  }
-  Run(ConcludeTasks, work.counts.tasks, kWide, work, stream);
-}
-
-void EnqueueMove(const Move& move, cudaStream_t stream) {
-  if (move.bytes > kMostInlined) {
-    Check(cudaMemcpyAsync(move.to, move.from, move.bytes, cudaMemcpyDefault, stream), "to copy");
-  } else if (move.bytes != 0) {
-    Run(CopyOneMove, move.bytes / sizeof(Block) + 1, kCopyThreads, move, stream);
-  }
-}
-
-void EnqueueMoves(std::span<const Move> moves, cudaStream_t stream) {
-  const auto is_small = [](const Move& move) { return move.bytes < kEngineBytes; };
-  const bool by_kernel = std::count_if(moves.begin(), moves.end(), is_small) > kFewMoves;
-  for (const Move& move : moves) {
-    if (!by_kernel || !is_small(move)) EnqueueMove(move, stream);
-  }
-  if (by_kernel) {
-    Run(CopySmallMoves, moves.size() * kCopyThreads, kCopyThreads, moves.data(), stream);
-  }
-}
-
-void EnqueueWipes(const std::array<Move, 5>& ranges, cudaStream_t stream) {
-  constexpr size_t kBytesPerThread = 16 * sizeof(Block);
-  Ranges argument = {};
-  std::copy(ranges.begin(), ranges.end(), argument.each);
-  size_t longest = 0;
-  for (const Move& range : ranges) longest = std::max(longest, range.bytes);
-  Run(WipeRanges, longest / kBytesPerThread + 1, kCopyThreads, argument, stream);
+void Enqueue(const StreamMemory& memory, const Workspace& work, const Launch& launch,
+             std::span<uint8_t> scratch, cudaStream_t stream) {
+  const Steps steps = {scratch, stream};
+  RunSequence(steps, memory, work, launch);
 }
 
 }  // namespace gpussl::bulk

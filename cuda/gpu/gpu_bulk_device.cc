@@ -6,7 +6,6 @@
 
 #include "cuda/base/wiped.h"
 #include "cuda/bulk/workspace.h"
-#include "cuda/device/bulk_secrets.h"
 #include "cuda/device/carver.h"
 #include "cuda/device/device.h"
 #include "cuda/gpu/bulk_kernels.h"
@@ -33,17 +32,19 @@ StreamPtr NewStream() {
 
 class BulkGpu final : public BulkDevice {
  public:
-  BulkGpu(int index, const bulk::Shape& shape) : index_(index), streams_(shape.lanes) {
+  BulkGpu(int index, const bulk::Capacity& capacity)
+      : index_(index), own_streams_(capacity.streams) {
     Check(cudaGetDeviceProperties(&properties_, index), "to describe the GPU");
     // Streams that are made one after another get hardware queues of their own.
-    for (Stream& stream : streams_) stream.handle = NewStream();
-    CreateLanes(shape);
-    const size_t scratch_bytes = bulk::ScratchBytes(shape.tasks);
-    for (int i = 0; i < shape.lanes; ++i) {
-      streams_[i].memory =
+    for (Stream& stream : own_streams_) stream.handle = NewStream();
+    CreateStreams(capacity);
+    const size_t scratch_bytes = bulk::ScratchBytes(capacity.tasks);
+    for (int i = 0; i < capacity.streams; ++i) {
+      own_streams_[i].memory =
           bulk::Carver::AllocateFor(*this, Memory::kDevice, [&](bulk::Carver& carver) {
-            streams_[i].work = bulk::CarveWorkspace(carver, shape.tasks, lanes()[i].results.data());
-            streams_[i].scratch = carver.Take<uint8_t>(scratch_bytes);
+            own_streams_[i].work =
+                bulk::CarveWorkspace(carver, capacity.tasks, streams()[i].results.data());
+            own_streams_[i].scratch = carver.Take<uint8_t>(scratch_bytes);
           });
     }
     Calibrate();
@@ -53,31 +54,19 @@ class BulkGpu final : public BulkDevice {
   [[nodiscard]] int width() const override { return 128 * properties_.multiProcessorCount; }
 
   void Start(int index, const bulk::Launch& launch) override {
-    const bulk::Lane& lane = lanes()[index];
-    bulk::Workspace& work = streams_[index].work;
-    cudaStream_t stream = streams_[index].handle.get();
-    const auto upload = [stream](auto* to, auto from) {
-      bulk::EnqueueMove({reinterpret_cast<const uint8_t*>(from.data()),
-                         reinterpret_cast<uint8_t*>(to), from.size_bytes()},
-                        stream);
-    };
-    work.counts = launch.counts;
+    const Stream& stream = own_streams_[index];
+    Check(cudaSetDevice(index_), "to start on the GPU");
     try {
-      upload(work.tasks, lane.tasks.first(launch.counts.tasks));
-      upload(work.keys, lane.keys.first(launch.counts.keys));
-      bulk::EnqueueMoves(lane.moves_in.first(launch.moves_in), stream);
-      bulk::EnqueueKernels(work, streams_[index].scratch, stream);
-      bulk::EnqueueMoves(lane.moves_out.first(launch.moves_out), stream);
-      bulk::EnqueueWipes(bulk::SecretsOf(lane, work, launch), stream);
+      bulk::Enqueue(streams()[index], stream.work, launch, stream.scratch, stream.handle.get());
     } catch (const DeviceError&) {
       // A caller's buffer is not its own until the device has stopped.
-      cudaStreamSynchronize(stream);
+      cudaStreamSynchronize(stream.handle.get());
       throw;
     }
   }
 
-  [[nodiscard]] bool IsDone(int lane) override {
-    const cudaError_t status = cudaStreamQuery(streams_[lane].handle.get());
+  [[nodiscard]] bool IsDone(int stream) override {
+    const cudaError_t status = cudaStreamQuery(own_streams_[stream].handle.get());
     if (status != cudaErrorNotReady) Check(status, "in a kernel");
     return status == cudaSuccess;
   }
@@ -161,17 +150,17 @@ class BulkGpu final : public BulkDevice {
 
   const int index_;
   cudaDeviceProp properties_ = {};
-  std::vector<Stream> streams_;
+  std::vector<Stream> own_streams_;
   std::mutex mutex_;
   std::vector<StreamPtr> copy_streams_;  // Those not in use.
 };
 
 }  // namespace
 
-std::unique_ptr<BulkDevice> OpenBulkGpu(int number, const bulk::Shape& shape) {
+std::unique_ptr<BulkDevice> OpenBulkGpu(int number, const bulk::Capacity& capacity) {
   const int index = ChooseGpu(number);
   Check(cudaSetDevice(index), "to start on the GPU");
-  return std::make_unique<BulkGpu>(index, shape);
+  return std::make_unique<BulkGpu>(index, capacity);
 }
 
 }  // namespace gpussl

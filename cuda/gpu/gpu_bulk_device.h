@@ -8,6 +8,6 @@
 namespace gpussl {
 
 // OpenBulkGpu takes a CUDA index or kFirstUsableGpu.
-std::unique_ptr<BulkDevice> OpenBulkGpu(int number, const bulk::Shape& shape);
+std::unique_ptr<BulkDevice> OpenBulkGpu(int number, const bulk::Capacity& capacity);
 
 }  // namespace gpussl

@@ -84,7 +84,7 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
                        .output = output.data(),
                        .op = op,
                        .finishes = true};
-    bulk::LaunchBuilder builder(device->lanes()[0]);
+    bulk::LaunchBuilder builder(device->streams()[0]);
     bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = key_bytes, .has_mac = 1};
     MakeSecret(key.aes, key.mac, task.chain);
     VALGRIND_MAKE_MEM_UNDEFINED(input.data(), input.size());

@@ -28,23 +28,24 @@ class FaultyBulkDevice final : public BulkDevice {
   [[nodiscard]] std::chrono::nanoseconds kib_latency() const override {
     return real_->kib_latency();
   }
-  [[nodiscard]] std::span<bulk::Lane> lanes() override { return real_->lanes(); }
+  [[nodiscard]] std::span<bulk::StreamMemory> streams() override { return real_->streams(); }
   [[nodiscard]] bulk::Allocation Allocate(bulk::Memory kind, size_t bytes) override {
     return real_->Allocate(kind, bytes);
   }
   [[nodiscard]] bulk::Memory KindOf(const void* address) override { return real_->KindOf(address); }
   void Copy(void* to, const void* from, size_t bytes) override { real_->Copy(to, from, bytes); }
 
-  void Start(int lane, const bulk::Launch& launch) override {
+  void Start(int stream, const bulk::Launch& launch) override {
     if (faults_.launches_until_error-- == 0) throw DeviceError("no launch, says the test");
-    real_->Start(lane, launch);
-    done_[lane] = false;
+    real_->Start(stream, launch);
+    done_[stream] = false;
   }
 
-  [[nodiscard]] bool IsDone(int lane) override {
-    done_[lane] = done_[lane] || real_->IsDone(lane);
-    if (done_[lane] && faults_.fails_in_flight) throw DeviceError("a kernel failed, says the test");
-    return done_[lane] && !faults_.hangs;
+  [[nodiscard]] bool IsDone(int stream) override {
+    done_[stream] = done_[stream] || real_->IsDone(stream);
+    if (done_[stream] && faults_.fails_in_flight)
+      throw DeviceError("a kernel failed, says the test");
+    return done_[stream] && !faults_.hangs;
   }
 
  private:

@@ -68,9 +68,9 @@ class FaultyRsaDevice final : public RsaDevice {
 };
 
 inline Device OpenFaultyDevice(int number, Misbehaviour& how) {
-  return {
-      std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, bulk::kSchedulerShape), how.bulk),
-      std::make_unique<FaultyRsaDevice>(number, RsaUse::kCalls, how)};
+  return {std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, bulk::kSchedulerCapacity),
+                                             how.bulk),
+          std::make_unique<FaultyRsaDevice>(number, RsaUse::kCalls, how)};
 }
 
 }  // namespace gpussl::test

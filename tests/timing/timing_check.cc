@@ -109,7 +109,7 @@ TEST_P(TimingOnGpu, RecordFixedAgainstRandom) {
     std::optional<bulk::LaunchBuilder> builder;
     const auto prepare = [&](bool random) {
       const Bytes& secrets = inputs.Next(random);
-      builder.emplace(device->lanes()[0]);
+      builder.emplace(device->streams()[0]);
       bulk::KeyMaterial& key = builder->AddKey() = {.aes_bytes = 16, .has_mac = 1};
       std::memcpy(key.aes, &secrets[400], 16);
       std::memcpy(key.mac, &secrets[416], 20);

@@ -12,7 +12,7 @@ constexpr bulk::Places kStaged = {bulk::Memory::kOrdinary, bulk::Memory::kOrdina
 }  // namespace
 
 BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Request>& answered)
-    : device_(device), answered_(answered), flights_(device.lanes().size()) {}
+    : device_(device), answered_(answered), flights_(device.streams().size()) {}
 
 // Launches are spaced so that the lanes last until the first comes free.
 Time BulkLauncher::EarliestLaunch() const {
@@ -21,7 +21,7 @@ Time BulkLauncher::EarliestLaunch() const {
       })) {
     return Time::max();
   }
-  return running_ == 0 || queue_.size() >= bulk::kSchedulerShape.tasks ? Time() : next_launch_;
+  return running_ == 0 || queue_.size() >= bulk::kSchedulerCapacity.tasks ? Time() : next_launch_;
 }
 
 bool BulkLauncher::Launch(Time now) {
@@ -29,7 +29,7 @@ bool BulkLauncher::Launch(Time now) {
   const auto flight =
       std::ranges::find_if(flights_, [](const Flight& each) { return !each.builder; });
   const auto lane = static_cast<int>(flight - flights_.begin());
-  bulk::LaunchBuilder& builder = flight->builder.emplace(device_.lanes()[lane]);
+  bulk::LaunchBuilder& builder = flight->builder.emplace(device_.streams()[lane]);
 
   Duration longest = {};
   while (!queue_.empty() &&

@@ -17,8 +17,8 @@ std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use) {
   return number == kEmulator ? OpenRsaEmulator(use) : OpenRsaGpu(number, use);
 }
 
-std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape) {
-  return number == kEmulator ? OpenBulkEmulator(shape) : OpenBulkGpu(number, shape);
+std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Capacity& capacity) {
+  return number == kEmulator ? OpenBulkEmulator(capacity) : OpenBulkGpu(number, capacity);
 }
 
 std::string PciAddressOf(int number) try {
@@ -30,7 +30,7 @@ std::string PciAddressOf(int number) try {
 }
 
 Device OpenDevice(int number) {
-  return {OpenBulkDevice(number, bulk::kSchedulerShape), OpenRsaDevice(number, RsaUse::kCalls)};
+  return {OpenBulkDevice(number, bulk::kSchedulerCapacity), OpenRsaDevice(number, RsaUse::kCalls)};
 }
 
 cpu_set_t MoveNear(int device_number, const std::string& list) {

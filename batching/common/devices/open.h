@@ -14,7 +14,7 @@ namespace gpussl {
 Device OpenDevice(int number);
 // These open one half of it.
 std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use);
-std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Shape& shape);
+std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Capacity& capacity);
 
 // PciAddressOf returns an address as Linux writes it, or nothing for the emulator or a missing GPU.
 std::string PciAddressOf(int number);

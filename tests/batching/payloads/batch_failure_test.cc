@@ -18,7 +18,7 @@ class BatchFailureTest : public EachDevice {
                                   .hardware = {{device_number()}},
                                   .deadline = deadline,
                                   .pool_mib = 1};
-    engine_.reset(new gpussl_engine(options, [this](int number, const bulk::Shape& shape) {
+    engine_.reset(new gpussl_engine(options, [this](int number, const bulk::Capacity& shape) {
       return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape), faults_);
     }));
   }

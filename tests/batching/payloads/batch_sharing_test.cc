@@ -18,7 +18,7 @@ class BatchSharingTest : public EachDevice {
     engine_.reset();
     for (Misbehaviour& device : devices_) device.Reset();
     TuningFile file = {ProcessorName(),
-                       OpenBulkDevice(device_number(), bulk::kSchedulerShape)->name()};
+                       OpenBulkDevice(device_number(), bulk::kSchedulerCapacity)->name()};
     for (RsaTuning& size : file.tuning.rsa) size.wide_from = 16;
     const api::Options options = {.offload = offload,
                                   .hardware = {std::vector(count, device_number()),
@@ -30,7 +30,7 @@ class BatchSharingTest : public EachDevice {
     opened_ = opened_wide_ = 0;
     engine_.reset(new gpussl_engine(
         options,
-        [this](int number, const bulk::Shape& shape) {
+        [this](int number, const bulk::Capacity& shape) {
           return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape),
                                                     devices_.at(opened_++ / 2).bulk);
         },
