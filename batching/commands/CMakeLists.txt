@@ -4,9 +4,11 @@ add_executable(gpussl
   cli/configuration.cc
   cli/editor.cc
   cli/enable.cc
+  cli/inspection.cc
   cli/main.cc
   cli/measure_cpu.cc
   cli/measure_device.cc
+  cli/rivals.cc
   cli/serve.cc
   cli/status.cc
   cli/tune.cc

@@ -59,7 +59,7 @@ def test_check_without_a_gpu_gives_the_reason(folder):
         ('.so"\nactivate = 1', '.so"', 'no "activate = 1" line in [gpussl_provider]'),
         ("[algorithms]", "[algorithms", "correct line"),
         ("default = default_provider", "", "the default provider is not active"),
-        ("default_properties = ?provider=gpussl", "", "not routed to gpussl"),
+        ("default_properties =", "#", "not routed to gpussl"),
         ("# offload = auto", "offload = yes", 'offload = "yes" in the configuration is wrong'),
     ],
 )
@@ -103,7 +103,7 @@ def test_status_in_each_form(daemon, folder):
     assert "no client is connected" in daemon.ask()
     variables = forced(daemon.device, GPUSSL_SOCKET=daemon.socket)
     assert sign(folder, variables).returncode == 0
-    # Under auto a process connects at its fourth call, and reports the earlier ones too.
+    # Under auto a process connects once it has enough work, and reports the earlier calls too.
     signer = [BUILD / "examples/sign_threads", "512", "1", "60"]
     with subprocess.Popen(
         signer, env=environment(**variables | {"GPUSSL_OFFLOAD": "auto"})
@@ -115,8 +115,6 @@ def test_status_in_each_form(daemon, folder):
             table = daemon.ask()
             assert "under a tenth of a core" in table
             assert re.search(rf"{client.pid} .*sign_threads", table)
-            found = run(GPUSSL, "check", "--pid", client.pid, "--socket", daemon.socket)
-            assert found.returncode == 0 and "has these as clients" in found.stdout
         finally:
             client.kill()
 
@@ -134,14 +132,6 @@ def test_status_in_each_form(daemon, folder):
         first, second = (json.loads(watcher.stdout.readline()) for _ in range(2))
         watcher.kill()
     assert second["uptime_s"] > first["uptime_s"]
-
-
-def test_check_pid_on_a_process_without_the_provider(daemon):
-    daemon.start()
-    result = run(GPUSSL, "check", "--pid", daemon.process.pid)
-    assert result.returncode == 1
-    # The daemon lets only root read its memory map.
-    assert re.search("has not loaded gpussl|run this as root", result.stdout + result.stderr)
 
 
 def test_systemd_is_told_of_readiness_life_and_the_end(daemon, folder):

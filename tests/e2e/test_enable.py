@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, run
+from support import BUILD, ROOT, forced, make_certificate, read_stats, run
 
 INIT = "openssl_conf = init\n[init]\nproviders = p\nalg_section = a\n"
 # As upstream's and Ubuntu's: the default provider is named but not activated.
@@ -20,11 +20,52 @@ FILES = {
     "ends in a comment": NAMED + "# the end",
     "include": ".include {folder}/other.cnf\n",
     "properties": LEGACY + "default_properties = '?fips=no'\n",
+    "not FIPS": LEGACY + "default_properties = provider != fips\n",
 }
+PROPERTIES = {
+    "properties": "?fips=no,?provider=gpussl,?gpussl.offload=yes",
+    "not FIPS": "provider != fips,?gpussl.offload=yes",
+}
+# What release 0.1.0 added to NAMED.
+FIRST_BLOCK = """
+# BEGIN gpussl: gpussl disable removes these lines
+[init]
+alg_section = gpussl_alg_section
+[p]
+gpussl = gpussl_gpussl
+[d]
+activate = 1
+[gpussl_alg_section]
+default_properties = "?provider=gpussl"
+[gpussl_gpussl]
+module = "/usr/lib/x86_64-linux-gnu/ossl-modules/gpussl.so"
+activate = 1
+# gpussl's settings go here.
+[req]
+# END gpussl
+"""
+# A provider that offers one algorithm, and does nothing.
+RIVAL = """
+#include <openssl/core.h>
+#include <openssl/core_dispatch.h>
+static const OSSL_DISPATCH none[] = {{0}};
+static const OSSL_ALGORITHM algorithms[] = {{NAME, "provider=rival", none}, {0}};
+static const OSSL_ALGORITHM* query(void* context, int operation, int* no_cache) {
+  *no_cache = 0;
+  return operation == OPERATION ? algorithms : 0;
+}
+static const OSSL_DISPATCH table[] = {{OSSL_FUNC_PROVIDER_QUERY_OPERATION, (void (*)())query}, {0}};
+int OSSL_provider_init(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* in,
+                       const OSSL_DISPATCH** out, void** context) {
+  *out = table;
+  *context = (void*)handle;
+  return 1;
+}
+"""
 
 
-def gpussl(command, file, *options):
-    return run(BUILD / "gpussl", command, "--config", file, *options)
+def gpussl(command, file, *options, **variables):
+    return run(BUILD / "gpussl", command, "--config", file, *options, **variables)
 
 
 def providers(file):
@@ -51,7 +92,7 @@ def test_there_and_back(folder, name):
     assert providers(link) == before | {"default", "gpussl"}
     enabled = file.read_bytes()
     assert enabled.startswith(original)
-    assert (b"?fips=no,?provider=gpussl" in enabled) == (name == "properties")
+    assert f'"{PROPERTIES.get(name, "?provider=gpussl,?gpussl.offload=yes")}"' in enabled.decode()
     assert "already" in gpussl("enable", link).stdout and file.read_bytes() == enabled
     assert (folder / "real.cnf.gpussl-backup").read_bytes() == original
 
@@ -84,11 +125,17 @@ def test_later_lines_and_settings_are_kept_apart(folder):
         ("enable", LEGACY + "fips_mode = on\n", [], "FIPS"),
         ("enable", INIT + "[p]\nfips = on\n[on]\nactivate = 1\n", [], "FIPS"),
         ("enable", LEGACY + "default_properties = ?provider=tpm2\n", [], "already choose"),
+        ("enable", LEGACY + "default_properties = provider!=gpussl\n", [], "already choose"),
+        ("enable", NAMED + FIRST_BLOCK.replace("[init]", "# Block version 3"), [], "later release"),
+        ("enable", NAMED + FIRST_BLOCK + "[d]\nactivate = 0\n", [], "override"),
+        ("enable", NAMED + "[p]\nhsm = h\n[h]\nactivate = 1\nsoft_load = 1\n", [], "hsm"),
         ("enable", NAMED + "[broken\n", [], "line 9"),
         ("enable", NAMED, ["--module", "/no/such.so"], "does not load"),
         ("disable", (ROOT / "examples/openssl.cnf").read_text(), [], "by hand"),
     ],
-    ids=["property", "mode", "provider", "rival", "syntax", "module", "by hand"],
+    ids=str.split(
+        "property mode provider choice exclusion later overridden absent syntax module hand"
+    ),
 )
 def test_refusal_names_the_cause_and_changes_nothing(folder, command, text, options, why):
     file = folder / "openssl.cnf"
@@ -96,3 +143,107 @@ def test_refusal_names_the_cause_and_changes_nothing(folder, command, text, opti
     result = gpussl(command, file, *options)
     assert result.returncode == 1 and why in result.stderr, result.stderr
     assert list(folder.iterdir()) == [file] and file.read_text() == text
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["LF", "CRLF"])
+def test_the_first_releases_block_is_brought_up_to_date(folder, line_end):
+    def as_kept(text):
+        settings = "offload = never  # Until the card arrives.\n\nDeadline_MS=250"
+        text = text.replace("# gpussl's settings go here.", settings) + "prompt = no\n"
+        return text.replace("\n", line_end).encode()
+
+    file = folder / "openssl.cnf"
+    file.write_text(NAMED)
+    gpussl("enable", file)
+    fresh = file.read_text()
+    file.write_text(
+        NAMED + FIRST_BLOCK.replace("/usr/lib/x86_64-linux-gnu/ossl-modules", str(BUILD))
+    )
+    result = gpussl("check", file, GPUSSL_OFFLOAD="never")
+    assert result.returncode == 0 and "an earlier release wrote" in result.stdout
+
+    file.write_bytes(as_kept(NAMED + FIRST_BLOCK))
+    assert "brought up to date" in gpussl("enable", file).stdout
+    assert file.read_bytes() == as_kept(fresh)
+    said = gpussl("check", file).stdout
+    assert "offload = never" in said and "deadline_ms = 250" in said and "earlier" not in said
+    assert "already" in gpussl("enable", file).stdout
+    for enabled in (fresh, NAMED + FIRST_BLOCK):
+        file.write_bytes(as_kept(enabled))
+        assert gpussl("disable", file).returncode == 0
+        assert file.read_bytes() == as_kept(NAMED)
+
+
+@pytest.mark.parametrize(
+    ("query", "signatures"),
+    [("provider!=fips", 1), ("?provider=absent", 1), ("provider=default", 0)],
+)
+def test_a_programs_own_query_reaches_gpussl_unless_it_asks_for_another(folder, query, signatures):
+    file = folder / "openssl.cnf"
+    file.write_text(NAMED)
+    gpussl("enable", file)
+    key = make_certificate(folder / "key.pem", "x", 1024)
+    variables = forced("emulator", OPENSSL_CONF=file, GPUSSL_STATS_FILE=folder / "stats")
+    sign = ["pkeyutl", "-sign", "-hexdump", "-inkey", key, "-propquery", query]
+    result = run("openssl", *sign, stdin="text", **variables)
+    assert result.stdout == run("openssl", *sign, stdin="text").stdout != ""
+    assert read_stats(folder / "stats")[0]["rsa"]["device"] == signatures
+
+
+def make_rival(folder, operation="KEYMGMT", name="RSA"):
+    """Returns a section, [r], that activates it."""
+    options = [f"-DOPERATION=OSSL_OP_{operation}", f'-DNAME="{name}"', "-shared", "-fPIC"]
+    result = run("cc", *options, "-xc", "-", "-o", folder / "rival.so", stdin=RIVAL)
+    assert result.returncode == 0, result.stderr
+    return f"[r]\nmodule = {folder}/rival.so\nactivate = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("operation", "name", "work"),
+    [
+        ("KEYMGMT", "rsaEncryption", "RSA keys"),
+        ("CIPHER", "AES-128-CBC", "AES-CBC"),
+        ("KEYMGMT", "lattice", None),
+    ],
+)
+def test_gpussl_takes_no_other_providers_place(folder, operation, name, work):
+    file = folder / "openssl.cnf"
+    rival = "[p]\nrival = r\n" + make_rival(folder, operation, name)
+    file.write_text(NAMED + rival)
+    result = gpussl("enable", file)
+    assert result.returncode == (1 if work else 0), result.stderr
+    if work:
+        assert f"rival, which also provides {work}" in result.stderr
+        assert file.read_text() == NAMED + rival
+
+    file.write_text(NAMED)
+    gpussl("enable", file)
+    file.write_text(file.read_text() + rival)
+    said = gpussl("check", file, GPUSSL_OFFLOAD="never").stdout
+    assert ("may take the place of" in said) == bool(work)
+
+
+NODE = "nodejs_conf = node\n" + NAMED + "[node]\nproviders = np\nalg_section = na\n[na]\n[np]\n"
+OLD_CIPHERS = "legacy = on\n[on]\nactivate = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (LEGACY, {"default", "gpussl"}),
+        ("nodejs_conf = init\n" + LEGACY, {"default", "gpussl", "legacy"}),
+        (NODE + OLD_CIPHERS, {"default", "gpussl", "legacy"}),
+        (NODE + "[na]\ndefault_properties = ?fips=yes\n", {"default"}),
+        (NODE + "rival = r\n{rival}", {"rival"}),
+    ],
+    ids=["none", "shared", "own", "FIPS", "rival"],
+)
+def test_node_gains_gpussl_and_nothing_else(folder, text, expected):
+    file, as_node = folder / "openssl.cnf", folder / "node.cnf"
+    file.write_text(text.format(rival=make_rival(folder)))
+    result = gpussl("enable", file)
+    assert result.returncode == 0 and "gpussl" in providers(file)
+    assert ("Node.js is left" in result.stdout) == ("gpussl" not in expected)
+    assert "already" in gpussl("enable", file).stdout
+    as_node.write_text(f".include {file}\n[default]\nopenssl_conf = $nodejs_conf\n")
+    assert providers(as_node) == expected

@@ -40,7 +40,10 @@ void FuzzEditor(FuzzedDataProvider& data) try {
   const std::string text = data.ConsumeRemainingBytesAsString();
   if (text.find("inc") != std::string::npos) return;  // .include would read this host's files.
   if (const auto enabled = cli::WithGpusslBlock(text, "/a \"path\"/gpussl.so")) {
-    Expect(cli::WithoutGpusslBlock(*enabled) == text);
+    const auto with_node = cli::WithGpusslBlock(*enabled, "gpussl.so", cli::kNodeRoot);
+    const std::string original =
+        cli::GpusslBlockIn(text).empty() ? text : cli::WithoutGpusslBlock(text).value_or("");
+    Expect(cli::WithoutGpusslBlock(with_node.value_or(*enabled)) == original);
   }
   cli::WithoutGpusslBlock(text);
 } catch (const std::invalid_argument&) {

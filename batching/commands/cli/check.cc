@@ -7,9 +7,11 @@
 #include <cstdlib>
 #include <vector>
 
+#include "batching/commands/cli/editor.h"
 #include "batching/commands/cli/findings.h"
 #include "batching/commands/cli/loaded.h"
 #include "batching/commands/cli/options.h"
+#include "batching/commands/cli/rivals.h"
 #include "batching/commands/cli/why_not_loaded.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/common/system/text.h"
@@ -95,6 +97,23 @@ void CheckResults(const std::string& path, bool required, Findings& findings) {
   }
 }
 
+void NoteWeaknesses(const std::string& path, const Loaded& loaded) {
+  const std::string text = ReadConfiguration(path);
+  try {
+    if (HasOutdatedBlock(text)) {
+      Findings::Note(
+          "an earlier release wrote gpussl's block, which does not reach stunnel or Node.js; run "
+          "gpussl enable to bring it up to date");
+    }
+  } catch (const std::invalid_argument& error) {
+    Findings::Note(std::string("gpussl's block is damaged: ") + error.what());
+  }
+  if (const auto rival = DescribeRival(Configuration(text), kUsualRoot, loaded)) {
+    Findings::Note("gpussl may take the place of " + *rival +
+                   "; enable it in a file without that provider");
+  }
+}
+
 int CheckConfiguration(const std::string& path, bool require_device) {
   Findings findings;
   const Loaded loaded(path);
@@ -117,11 +136,13 @@ int CheckConfiguration(const std::string& path, bool require_device) {
 
   if (!loaded.RoutesToGpussl()) {
     findings.Fail(
-        "RSA is not routed to gpussl: set default_properties = ?provider=gpussl in the "
-        "section that alg_section names, and leave FIPS off");
+        "RSA is not routed to gpussl: set default_properties = "
+        "?provider=gpussl,?gpussl.offload=yes "
+        "in the section that alg_section names, and leave FIPS off");
     return findings.exit_status();
   }
   Findings::Pass("RSA is routed to gpussl");
+  NoteWeaknesses(path, loaded);
 
   if (!has("offload = never")) {
     CheckResults(path, require_device || has("offload = always") || !has("device = auto"),
@@ -149,7 +170,7 @@ int Check(Arguments arguments) {
                            {"require-device", &require_device},
                            {"pid", set_pid},
                            {"socket", [&](const std::string& file) { socket = file; }}});
-  return pid ? CheckProcess(static_cast<pid_t>(*pid), socket)
+  return pid ? CheckProcess(static_cast<pid_t>(*pid), socket, require_device)
              : CheckConfiguration(path, require_device);
 }
 

@@ -1,108 +1,201 @@
-// `gpussl check --pid`: nginx and HAProxy ignore a wrong module path in silence, so this looks at
-// what a running process has mapped.
-#include <filesystem>
-#include <fstream>
-#include <set>
+// `gpussl check --pid`: where the work of a running program goes. It reads each process's own
+// counters, since one that is quiet, sandboxed or refused is unknown to the daemon.
+#include <map>
+#include <thread>
 
 #include "batching/commands/cli/findings.h"
-#include "batching/common/system/descriptor.h"
+#include "batching/commands/cli/inspection.h"
 #include "batching/common/system/text.h"
 
 namespace gpussl::cli {
 namespace {
 
-std::string ProcFile(pid_t pid, const char* name) {
-  return "/proc/" + std::to_string(pid) + "/" + name;
+// Counters only grow, so what a process does now is the difference between two readings.
+constexpr auto kBetweenReadings = 200ms;
+
+struct Work {
+  uint64_t rsa_device = 0, rsa_cpu = 0;
+  uint64_t bulk_device = 0, bulk_cpu = 0;  // AES and HMAC.
+  std::string reason;                      // The commonest for the CPU: RSA's, if it has any.
+
+  [[nodiscard]] bool reached_device() const { return rsa_device != 0 || bulk_device != 0; }
+};
+
+Work WorkBetween(const Counters& before, const Counters& after) {
+  const auto device = [&](Algorithm each) { return after[each].device() - before[each].device(); };
+  const auto cpu = [&](Algorithm each) { return after[each].cpu() - before[each].cpu(); };
+  Work work = {device(kRsa), cpu(kRsa), device(kAes) + device(kHmac), cpu(kAes) + cpu(kHmac)};
+  uint64_t most = 0;
+  for (size_t reason = 0; reason < kCpuReasons.size(); ++reason) {
+    const auto of = [&](Algorithm each) {
+      return after[each].reasons[reason].get() - before[each].reasons[reason].get();
+    };
+    const uint64_t count = work.rsa_device + work.rsa_cpu != 0 ? of(kRsa) : of(kAes) + of(kHmac);
+    if (count > most) work.reason = kCpuReasons[reason].name;
+    most = std::max(most, count);
+  }
+  return work;
 }
 
-std::string FirstLine(const std::string& path) {
-  std::string line;
-  std::getline(std::ifstream(path), line);
-  return line;
-}
-
-std::set<pid_t> WithChildren(pid_t parent) {
-  std::set<pid_t> family = {parent};
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    const std::optional<uint32_t> pid = ParseNumber(entry.path().filename().string());
-    if (!pid) continue;
-    // After the name, in brackets, come the state and the parent.
-    const std::string stat = FirstLine(entry.path() / "stat");
-    const size_t name_end = stat.rfind(") ");
-    if (name_end == std::string::npos || stat.size() < name_end + 4) continue;
-    if (stat[name_end + 2] != 'Z' && std::strtol(&stat[name_end + 4], nullptr, 10) == parent) {
-      family.insert(static_cast<pid_t>(*pid));
+// DaemonsRows returns what each client has reported, by pid.
+std::map<pid_t, Work> DaemonsRows(const std::string& socket) {
+  std::map<pid_t, Work> rows;
+  const auto add = [&](std::string_view line) {
+    // PID, UID, a name that may have blanks, keys, three counts, and perhaps a reason.
+    std::vector<std::string_view> words;
+    ForEachPart(line, ' ', [&](std::string_view word) {
+      if (!word.empty()) words.push_back(word);
+    });
+    if (words.size() < 6 || !ParseNumber(words[0]) || !ParseNumber(words[1])) return;
+    Work& work = rows[static_cast<pid_t>(ParseNumber(words[0]).value_or(0))];
+    if (std::ranges::count(kCpuReasons, words.back(), &CpuReasonText::name) != 0) {
+      work.reason = words.back();
+      words.pop_back();
     }
+    for (uint64_t* count : {&work.bulk_device, &work.rsa_cpu, &work.rsa_device}) {
+      std::from_chars(words.back().data(), words.back().data() + words.back().size(), *count);
+      words.pop_back();
+    }
+  };
+  try {
+    const std::string table = FetchStatus(socket, Hello::Purpose::kStatusTable);
+    ForEachPart(table.substr(std::min(table.find(" PID "), table.size())), '\n', add);
+  } catch (const std::runtime_error& error) {
+    Findings::Note(error.what());
+  }
+  return rows;
+}
+
+std::string Who(const Inspection& process) {
+  return process.name + " (pid " + std::to_string(process.pid) + ")";
+}
+
+std::string Because(const Work& work) {
+  const auto* const reason = std::ranges::find(kCpuReasons, work.reason, &CpuReasonText::name);
+  if (reason == kCpuReasons.end()) return "for a reason that this release does not know";
+  return "because " + std::string(reason->meaning) + " (" + work.reason + ")";
+}
+
+std::string Totals(const Work& work) {
+  std::string text = std::to_string(work.rsa_device) + " of " +
+                     std::to_string(work.rsa_device + work.rsa_cpu) + " RSA operations";
+  if (work.bulk_device != 0) {
+    text += " and " + std::to_string(work.bulk_device) + " AES or HMAC updates";
+  }
+  return text + " ran on the device";
+}
+
+// Describe prints a process's line, and returns whether it has done any work.
+bool Describe(const std::string& who, const Work& all, const Work& recent) {
+  if (recent.rsa_cpu != 0 && !recent.reached_device()) {
+    Findings::Note(who + " is on the CPU, " + Because(recent) + ": " + Totals(all));
+  } else if (all.reached_device()) {
+    Findings::Pass(who + " is offloading: " + Totals(all) +
+                   (all.rsa_cpu != 0 ? "; the rest mainly " + Because(all) : ""));
+  } else if (all.rsa_cpu != 0 || all.bulk_cpu != 0) {
+    Findings::Note(who + " is on the CPU, " + Because(all) + ": " +
+                   (all.rsa_cpu != 0 ? Totals(all) : "it has used AES or HMAC, and no RSA"));
+  } else {
+    Findings::Note(who + " has loaded gpussl, with no sign of use");
+    return false;
+  }
+  return true;
+}
+
+struct Member {
+  Inspection seen;
+  std::optional<Work> all;  // Nothing where neither the process nor the daemon tells.
+  Work recent;
+};
+
+std::vector<Member> Observe(pid_t pid, const std::string& socket) {
+  std::map<pid_t, Inspection> earlier;
+  for (const pid_t each : FamilyOf(pid)) earlier[each] = Inspect(each);
+  if (earlier[pid].counters || earlier.size() > 1) std::this_thread::sleep_for(kBetweenReadings);
+
+  std::vector<Member> family;
+  std::optional<std::map<pid_t, Work>> rows;
+  for (const pid_t each : FamilyOf(pid)) {
+    Member member = {Inspect(each)};
+    if (member.seen.name.empty()) {
+      if (each == pid) throw std::runtime_error("there is no process " + std::to_string(pid));
+      continue;
+    }
+    if (const std::optional<Counters>& now = member.seen.counters) {
+      member.all = WorkBetween({}, *now);
+      const Work recent = WorkBetween(earlier[each].counters.value_or(*now), *now);
+      // A process that has executed a program meanwhile has started its counts again.
+      if (recent.rsa_cpu <= member.all->rsa_cpu) member.recent = recent;
+    } else if (!member.seen.why_no_counters.empty()) {
+      if (!rows) rows = DaemonsRows(socket);
+      if (rows->contains(each)) member.all = rows->at(each);
+    }
+    family.push_back(std::move(member));
   }
   return family;
 }
 
-struct Mapped {
-  std::string module;
-  bool libcrypto = false;
-};
-
-Mapped ReadMaps(pid_t pid) {
-  std::ifstream maps(ProcFile(pid, "maps"));
-  if (!maps && errno == ENOENT) {
-    throw std::runtime_error("there is no process " + std::to_string(pid));
+// DescribeAll returns whether any member is known to have worked, or may have.
+bool DescribeAll(const std::vector<Member>& family) {
+  bool used = false;
+  for (const auto& [seen, all, recent] : family) {
+    if (seen.counters) {
+      used |= Describe(Who(seen), *all, recent);
+    } else if (all) {
+      used |= Describe(Who(seen) + ", by the daemon's count since " + seen.why_no_counters + ",",
+                       *all, recent);
+    } else if (!seen.why_no_counters.empty()) {
+      Findings::Note(Who(seen) + " is not a client of the daemon; no more can be said, since " +
+                     seen.why_no_counters);
+      used = true;
+    } else {
+      Findings::Note(Who(seen) + " has not loaded gpussl");
+    }
   }
-  if (!maps) ThrowErrno("run this as root: cannot read " + ProcFile(pid, "maps"));
-  Mapped mapped;
-  for (std::string line; std::getline(maps, line);) {
-    const std::string path = line.substr(std::min(line.find('/'), line.size()));
-    const std::string name = std::filesystem::path(path).filename();
-    if (name.starts_with("gpussl.so")) mapped.module = path;
-    mapped.libcrypto = mapped.libcrypto || name.starts_with("libcrypto.so.3");
-  }
-  return mapped;
-}
-
-void ShowCounters(const std::set<pid_t>& family, const std::string& socket) try {
-  std::string rows;
-  std::string heading;
-  ForEachPart(FetchStatus(socket, Hello::Purpose::kStatusTable), '\n', [&](std::string_view line) {
-    const std::string_view first = Trim(line).substr(0, Trim(line).find(' '));
-    if (first == "PID") heading = line;
-    const auto pid = static_cast<pid_t>(ParseNumber(first).value_or(0));
-    if (!heading.empty() && family.contains(pid)) rows.append("\n").append(line);
-  });
-  if (!rows.empty()) return Findings::Pass("the daemon has these as clients:\n" + heading + rows);
-  Findings::Note("none is a client of the daemon at " + socket +
-                 " yet. A process connects at its fourth private operation, if it may open the "
-                 "socket and its configuration has default_properties = ?provider=gpussl");
-} catch (const std::runtime_error& error) {
-  Findings::Note(error.what());
+  return used;
 }
 
 }  // namespace
 
-int CheckProcess(pid_t pid, const std::string& socket) {
+int CheckProcess(pid_t pid, const std::string& socket, bool require_device) {
   Findings findings;
-  Mapped mapped = ReadMaps(pid);
-  const std::set<pid_t> family = WithChildren(pid);
-  // The workers are what matters: HAProxy's master executes itself again after starting them.
-  for (const pid_t member : family) {
-    try {
-      if (mapped.module.empty()) mapped.module = ReadMaps(member).module;
-    } catch (const std::runtime_error&) {
-      // That worker has just exited.
+  const std::vector<Member> family = Observe(pid, socket);
+  const Inspection& first = family.front().seen;
+  const bool reached = std::ranges::any_of(
+      family, [](const Member& each) { return each.all && each.all->reached_device(); });
+
+  // Any member will do: HAProxy's master executes itself again after starting its workers.
+  const auto loader =
+      std::ranges::find_if(family, [](const Member& each) { return !each.seen.module.empty(); });
+  if (loader != family.end()) {
+    const std::string& module = loader->seen.module;
+    (reached ? Findings::Pass : Findings::Note)(Who(loader->seen) + " has loaded " + module);
+    if (module.ends_with("(deleted)")) {
+      Findings::Note("that file has been replaced since; restart the process to use the new one");
     }
-  }
-  const std::string who = FirstLine(ProcFile(pid, "comm")) + " (pid " + std::to_string(pid) + ")";
-  if (mapped.module.empty()) {
-    findings.Fail(who + " has not loaded gpussl. " +
-                  (mapped.libcrypto
+  } else if (std::ranges::none_of(family,
+                                  [](const Member& each) { return each.all.has_value(); })) {
+    for (const Member& member : family) {
+      if (member.seen.maps_readable) continue;
+      throw std::runtime_error("run this as root: cannot read the memory map of " +
+                               Who(member.seen));
+    }
+    findings.Fail(Who(first) + " has not loaded gpussl. " +
+                  (first.has_libcrypto
                        ? "Run gpussl check --config on the openssl.cnf that it reads, see that "
                          "OPENSSL_CONF reaches it, and restart it: a reload is not enough"
-                       : "It does not use the system's OpenSSL 3 (libcrypto.so.3)"));
+                       : "It does not use the system's OpenSSL (libcrypto.so.3 or .4)"));
     return findings.exit_status();
   }
-  Findings::Pass(who + " has loaded " + mapped.module);
-  if (mapped.module.ends_with("(deleted)")) {
-    Findings::Note("that file has been replaced since; restart the process to use the new one");
+
+  if (!DescribeAll(family)) {
+    Findings::Note(
+        "no call has come to gpussl. If the program has had work, its keys are not RSA, it asks "
+        "for another provider, it needs legacy_api = on, or the processes that worked have ended");
   }
-  ShowCounters(family, socket);
+  if (require_device && !reached) {
+    findings.Fail("there is no sign that this program's work has reached the device");
+  }
   return findings.exit_status();
 }
 

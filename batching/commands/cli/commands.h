@@ -29,7 +29,7 @@ int ShowStatus(Arguments arguments);
 int Tune(Arguments arguments);
 
 // CheckProcess is `gpussl check --pid`.
-int CheckProcess(pid_t pid, const std::string& socket);
+int CheckProcess(pid_t pid, const std::string& socket, bool require_device);
 
 // DefaultSocket honours GPUSSL_SOCKET, as providers do.
 std::string DefaultSocket();

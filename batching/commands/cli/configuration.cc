@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "batching/common/system/files.h"
+#include "batching/common/system/text.h"
 
 namespace gpussl::cli {
 
@@ -49,6 +50,11 @@ std::vector<std::string> Configuration::Sections() const {
   for (int i = 0; i < std::ssize(sections); ++i) sections[i] = sk_OPENSSL_CSTRING_value(names, i);
   sk_OPENSSL_CSTRING_free(names);
   return sections;
+}
+
+bool IsOn(const std::optional<std::string>& value) {
+  const std::string word = Fold(value.value_or("no"));
+  return word != "0" && word != "no" && word != "n" && word != "false" && word != "off";
 }
 
 std::string ReadConfiguration(const std::string& path) {

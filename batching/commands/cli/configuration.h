@@ -12,6 +12,10 @@
 
 namespace gpussl::cli {
 
+// The names from which programs find their part of the file.
+inline constexpr const char* kUsualRoot = "openssl_conf";
+inline constexpr const char* kNodeRoot = "nodejs_conf";
+
 class Configuration {
  public:
   using Entries = std::vector<std::pair<std::string, std::string>>;
@@ -30,6 +34,9 @@ class Configuration {
  private:
   OsslPtr<CONF, NCONF_free> conf_;
 };
+
+// IsOn reads a switch such as `activate`.
+bool IsOn(const std::optional<std::string>& value);
 
 // ReadConfiguration returns a file's text, or throws std::system_error.
 std::string ReadConfiguration(const std::string& path);

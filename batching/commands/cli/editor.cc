@@ -2,22 +2,35 @@
 
 #include <stdexcept>
 
-#include "batching/commands/cli/configuration.h"
 #include "batching/common/system/text.h"
 
 namespace gpussl::cli {
 namespace {
 
+// Every version has these two marks, so that any release can remove any block.
 constexpr std::string_view kBegin = "# BEGIN gpussl: gpussl disable removes these lines";
 constexpr std::string_view kEnd = "# END gpussl";
+// Version 1 has no such line. Version 2 adds the property gpussl.offload, and Node.js.
+constexpr std::string_view kVersionLabel = "# Block version ";
+constexpr uint32_t kVersion = 2;
 
-bool IsOn(const std::optional<std::string>& value) {
-  const std::string word = Fold(value.value_or("no"));
-  return word != "0" && word != "no" && word != "n" && word != "false" && word != "off";
+uint32_t VersionOf(std::string_view block) {
+  const size_t label = block.find(kVersionLabel);
+  if (label == std::string_view::npos) return 1;
+  const std::string_view rest = block.substr(label + kVersionLabel.size());
+  return ParseNumber(rest.substr(0, rest.find('\n'))).value_or(UINT32_MAX);
 }
 
-bool Activates(const Configuration& file, const char* provider) {
-  return IsOn(file.Follow({"openssl_conf", "providers", provider, "activate"}));
+std::string_view LineEndOf(std::string_view block) {
+  return block.substr(kBegin.size()).starts_with('\r') ? "\r\n" : "\n";
+}
+
+bool Activates(const Configuration& file, const char* root, const char* provider) {
+  return IsOn(file.Follow({root, "providers", provider, "activate"}));
+}
+
+std::string OwnProperties(const Configuration& file, const char* root) {
+  return file.Follow({root, "alg_section", "default_properties"}).value_or("");
 }
 
 std::string Quoted(std::string_view value) {
@@ -29,29 +42,42 @@ std::string Quoted(std::string_view value) {
   return quoted + '"';
 }
 
-// PropertiesFor adds the preference for gpussl to the file's own default properties.
-std::string PropertiesFor(const Configuration& file) {
-  const std::string own =
-      file.Follow({"openssl_conf", "alg_section", "default_properties"}).value_or("");
+// PropertiesFor adds the preferences for gpussl to the file's own default properties. A query has
+// one clause for each name, so one that names `provider` leaves only gpussl.offload standing.
+std::string PropertiesFor(const Configuration& file, const char* root) {
+  std::string properties = OwnProperties(file, root);
   bool fips =
-      Activates(file, "fips") || IsOn(file.Follow({"openssl_conf", "alg_section", "fips_mode"}));
-  bool prefers_gpussl = false;
-  ForEachPart(Fold(own), ',', [&](std::string_view part) {
+      Activates(file, root, "fips") || IsOn(file.Follow({root, "alg_section", "fips_mode"}));
+  bool names_provider = false;
+  bool names_offload = false;
+  ForEachPart(Fold(properties), ',', [&](std::string_view part) {
     std::string clause(part);
     std::erase_if(clause,
                   [](char c) { return std::string_view(" \t?'\"").find(c) != std::string::npos; });
     fips = fips || clause == "fips" || clause == "fips=yes";
-    prefers_gpussl = prefers_gpussl || clause == "provider=gpussl";
-    if (clause != "provider=gpussl" &&
-        (clause.starts_with("provider=") || clause.starts_with("provider!="))) {
-      throw std::invalid_argument("its default_properties already choose a provider (" + own +
-                                  "), and OpenSSL allows one such clause");
+    names_offload = names_offload || clause.starts_with("gpussl.offload");
+    if (!clause.starts_with("provider=") && !clause.starts_with("provider!=")) return;
+    names_provider = true;
+    if (clause.starts_with("provider=") ? clause != "provider=gpussl"
+                                        : clause == "provider!=gpussl") {
+      throw std::invalid_argument("its default_properties already choose a provider (" +
+                                  properties + "), and OpenSSL allows one such clause");
     }
   });
   if (fips) {
     throw std::invalid_argument("it turns FIPS on, and gpussl is not a validated module");
   }
-  return prefers_gpussl ? own : own + (Trim(own).empty() ? "" : ",") + "?provider=gpussl";
+  const auto add = [&](const char* clause) {
+    properties.append(Trim(properties).empty() ? "" : ",").append(clause);
+  };
+  if (!names_provider) add("?provider=gpussl");
+  if (!names_offload) add("?gpussl.offload=yes");
+  return properties;
+}
+
+bool IsEnabled(const Configuration& file, const char* root) {
+  return PropertiesFor(file, root) == OwnProperties(file, root) &&
+         Activates(file, root, "gpussl") && Activates(file, root, "default");
 }
 
 // LastSection is the one in which lines at the end of the text would land.
@@ -63,84 +89,151 @@ std::string LastSection(std::string_view text) {
   return "default";
 }
 
+// A Block is the file's block, or a new one, open for more lines. It drops none that it has, since
+// the operator's settings are among them.
 class Block {
  public:
-  Block(const Configuration& file, std::string_view line_end) : file_(file), line_end_(line_end) {}
+  Block(std::string_view text, const Configuration& file) : file_(file) {
+    const std::string_view old = GpusslBlockIn(text);
+    const std::string version = std::string(kVersionLabel) + std::to_string(kVersion);
+    if (old.empty()) {
+      line_end_ = text.find("\r\n") != std::string_view::npos ? "\r\n" : "\n";
+      before_ = std::string(text) + line_end_;
+      lines_ = {std::string(kBegin), version};
+      after_ = std::string(kEnd) + line_end_;
+      outer_section_ = LastSection(text);
+      return;
+    }
+    line_end_ = LineEndOf(old);
+    const size_t begin = old.data() - text.data();
+    const size_t end = text.find(kEnd, begin);
+    before_ = text.substr(0, begin);
+    ForEachPart(Trim(text.substr(begin, end - begin)), '\n', [&](std::string_view line) {
+      lines_.emplace_back(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
+    });
+    after_ = text.substr(end);
+    outer_section_ = LastSection(text.substr(0, end));
+    if (lines_.back() == "[" + outer_section_ + "]") lines_.pop_back();
+    if (VersionOf(old) == 1) lines_.insert(lines_.begin() + 1, version);
+  }
 
-  void Line(std::string_view line) { text_.append(line_end_).append(line); }
+  void Line(const std::string& line) { lines_.push_back(line); }
   void Set(const std::string& section, const std::string& name, const std::string& value) {
     Open(section);
     Line(name + " = " + value);
   }
+  // Replace changes a line that is still as gpussl wrote it, and returns whether there was one.
+  bool Replace(const std::string& name, const std::string& from, const std::string& to) {
+    const auto line = std::ranges::find(lines_, name + " = " + Quoted(from));
+    if (line != lines_.end()) *line = name + " = " + Quoted(to);
+    return line != lines_.end();
+  }
+  // Linked returns the section that a name leads to, after linking `fresh` if there is none.
+  std::string Linked(const std::string& section, const std::string& name, std::string fresh) {
+    if (const std::optional<std::string> there = file_.Value(section, name)) return *there;
+    Set(section, name, fresh);
+    return fresh;
+  }
+  std::string Finish() {
+    Open(outer_section_);
+    std::string text = before_;
+    for (const std::string& line : lines_) text += line + line_end_;
+    return text + after_;
+  }
+
+ private:
   void Open(const std::string& section) {
     if (std::exchange(section_, section) != section) Line("[" + section + "]");
   }
-  // Linked returns the section that a name leads to, after linking a new one if there is none.
-  std::string Linked(const std::string& section, const std::string& name) {
-    if (const std::optional<std::string> there = file_.Value(section, name)) return *there;
-    Set(section, name, "gpussl_" + name);
-    return "gpussl_" + name;
-  }
-  [[nodiscard]] std::string Finish() const { return text_ + std::string(line_end_); }
 
- private:
   const Configuration& file_;
-  const std::string_view line_end_;
-  std::string text_, section_;
+  std::string line_end_, before_, after_;
+  std::vector<std::string> lines_;
+  std::string section_;
+  std::string outer_section_;  // The one that lines after the block belong to.
 };
 
 }  // namespace
 
-std::optional<std::string> WithGpusslBlock(std::string_view text, const std::string& module) {
+std::optional<std::string> WithGpusslBlock(std::string_view text, const std::string& module,
+                                           const char* root) {
   const Configuration file(text);
-  const std::string properties = PropertiesFor(file);
-  const bool routed =
-      properties == file.Follow({"openssl_conf", "alg_section", "default_properties"});
-  if (routed && Activates(file, "gpussl") && Activates(file, "default")) return std::nullopt;
-  if (text.find(kBegin) != std::string_view::npos) {
+  if (VersionOf(GpusslBlockIn(text)) > kVersion) {
     throw std::invalid_argument(
-        "gpussl's lines in it have been changed or overridden; run gpussl disable first");
+        "a later release of gpussl wrote its block; use that release, or run gpussl disable first");
+  }
+  const bool outdated = HasOutdatedBlock(text);
+  if (IsEnabled(file, root) && !outdated) return std::nullopt;
+
+  // Node.js gets sections of its own, or it would take on all else that openssl_conf sets. It
+  // shares only the providers' sections, and with them gpussl's settings.
+  const std::string prefix = std::string_view(root) == kUsualRoot ? "gpussl_" : "gpussl_nodejs_";
+  const auto section_of = [&](const char* provider) {
+    return file.Follow({kUsualRoot, "providers", provider})
+        .value_or(std::string("gpussl_") + provider);
+  };
+  Block block(text, file);
+  const std::string init = block.Linked("default", root, std::string("gpussl_") + root);
+  const std::string providers = block.Linked(init, "providers", prefix + "providers");
+  const std::string algorithms = block.Linked(init, "alg_section", prefix + "alg_section");
+  const std::string stock = block.Linked(providers, "default", section_of("default"));
+  const std::string ours = block.Linked(providers, "gpussl", section_of("gpussl"));
+  // OpenSSL activates the default provider by itself only while no other is active.
+  if (!IsOn(file.Value(stock, "activate"))) block.Set(stock, "activate", "1");
+  const std::string own = OwnProperties(file, root);
+  const std::string properties = PropertiesFor(file, root);
+  if (properties != own && !(outdated && block.Replace("default_properties", own, properties))) {
+    block.Set(algorithms, "default_properties", Quoted(properties));
+  }
+  if (const std::optional<std::string> named = file.Value(ours, "module")) {
+    if (outdated) block.Replace("module", *named, module);
+  } else if (!IsOn(file.Value(ours, "activate"))) {
+    block.Set(ours, "module", Quoted(module));
+  }
+  if (!IsOn(file.Value(ours, "activate"))) {
+    block.Set(ours, "activate", "1");
+    block.Line("# gpussl's settings go here.");
   }
 
-  Block block(file, text.find("\r\n") != std::string_view::npos ? "\r\n" : "\n");
-  block.Line(kBegin);
-  const std::string init = block.Linked("default", "openssl_conf");
-  const std::string providers = block.Linked(init, "providers");
-  const std::string algorithms = block.Linked(init, "alg_section");
-  const std::string stock = block.Linked(providers, "default");
-  const std::string ours = block.Linked(providers, "gpussl");
-  // OpenSSL activates the default provider by itself only while no other is active.
-  block.Set(stock, "activate", "1");
-  block.Set(algorithms, "default_properties", Quoted(properties));
-  if (!file.Value(ours, "module")) block.Set(ours, "module", Quoted(module));
-  block.Set(ours, "activate", "1");
-  block.Line("# gpussl's settings go here.");
-  block.Open(LastSection(text));
-  block.Line(kEnd);
-  return std::string(text) + block.Finish();
+  std::string result = block.Finish();
+  if (!IsEnabled(Configuration(result), root)) {
+    throw std::invalid_argument("other lines override gpussl's; run gpussl disable first");
+  }
+  return result;
 }
 
 std::optional<std::string> WithoutGpusslBlock(std::string_view text) {
-  size_t begin = text.find(kBegin);
-  if (begin == std::string_view::npos) {
-    if (!Activates(Configuration(text), "gpussl")) return std::nullopt;
+  const std::string_view block = GpusslBlockIn(text);
+  if (block.empty()) {
+    if (!Activates(Configuration(text), kUsualRoot, "gpussl")) return std::nullopt;
     throw std::invalid_argument(
         "gpussl was enabled there by hand; remove its lines, or set offload = never");
   }
-  const size_t mark = text.find(kEnd, begin);
-  if (mark == std::string_view::npos) {
-    throw std::invalid_argument("the line \"" + std::string(kEnd) + "\" is missing");
-  }
-  const size_t end = std::min(text.find('\n', mark), text.size() - 1) + 1;
+  size_t begin = block.data() - text.data();
+  const size_t end = begin + block.size();
 
   // The block starts with a line end of its own, unless lines that were added after it need that.
-  const std::string_view line_end =
-      text.substr(begin + kBegin.size()).starts_with('\r') ? "\r\n" : "\n";
+  const std::string_view line_end = LineEndOf(block);
   if (const std::string_view before = text.substr(0, begin); before.ends_with(line_end)) {
     const std::string_view original = before.substr(0, begin - line_end.size());
     if (end == text.size() || original.empty() || original.ends_with('\n')) begin = original.size();
   }
   return std::string(text.substr(0, begin)).append(text.substr(end));
+}
+
+std::string_view GpusslBlockIn(std::string_view text) {
+  const size_t begin = text.find(kBegin);
+  if (begin == std::string_view::npos) return {};
+  const size_t mark = text.find(kEnd, begin);
+  if (mark == std::string_view::npos) {
+    throw std::invalid_argument("the line \"" + std::string(kEnd) + "\" is missing");
+  }
+  return text.substr(begin, std::min(text.find('\n', mark), text.size() - 1) + 1 - begin);
+}
+
+bool HasOutdatedBlock(std::string_view text) {
+  const std::string_view block = GpusslBlockIn(text);
+  return !block.empty() && VersionOf(block) < kVersion;
 }
 
 }  // namespace gpussl::cli

@@ -9,10 +9,21 @@
 #include <string>
 #include <string_view>
 
+#include "batching/commands/cli/configuration.h"
+
 namespace gpussl::cli {
 
-// These return nothing if there is nothing to do. They throw std::invalid_argument with the cause.
-std::optional<std::string> WithGpusslBlock(std::string_view text, const std::string& module);
+// The functions here throw std::invalid_argument with the cause. The first two return nothing if
+// there is nothing to do.
+
+// WithGpusslBlock enables gpussl for the programs that start from the name `root`. It adds to a
+// block that is there, and brings it up to date. Only then does `module` replace the block's own.
+std::optional<std::string> WithGpusslBlock(std::string_view text, const std::string& module,
+                                           const char* root = kUsualRoot);
 std::optional<std::string> WithoutGpusslBlock(std::string_view text);
+
+// GpusslBlockIn returns the block's lines, or an empty view.
+std::string_view GpusslBlockIn(std::string_view text);
+bool HasOutdatedBlock(std::string_view text);
 
 }  // namespace gpussl::cli

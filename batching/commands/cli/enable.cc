@@ -6,6 +6,7 @@
 #include "batching/commands/cli/editor.h"
 #include "batching/commands/cli/loaded.h"
 #include "batching/commands/cli/options.h"
+#include "batching/commands/cli/rivals.h"
 #include "batching/commands/cli/why_not_loaded.h"
 #include "batching/common/system/files.h"
 
@@ -24,58 +25,109 @@ std::string FindModule() {
   return usual / "gpussl.so";
 }
 
-// Try loads a file as a program would, and throws unless that gives what was asked for.
-void Try(const std::string& path, bool enabled) {
-  const Loaded loaded(path);
-  if (enabled && loaded.provider() == nullptr) throw std::invalid_argument(WhyNotLoaded(path));
-  if (!loaded.is_whole()) {
-    throw std::invalid_argument("OpenSSL refuses the result: " + TakeOpenSslErrors());
+// A Draft is the file's next text, where OpenSSL can load it.
+class Draft {
+ public:
+  // A dry run needs no right to write beside the file.
+  Draft(const std::string& path, const std::string& text, bool dry_run)
+      : text_(text),
+        file_(dry_run ? (fs::temp_directory_path() / ("gpussl-trial-" + std::to_string(getpid())))
+                            .string()
+                      : path,
+              0600) {
+    file_.VanishOnSignals();
+    file_.Write(text);
   }
-  if (!enabled) {
+
+  // These load it as a program would, and throw unless that gives what was asked for.
+  void TryEnabled(const char* root) const {
+    const Loaded loaded(file_.temporary_path(), root);
+    if (loaded.provider() == nullptr) {
+      throw std::invalid_argument(WhyNotLoaded(file_.temporary_path()));
+    }
+    if (const auto rival = DescribeRival(Configuration(text_), root, loaded)) {
+      throw std::invalid_argument("it activates " + *rival +
+                                  ", and gpussl must not take its place. Enable gpussl in a file "
+                                  "without it, and give that to servers as OPENSSL_CONF");
+    }
+    ExpectWhole(loaded);
+    if (const auto problems = loaded.Lines("problems"); !problems.empty()) {
+      throw std::invalid_argument(problems[0]);
+    }
+    if (!loaded.RoutesToGpussl()) throw std::invalid_argument("RSA would not be routed to gpussl");
+  }
+  void TryDisabled() const {
+    const Loaded loaded(file_.temporary_path());
+    ExpectWhole(loaded);
     if (loaded.provider() != nullptr) {
       throw std::invalid_argument("other lines enable gpussl too; remove them");
     }
-    return;
   }
-  if (const auto problems = loaded.Lines("problems"); !problems.empty()) {
-    throw std::invalid_argument(problems[0]);
+
+ private:
+  static void ExpectWhole(const Loaded& loaded) {
+    if (loaded.is_whole()) return;
+    throw std::invalid_argument("OpenSSL refuses the result: " + TakeOpenSslErrors());
   }
-  if (!loaded.RoutesToGpussl()) throw std::invalid_argument("RSA would not be routed to gpussl");
+
+  const std::string& text_;
+  Replacement file_;
+};
+
+std::string Enabled(const std::string& path, std::string text, const std::string& module,
+                    bool dry_run) {
+  const auto enable_from = [&](const char* root) {
+    const std::optional<std::string> next = WithGpusslBlock(text, module, root);
+    if (!next) return;
+    Draft(path, *next, dry_run).TryEnabled(root);
+    text = *next;
+  };
+  enable_from(kUsualRoot);
+  try {
+    enable_from(kNodeRoot);
+  } catch (const std::invalid_argument& error) {
+    std::cout << "Node.js is left as the file's own nodejs_conf has it: " << error.what() << '\n';
+  }
+  return text;
 }
 
-void ShowChange(std::string_view before, std::string_view after) {
-  const bool adds = after.size() > before.size();
-  const std::string_view longer = adds ? after : before;
-  const size_t start = std::min(longer.find("# BEGIN gpussl"), longer.size());
-  const size_t length = longer.size() - std::min(before.size(), after.size());
-  ForEachPart(Trim(longer.substr(start, length - 1)), '\n', [adds](std::string_view line) {
-    std::cout << (adds ? "+ " : "- ") << Trim(line) << '\n';
-  });
+std::string Disabled(const std::string& path, const std::string& text, bool dry_run) {
+  const std::optional<std::string> next = WithoutGpusslBlock(text);
+  if (next) Draft(path, *next, dry_run).TryDisabled();
+  return next.value_or(text);
+}
+
+void ShowBlock(const char* sign, std::string_view text) {
+  const std::string_view block = Trim(GpusslBlockIn(text));
+  if (block.empty()) return;
+  ForEachPart(block, '\n', [&](std::string_view line) { std::cout << sign << Trim(line) << '\n'; });
 }
 
 void Edit(const std::string& path, const std::optional<std::string>& module, bool dry_run) {
   const char* const state = module ? "enabled" : "disabled";
   const std::string before = ReadConfiguration(path);
-  const std::optional<std::string> after =
-      module ? WithGpusslBlock(before, *module) : WithoutGpusslBlock(before);
-  if (!after) {
+  const std::string after =
+      module ? Enabled(path, before, *module, dry_run) : Disabled(path, before, dry_run);
+  if (after == before) {
     std::cout << "gpussl is already " << state << " in " << path << '\n';
     return;
   }
-  // A dry run needs no right to write beside the file.
-  const std::string scratch =
-      fs::temp_directory_path() / ("gpussl-trial-" + std::to_string(getpid()));
-  Replacement replacement(dry_run ? scratch : path, 0600);
-  replacement.VanishOnSignals();
-  replacement.Write(*after);
-  Try(replacement.temporary_path(), module.has_value());
-  if (dry_run) return ShowChange(before, *after);
+  if (dry_run) {
+    ShowBlock("- ", before);
+    return ShowBlock("+ ", after);
+  }
 
+  Replacement replacement(path, 0600);
+  replacement.VanishOnSignals();
+  replacement.Write(after);
   const std::string backup_path = fs::canonical(path).string() + ".gpussl-backup";
   Replacement backup(backup_path, static_cast<mode_t>(fs::status(path).permissions()));
   backup.Write(before);
   backup.Commit();
   replacement.Commit();
+  if (module && HasOutdatedBlock(before)) {
+    std::cout << "gpussl's block is brought up to date, and keeps its settings.\n";
+  }
   std::cout << "gpussl is " << state << " in " << path << " for programs that start from now on.\n"
             << "The file as it was is in " << backup_path << '\n';
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "batching/commands/cli/configuration.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/common/system/text.h"
 
@@ -26,22 +27,30 @@ inline std::string UsualConfiguration() {
 // A library context with the configuration loaded.
 class Loaded {
  public:
-  explicit Loaded(const std::string& path) : context_(OSSL_LIB_CTX_new()) {
-    whole_ = OSSL_LIB_CTX_load_config(context_.get(), path.c_str()) == 1;
-    const auto note_gpussl = [](OSSL_PROVIDER* provider, void* found) {
+  explicit Loaded(const std::string& path, const char* root = kUsualRoot)
+      : context_(OSSL_LIB_CTX_new()) {
+    whole_ = CONF_modules_load_file_ex(context_.get(), path.c_str(), root, 0) > 0;
+    const auto note = [](OSSL_PROVIDER* provider, void* list) {
+      static_cast<decltype(active_)*>(list)->push_back(provider);
+      return 1;
+    };
+    OSSL_PROVIDER_do_all(context_.get(), note, static_cast<void*>(&active_));
+    for (OSSL_PROVIDER* provider : active_) {
       const char* name = "";
       OSSL_PARAM request[] = {
           OSSL_PARAM_utf8_ptr(OSSL_PROV_PARAM_NAME, static_cast<void*>(&name), 0), OSSL_PARAM_END};
       OSSL_PROVIDER_get_params(provider, request);
-      if (std::string_view(name) == "gpussl") *static_cast<OSSL_PROVIDER**>(found) = provider;
-      return 1;
-    };
-    OSSL_PROVIDER_do_all(context_.get(), note_gpussl, static_cast<void*>(&provider_));
+      if (std::string_view(name) == "gpussl") provider_ = provider;
+    }
   }
 
   [[nodiscard]] bool is_whole() const { return whole_; }
   [[nodiscard]] OSSL_LIB_CTX* context() const { return context_.get(); }
   [[nodiscard]] const OSSL_PROVIDER* provider() const { return provider_; }
+  [[nodiscard]] const OSSL_PROVIDER* Active(std::string_view name) const {
+    const auto found = std::ranges::find(active_, name, OSSL_PROVIDER_get0_name);
+    return found != active_.end() ? *found : nullptr;
+  }
 
   [[nodiscard]] std::vector<std::string> Lines(const char* parameter) const {
     std::vector<char> text(size_t{1} << 16);
@@ -71,6 +80,7 @@ class Loaded {
  private:
   LibCtxPtr context_;
   bool whole_ = false;
+  std::vector<OSSL_PROVIDER*> active_;
   OSSL_PROVIDER* provider_ = nullptr;
 };
 

@@ -17,16 +17,19 @@ struct Command {
 constexpr Command kCommands[] = {
     {"check", Check, "is the provider loaded, routed to, and right? If not, why",
      R"([--config FILE] [--require-device]
-       gpussl check --pid N [--socket PATH]
+       gpussl check --pid N [--require-device] [--socket PATH]
 
 Loads OpenSSL's configuration as any program would, and compares the device's results with the
 default provider's. Exits with 1 if something is wrong. A host with no GPU passes, unless the
 settings ask for a device.
 
+With --pid, says of a running process and each of its descendants whether it is offloading, is on
+the CPU and why, or has loaded gpussl with no sign of use. Exits with 1 if none has loaded gpussl.
+
   --config FILE     the file to load, instead of $OPENSSL_CONF or the system's
-  --require-device  fail if the CPU would do all the work
-  --pid N           say whether that running process and its children have loaded the provider
-  --socket PATH     with --pid, the daemon to ask for their counters
+  --require-device  fail if the CPU would do all the work or, with --pid, has done it all
+  --pid N           the running process to examine; that usually needs root
+  --socket PATH     with --pid, the daemon to ask where a process's counters cannot be read
 
 Example: OPENSSL_CONF=build/openssl.cnf gpussl check
 )"},
@@ -34,6 +37,8 @@ Example: OPENSSL_CONF=build/openssl.cnf gpussl check
      R"([--config FILE] [--module FILE] [--dry-run]
 
 Adds one marked block to the end of the file, after trying the result, and keeps a backup beside it.
+An earlier release's block is brought up to date, and keeps its settings. A file that turns FIPS on,
+or activates another provider of RSA keys, is refused.
 Exits with 0 if gpussl is then enabled, and with 1, leaving the file as it was, if it cannot be.
 
   --config FILE  the file to edit, instead of $OPENSSL_CONF or the system's
