@@ -231,12 +231,13 @@ OLD_CIPHERS = "legacy = on\n[on]\nactivate = 1\n"
     ("text", "expected"),
     [
         (LEGACY, {"default", "gpussl"}),
+        (".pragma = dollarid:on\n" + LEGACY + "[a$b]\n", {"default", "gpussl"}),
         ("nodejs_conf = init\n" + LEGACY, {"default", "gpussl", "legacy"}),
         (NODE + OLD_CIPHERS, {"default", "gpussl", "legacy"}),
         (NODE + "[na]\ndefault_properties = ?fips=yes\n", {"default"}),
         (NODE + "rival = r\n{rival}", {"rival"}),
     ],
-    ids=["none", "shared", "own", "FIPS", "rival"],
+    ids=["none", "dollars", "shared", "own", "FIPS", "rival"],
 )
 def test_node_gains_gpussl_and_nothing_else(folder, text, expected):
     file, as_node = folder / "openssl.cnf", folder / "node.cnf"
@@ -245,5 +246,17 @@ def test_node_gains_gpussl_and_nothing_else(folder, text, expected):
     assert result.returncode == 0 and "gpussl" in providers(file)
     assert ("Node.js is left" in result.stdout) == ("gpussl" not in expected)
     assert "already" in gpussl("enable", file).stdout
-    as_node.write_text(f".include {file}\n[default]\nopenssl_conf = $nodejs_conf\n")
+    as_node.write_text(f".include {file}\n[default]\nopenssl_conf = ${{nodejs_conf}}\n")
     assert providers(as_node) == expected
+
+
+def test_a_node_with_openssl_1_finds_no_providers_line(folder):
+    """That OpenSSL takes a pragma for an ordinary name, and fails on a line for providers."""
+    file = folder / "openssl.cnf"
+    file.write_text(NAMED)
+    assert "Node.js" not in gpussl("enable", file).stdout
+    text = file.read_text().replace(".pragma", "pragma")
+    file.write_text(text + "[default]\nconfig_diagnostics = 1\nopenssl_conf = $nodejs_conf\n")
+    assert providers(file) == {"default"}
+    file.write_text("nodejs_conf = own\n[own]\n")
+    assert "Node.js 16 and earlier do not start" in gpussl("enable", file).stdout

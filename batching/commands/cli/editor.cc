@@ -1,5 +1,6 @@
 #include "batching/commands/cli/editor.h"
 
+#include <cctype>
 #include <stdexcept>
 
 #include "batching/common/system/text.h"
@@ -89,6 +90,22 @@ std::string LastSection(std::string_view text) {
   return "default";
 }
 
+bool EndsWithDollarsInNames(std::string_view text) try {
+  const Configuration probed(std::string(text) + "\n\ngpussl_probe = $gpussl_undefined\n");
+  return true;
+} catch (const std::invalid_argument&) {
+  return false;
+}
+
+std::string Heading(std::string_view section) {
+  std::string heading = "[";
+  for (const char c : section) {
+    const bool plain = std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == ' ';
+    heading += plain ? std::string{c} : std::string{'\\', c};
+  }
+  return heading + "]";
+}
+
 // A Block is the file's block, or a new one, open for more lines. It drops none that it has, since
 // the operator's settings are among them.
 class Block {
@@ -113,7 +130,7 @@ class Block {
     });
     after_ = text.substr(end);
     outer_section_ = LastSection(text.substr(0, end));
-    if (lines_.back() == "[" + outer_section_ + "]") lines_.pop_back();
+    if (lines_.back() == Heading(outer_section_)) lines_.pop_back();
     if (VersionOf(old) == 1) lines_.insert(lines_.begin() + 1, version);
   }
 
@@ -134,6 +151,20 @@ class Block {
     Set(section, name, fresh);
     return fresh;
   }
+  // LinkedForNode is Linked for nodejs_conf. Node.js 16 and earlier have OpenSSL 1.1 inside, and do
+  // not start if their section names providers. That OpenSSL knows no pragma, so it takes for a
+  // variable what later ones take for a name.
+  std::string LinkedForNode() {
+    if (const std::optional<std::string> there = file_.Value("default", kNodeRoot)) return *there;
+    const bool already = EndsWithDollarsInNames(before_);
+    Open("gpussl_nothing");
+    Set("default", "gpussl_nodejs", "gpussl_nothing");
+    Line("# This leads Node.js 18 and later to gpussl, and earlier ones to the empty section.");
+    if (!already) Line(".pragma = dollarid:on");
+    Set("default", kNodeRoot, "$gpussl_nodejs");
+    if (!already) Line(".pragma = dollarid:off");
+    return "$gpussl_nodejs";
+  }
   std::string Finish() {
     Open(outer_section_);
     std::string text = before_;
@@ -143,7 +174,7 @@ class Block {
 
  private:
   void Open(const std::string& section) {
-    if (std::exchange(section_, section) != section) Line("[" + section + "]");
+    if (std::exchange(section_, section) != section) Line(Heading(section));
   }
 
   const Configuration& file_;
@@ -167,13 +198,15 @@ std::optional<std::string> WithGpusslBlock(std::string_view text, const std::str
 
   // Node.js gets sections of its own, or it would take on all else that openssl_conf sets. It
   // shares only the providers' sections, and with them gpussl's settings.
-  const std::string prefix = std::string_view(root) == kUsualRoot ? "gpussl_" : "gpussl_nodejs_";
+  const bool node = std::string_view(root) == kNodeRoot;
+  const std::string prefix = node ? "gpussl_nodejs_" : "gpussl_";
   const auto section_of = [&](const char* provider) {
     return file.Follow({kUsualRoot, "providers", provider})
         .value_or(std::string("gpussl_") + provider);
   };
   Block block(text, file);
-  const std::string init = block.Linked("default", root, std::string("gpussl_") + root);
+  const std::string init =
+      node ? block.LinkedForNode() : block.Linked("default", root, prefix + root);
   const std::string providers = block.Linked(init, "providers", prefix + "providers");
   const std::string algorithms = block.Linked(init, "alg_section", prefix + "alg_section");
   const std::string stock = block.Linked(providers, "default", section_of("default"));

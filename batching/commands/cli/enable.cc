@@ -83,8 +83,13 @@ std::string Enabled(const std::string& path, std::string text, const std::string
     text = *next;
   };
   enable_from(kUsualRoot);
+  const Configuration file(text);
   try {
     enable_from(kNodeRoot);
+    if (file.Follow({kNodeRoot}) && !file.Follow({kNodeRoot, "providers"})) {
+      std::cout << "The section that the file's own nodejs_conf names gains a line for providers. "
+                   "Node.js 16 and earlier do not start with that.\n";
+    }
   } catch (const std::invalid_argument& error) {
     std::cout << "Node.js is left as the file's own nodejs_conf has it: " << error.what() << '\n';
   }
