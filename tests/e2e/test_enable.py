@@ -18,6 +18,7 @@ FILES = {
     "byte-order mark": "\ufeff" + NAMED,
     "no final newline": NAMED + "prompt = no",
     "ends in a comment": NAMED + "# the end",
+    "mentions a mark": NAMED + 'note = "# BEGIN gpussl: gpussl disable removes these lines"\n',
     "include": ".include {folder}/other.cnf\n",
     "properties": LEGACY + "default_properties = '?fips=no'\n",
     "not FIPS": LEGACY + "default_properties = provider != fips\n",

@@ -15,8 +15,18 @@ constexpr std::string_view kEnd = "# END gpussl";
 constexpr std::string_view kVersionLabel = "# Block version ";
 constexpr uint32_t kVersion = 2;
 
+// FindMark looks only at the starts of lines, since a value may hold any text.
+size_t FindMark(std::string_view text, std::string_view mark, size_t from = 0) {
+  for (size_t at = text.find(mark, from); at != std::string_view::npos;
+       at = text.find(mark, at + 1)) {
+    const size_t last = text.substr(0, at).find_last_not_of(" \t");
+    if (last == std::string_view::npos || text[last] == '\n') return at;
+  }
+  return std::string_view::npos;
+}
+
 uint32_t VersionOf(std::string_view block) {
-  const size_t label = block.find(kVersionLabel);
+  const size_t label = FindMark(block, kVersionLabel);
   if (label == std::string_view::npos) return 1;
   const std::string_view rest = block.substr(label + kVersionLabel.size());
   return ParseNumber(rest.substr(0, rest.find('\n'))).value_or(UINT32_MAX);
@@ -123,7 +133,7 @@ class Block {
     }
     line_end_ = LineEndOf(old);
     const size_t begin = old.data() - text.data();
-    const size_t end = text.find(kEnd, begin);
+    const size_t end = FindMark(text, kEnd, begin);
     before_ = text.substr(0, begin);
     ForEachPart(Trim(text.substr(begin, end - begin)), '\n', [&](std::string_view line) {
       lines_.emplace_back(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
@@ -255,9 +265,9 @@ std::optional<std::string> WithoutGpusslBlock(std::string_view text) {
 }
 
 std::string_view GpusslBlockIn(std::string_view text) {
-  const size_t begin = text.find(kBegin);
+  const size_t begin = FindMark(text, kBegin);
   if (begin == std::string_view::npos) return {};
-  const size_t mark = text.find(kEnd, begin);
+  const size_t mark = FindMark(text, kEnd, begin);
   if (mark == std::string_view::npos) {
     throw std::invalid_argument("the line \"" + std::string(kEnd) + "\" is missing");
   }
