@@ -7,6 +7,7 @@ add_library(gpussl_common STATIC
   padding/implicit_rejection.cc
   padding/oaep.cc
   padding/pkcs1.cc
+  padding/signatures.cc
   stats/counters.cc
   stats/stats_file.cc
   system/alarm.cc

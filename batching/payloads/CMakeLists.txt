@@ -1,25 +1,21 @@
 add_library(gpussl_payloads OBJECT
   buffers.cc
+  bulk_backend.cc
   c_interface.cc
   cpu_bulk.cc
-  cpu_path.cc
-  device_path.cc
+  cpu_share.cc
   engine.cc
-  flight.cc
+  lane.cc
+  operations.cc
   options.cc
   progress.cc
+  queue.cc
+  rsa_backend.cc
   rsa_keys.cc
   rsa_message.cc
-  rsa_padding.cc
-  rsa_path.cc
-  validation.cc
-  wide_device.cc
-  wide_lane.cc
-  wide_path.cc
-  work.cc
-  workers.cc)
+  validation.cc)
 target_include_directories(gpussl_payloads PUBLIC ../include)
-target_link_libraries(gpussl_payloads PUBLIC gpussl_calls)
+target_link_libraries(gpussl_payloads PUBLIC gpussl_common)
 gpussl_precompile(gpussl_payloads)
 
 add_library(gpussl_library SHARED)
@@ -28,7 +24,7 @@ target_include_directories(gpussl_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOU
                                                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(gpussl_library PROPERTIES
   OUTPUT_NAME gpussl EXPORT_NAME gpussl SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# The RSA scheduler's thread outlives every engine, so the library is never unmapped.
+# The library adds exit handlers, and an engine's threads may outlast dlclose, so it is never unmapped.
 target_link_options(gpussl_library PRIVATE
   LINKER:-z,nodelete,-z,relro,-z,now,--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -9,7 +9,7 @@
 #include "cuda/base/secret_pages.h"
 #include "cuda/device/device.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 namespace {
 
 // The kernel reads the byte, so a GPU's address is an error and not a crash.
@@ -43,6 +43,13 @@ void Buffers::Free(void* buffer) {
   lock.unlock();
   if (!entry) {
     throw Refusal("that buffer is not from this engine's gpussl_alloc, or is already free");
+  }
+}
+
+void Buffers::WipeHostMemory() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [start, owned] : owned_) {
+    if (owned.kind != bulk::Memory::kDevice) Wipe(owned.memory.get(), owned.size);
   }
 }
 
@@ -87,4 +94,4 @@ bulk::Memory Buffers::KindOf(const void* start, size_t size) {
   return bulk::Memory::kOrdinary;
 }
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -6,7 +6,7 @@
 
 #include "cuda/device/bulk_device.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
 // Any thread may use these methods. They throw Refusal, DeviceError or std::bad_alloc.
 class Buffers {
@@ -18,6 +18,8 @@ class Buffers {
   void Free(void* buffer);
   void Copy(void* to, const void* from, size_t size);
   [[nodiscard]] bulk::Memory KindOf(const void* start, size_t size);
+  // WipeHostMemory is for buffers that cannot be freed.
+  void WipeHostMemory();
 
  private:
   struct Owned {
@@ -31,4 +33,4 @@ class Buffers {
   std::map<const uint8_t*, Owned, std::greater<>> owned_;
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -1,24 +1,24 @@
 // The functions of gpussl.h. No exception gets past them, none of them is a cancellation point, and
 // they leave errno as it was.
 #include <gpussl/gpussl.h>
-#include <pthread.h>
 
-#include <cerrno>
 #include <cstdio>
 
+#include "batching/common/system/guest.h"
 #include "batching/payloads/engine.h"
 #include "batching/payloads/refusal.h"
+#include "batching/payloads/validation.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the header names it.
 struct gpussl_job {
-  std::shared_ptr<gpussl::api::Completion> completion;
+  std::shared_ptr<gpussl::payloads::Completion> completion;
   std::span<const gpussl_result> results;
   pid_t process = getpid();
 };
 
 namespace {
 
-using gpussl::api::Refusal;
+using gpussl::payloads::Refusal;
 
 static_assert(sizeof(gpussl_message) == 80 && sizeof(gpussl_result) == 16,
               "programs depend on these");
@@ -45,13 +45,8 @@ gpussl_status Translate(const auto& body, size_t* refused) noexcept try {
 }
 
 gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept {
-  const int before = errno;
-  int cancellation = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  const gpussl_status status = Translate(body, refused);
-  pthread_setcancelstate(cancellation, nullptr);
-  errno = before;
-  return status;
+  const gpussl::Guest guest;
+  return Translate(body, refused);
 }
 
 template <typename T>
@@ -91,13 +86,13 @@ const char* gpussl_status_text(gpussl_status status) {
 gpussl_status gpussl_open(const char* const* settings, gpussl_engine** engine) {
   return Guard([&] {
     Given(engine, "engine") = nullptr;
-    *engine = new gpussl_engine(gpussl::api::ReadOptions(settings));
+    *engine = new gpussl_engine(gpussl::payloads::ReadOptions(settings));
   });
 }
 
 void gpussl_close(gpussl_engine* engine) {
   Guard([&] {
-    if (engine != nullptr && engine->is_in_its_process()) delete engine;
+    if (engine != nullptr && engine->is_in_its_process() && engine->Close()) delete engine;
   });
 }
 
@@ -144,7 +139,7 @@ gpussl_status gpussl_output_size(gpussl_engine* engine, const gpussl_message* me
                                  uint64_t* size) {
   return Guard([&] {
     Given(size, "size") =
-        gpussl::api::CheckAlone(Given(message, "message"), Given(engine, "engine").rsa_keys());
+        gpussl::payloads::CheckAlone(Given(message, "message"), Given(engine, "engine").rsa_keys());
   });
 }
 

@@ -13,7 +13,7 @@
 #include "cuda/base/wiped.h"
 #include "cuda/bulk/padding.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 namespace {
 
 using bulk::kAesBlock;
@@ -98,10 +98,10 @@ void RecordMac(const bulk::KeyMaterial& key, uint64_t sequence, const uint8_t* r
 
 }  // namespace
 
-CpuBulk::CpuBulk() : context_(EVP_CIPHER_CTX_new()) { Require(context_ != nullptr); }
-
 bulk::Chain CpuBulk::Cipher(const bulk::Task& task, const bulk::KeyMaterial& key) {
+  if (!context_) context_.reset(EVP_CIPHER_CTX_new());
   EVP_CIPHER_CTX* const context = context_.get();
+  Require(context != nullptr);
   const EVP_CIPHER* const cipher = CipherFor(task.op, key.aes_bytes);
   const bool decrypts = task.op == Op::kCbcDecrypt || task.op == Op::kCfbDecrypt;
   bulk::Chain chain = task.chain;
@@ -193,4 +193,30 @@ bulk::Result CpuBulk::Run(const bulk::Task& task, const bulk::KeyMaterial& key) 
   return bulk::Unpadded(task, result);
 }
 
-}  // namespace gpussl::api
+bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu) {
+  constexpr uint64_t kLongestPiece = 1 << 30;  // OpenSSL's lengths are ints.
+  if (!message.submission().on_host()) throw DeviceError("the data is on the device");
+  Wiped<bulk::KeyMaterial> key;
+  message.FillKey(key);
+  Wiped<bulk::Task> task;
+  while (message.fate() != Fate::kDone) {
+    message.NextTask(kLongestPiece, task);
+    message.Advance(cpu.Run(task, key));
+  }
+  return true;
+}
+
+void FillMacKey(bulk::Op /*op*/, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
+  key.has_mac = 1;
+  auto* const block = reinterpret_cast<uint8_t*>(key.mac);
+  if (bytes.size() <= sizeof(key.mac)) {
+    std::ranges::copy(bytes, block);
+    return;
+  }
+  Wiped<SHA_CTX> hash;
+  SHA1_Init(&hash);
+  SHA1_Update(&hash, bytes.data(), bytes.size());
+  SHA1_Final(block, &hash);
+}
+
+}  // namespace gpussl::payloads

@@ -1,16 +1,16 @@
 // The kernels' tasks, done by OpenSSL on the CPU.
 #pragma once
 
-#include "batching/common/system/ossl_ptr.h"
-#include "cuda/bulk/task.h"
+#include <span>
 
-namespace gpussl::api {
+#include "batching/common/system/ossl_ptr.h"
+#include "batching/payloads/progress.h"
+
+namespace gpussl::payloads {
 
 // A CpuBulk belongs to one thread. Its methods throw std::bad_alloc.
 class CpuBulk {
  public:
-  CpuBulk();
-
   // Run gives the bytes and the result that the device would.
   [[nodiscard]] bulk::Result Run(const bulk::Task& task, const bulk::KeyMaterial& key);
 
@@ -21,7 +21,13 @@ class CpuBulk {
   void Seal(const bulk::Task& task, const bulk::KeyMaterial& key);
   bulk::Verdict Open(const bulk::Task& task, const bulk::KeyMaterial& key);
 
-  const OsslPtr<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_;
+  OsslPtr<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> context_;  // Made at its first use.
 };
 
-}  // namespace gpussl::api
+// FinishBulkOnCpu is an Operation's on_cpu. It throws DeviceError for data on the device.
+bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu);
+
+// FillMacKey puts an operation's MAC key, of any length, into zeros.
+void FillMacKey(bulk::Op op, std::span<const uint8_t> bytes, bulk::KeyMaterial& key);
+
+}  // namespace gpussl::payloads

@@ -1,157 +1,192 @@
 #include "batching/payloads/engine.h"
 
 #include <algorithm>
+#include <future>
 
-#include "batching/common/devices/nearest.h"
 #include "batching/common/stats/json_writer.h"
-#include "batching/payloads/estimate.h"
+#include "batching/common/system/guest.h"
 #include "batching/payloads/refusal.h"
+#include "batching/payloads/validation.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 namespace {
 
-// CUDA gives a process eight hardware queues, for the lanes of a device's two threads. Lanes that
-// shared one would wait for each other.
-constexpr int kLanes = 4;
-constexpr size_t kMostStaging = 4 << 20;
-constexpr uint64_t kLeastWeightForAll = 16 << 20;  // A lighter payload takes one thread.
+// CUDA gives a process eight hardware queues. Streams that shared one would wait for each other.
+constexpr int kBulkStreams = 8;
+constexpr size_t kMostStaging = 16 << 20;
 
-bulk::Capacity ShapeFor(size_t pool_mib) {
-  const size_t bytes = (pool_mib << 20) / (size_t{2} * kLanes) / 2;
-  return {kLanes, static_cast<uint32_t>(std::clamp<size_t>(bytes / 1024, 256, bulk::kMaxTasks)),
-          bytes, std::min(bytes, kMostStaging)};
+bulk::Capacity CapacityFor(size_t pool_mib) {
+  const size_t bytes = (pool_mib << 20) / kBulkStreams / 2;
+  return {kBulkStreams,
+          static_cast<uint32_t>(std::clamp<size_t>(bytes / 1024, 256, bulk::kMaxTasks)), bytes,
+          std::min(bytes, kMostStaging)};
+}
+
+// The queues of this process. A forked child has none of its parent's threads, and may find the
+// mutex taken, so it starts anew.
+struct Queues {
+  const pid_t process = getpid();
+  const Queues* inherited;  // So that it is not seen as a leak.
+  std::mutex mutex;
+  std::vector<Queue*> all;
+};
+std::atomic<Queues*> queues = nullptr;
+
+void HaltAll() {
+  const Guest guest;
+  Queues* const own = queues;
+  if (own == nullptr || own->process != getpid()) return;
+  const std::lock_guard lock(own->mutex);
+  for (Queue* queue : own->all) queue->Halt();
+}
+
+// The threads must rest before OpenSSL and CUDA clean up. Exit handlers run in reverse, so ours is
+// added again after the first time of each step that may add others.
+enum class Step : uint8_t { kOpenSsl, kBulkDevice, kRsaDevice };
+template <Step kStep>
+void HaltBeforeCleanup() {
+  [[maybe_unused]] static const bool kAdded =
+      std::atexit(HaltAll) == 0 ? true : throw std::bad_alloc();
+}
+
+std::shared_ptr<void> HaltAtExit(Queue* queue) {
+  // OpenSSL would do this, and add its handler, at the first fetch by one of the queue's threads.
+  OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_CIPHERS | OPENSSL_INIT_ADD_ALL_DIGESTS, nullptr);
+  HaltBeforeCleanup<Step::kOpenSsl>();
+  if (Queues* seen = queues; seen == nullptr || seen->process != getpid()) {
+    auto* const fresh = new Queues{.inherited = seen};
+    if (!queues.compare_exchange_strong(seen, fresh)) delete fresh;
+  }
+  Queues* const own = queues;
+  std::shared_ptr<void> entry(queue, [own](Queue* gone) {
+    const std::lock_guard lock(own->mutex);
+    std::erase(own->all, gone);
+  });
+  const std::lock_guard lock(own->mutex);
+  own->all.push_back(queue);
+  return entry;
 }
 
 }  // namespace
 
-Engine::Engine(const Options& options, const Opener& open, const RsaOpener& open_rsa)
-    : offload_(options.offload),
-      rsa_keys_({.hardware = options.hardware, .socket = "", .deadline = options.deadline}),
-      cpu_(workers_, counters_),
-      rsa_(workers_, buffers_, counters_),
-      workers_(options.cpu_threads) {
-  const auto open_bulk = [&](int number) { return open(number, ShapeFor(options.pool_mib)); };
-  for (size_t i = 0; i < options.hardware.devices.size() && offload_ != Offload::kNever; ++i) {
+Engine::Engine(Options options, const BulkOpener& open_bulk, const RsaOpener& open_rsa)
+    : options_(std::move(options)),
+      queue_(options_.cpu_threads, counters_),
+      at_exit_(HaltAtExit(&queue_)) {
+  if (options_.offload == Offload::kNever) return;
+  for (size_t i = 0; i < options_.hardware.devices.size(); ++i) {
+    // The caller's thread keeps its own cores and its own current GPU.
+    std::packaged_task<void()> open([&] { Open(options_.hardware.At(i), open_bulk, open_rsa); });
+    std::future<void> opened = open.get_future();
+    StartThread("gpussl-open", std::ref(open)).join();
     try {
-      const Placement placement = options.hardware.At(i);
-      devices_.emplace_back(open_bulk, placement, options.deadline, cpu_, counters_);
-      seconds_.emplace_back(open_bulk, placement, options.deadline, cpu_, counters_);
-      wide_.emplace_back(
-          WidePath::Surroundings{open_rsa, options.deadline, rsa_, buffers_, counters_[kRsa]},
-          placement, i);
+      opened.get();
     } catch (const DeviceError& error) {
       problem_ = error.what();
-      if (devices_.size() > seconds_.size()) devices_.pop_back();
     }
   }
-  if (devices_.empty()) return;
-  buffers_.Use(devices_[0].device());
-  tuning_ = LoadTuning(options.hardware.tuning_file, devices_[0].device()->name());
 }
 
-std::optional<CpuReason> Engine::WhyNoDevice() const {
-  if (!devices_.empty()) return std::nullopt;
-  return offload_ == Offload::kNever ? CpuReason::kNever : CpuReason::kNoDevice;
-}
-
-// Each device's threads need cores.
-size_t Engine::assistants() const {
-  const auto spare =
-      static_cast<size_t>(std::max<ptrdiff_t>(CountProcessCores() - 2 * std::ssize(devices_), 1));
-  return std::min(workers_.most(), spare);
-}
-
-void Engine::SubmitRsa(const std::shared_ptr<Work>& work, const RsaKeyMap& keys) {
-  if (const std::optional<CpuReason> reason = WhyNoDevice()) return rsa_.Take(work, reason);
-  // Untuned, it takes 64 operations to each multiprocessor for the wide plan to win.
-  const int width = devices_[0].device()->width();
-  uint32_t wide_from = tuning_.tuning.rsa[keys.begin()->second->on_device.size()].wide_from;
-  if (wide_from == 0) wide_from = std::max(width / 2, 64);
-  if (work->weight() < wide_from) {
-    // A GPU is about as quick as a core even for one operation. The emulator never is.
-    const bool slow = offload_ == Offload::kAuto && width == 1;
-    return rsa_.Take(work, slow ? std::optional(CpuReason::kCpuQuicker) : std::nullopt);
+void Engine::Open(const Placement& placement, const BulkOpener& open_bulk,
+                  const RsaOpener& open_rsa) {
+  const cpu_set_t near = MoveNear(placement.number, placement.cores);
+  const std::shared_ptr bulk = open_bulk(placement.number, CapacityFor(options_.pool_mib));
+  HaltBeforeCleanup<Step::kBulkDevice>();
+  const size_t position = devices_.size();
+  if (position == 0) {
+    buffers_.Use(bulk);
+    tuning_ = LoadTuning(placement.tuning_file, bulk->name());
+    const BulkTuning& aes = tuning_.tuning.aes;
+    if (aes.cpu_mb_per_s != 0) speeds_.core_ns = 1e3 / aes.cpu_mb_per_s;
+    if (aes.device_mb_per_s != 0) speeds_.bus_ns = 1e3 / aes.device_mb_per_s;
+    speeds_.thread_ns = static_cast<double>(bulk->kib_latency().count()) / 1024;
+    speeds_.width = bulk->width();
   }
-  work->SetDevices(static_cast<int>(wide_.size()));
-  for (WidePath& path : wide_) path.Take(work);
-  if (offload_ == Offload::kAuto) rsa_.Assist(work, assistants());
+  const auto open_later = [open_rsa, number = placement.number] {
+    std::unique_ptr<RsaDevice> device = open_rsa(number, RsaUse::kPayloads);
+    HaltBeforeCleanup<Step::kRsaDevice>();
+    return device;
+  };
+  Device& device = devices_.emplace_back(bulk);
+  device.backends[kBulkFamily] = MakeBulkBackend(bulk, queue_);
+  device.backends[kRsaFamily] = MakeRsaBackend(open_later, position, tuning_.tuning);
+  for (const Family family : {kBulkFamily, kRsaFamily}) {
+    queue_.AddTeam(*device.backends[family], family, position, near, options_.deadline);
+  }
 }
 
-void Engine::SubmitBulk(const std::shared_ptr<Work>& work, const Job& job, const Survey& survey) {
-  if (const std::optional<CpuReason> reason = WhyNoDevice()) return cpu_.Take(work, *reason);
-  const bool heavy = work->weight() >= kLeastWeightForAll;
-  std::vector<DevicePath*> usable;
-  Nearest nearest;
-  for (size_t i = 0; i < (job.on_host() ? devices_.size() : 1); ++i) {
-    DevicePath& path = devices_[i];
-    if (!path.IsUsable()) continue;
-    nearest.Consider(usable.size(), IsOnOneOf(path.near_cores()), path.busy_lanes(), kLanes);
-    usable.push_back(&path);
-    if (heavy && seconds_[i].IsUsable()) usable.push_back(&seconds_[i]);
+void Engine::Route(Slice all, const Cost& cost) {
+  const auto threads = static_cast<size_t>(options_.cpu_threads);
+  Division division = {true, 0};
+  CpuReason why_cpu = CpuReason::kShared;
+  if (devices_.empty()) {
+    division = {false, threads};
+    why_cpu = options_.offload == Offload::kNever ? CpuReason::kNever : CpuReason::kNoDevice;
+  } else if (options_.offload == Offload::kAuto &&
+             !devices_[0].backends[all.family]->NeedsDevice(*all.submission)) {
+    const auto [input, output] = all.submission->places;
+    const bool staged = input == bulk::Memory::kOrdinary || output == bulk::Memory::kOrdinary;
+    const Host host = {cores_, threads, devices_.size(), queue_.cpu_backlog()};
+    division = Divide(cost, staged, speeds_, host);
+    if (!division.devices) why_cpu = CpuReason::kCpuQuicker;
   }
-  // A device that is not usable knows what to do with work, and why.
-  if (usable.empty()) return devices_[0].Take(work, job.on_host());
-
-  const BulkDevice& device = *usable[0]->device();
-  const Contenders both = {device.kib_latency(), device.width(), workers_.most(),
-                           workers_.waiting(), tuning_.tuning.aes};
-  const Side side = offload_ == Offload::kAuto && job.on_host()
-                        ? ChooseSide(survey, job.places, both)
-                        : Side::kDevice;
-  if (side == Side::kCpu) return cpu_.Take(work, CpuReason::kCpuQuicker);
-  if (!heavy) usable = {usable[nearest.best().value()]};
-  work->SetDevices(static_cast<int>(usable.size()));
-  for (DevicePath* path : usable) path->Take(work, job.on_host());
-  if (side == Side::kBoth) cpu_.Take(work, CpuReason::kShared, assistants());
+  queue_.Push(std::move(all), division, why_cpu);
 }
 
 std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
-  Survey survey = CheckPayload(payload, rsa_keys_, workers_);
+  Survey survey = CheckPayload(payload, rsa_keys_, speeds_, queue_);
   const bulk::Places places = {buffers_.KindOf(payload.input, payload.input_size),
                                buffers_.KindOf(payload.output, payload.output_size)};
   if (buffers_.KindOf(payload.keys, payload.keys_size) == bulk::Memory::kDevice) {
     throw Refusal("the key buffer must be in host memory");
   }
-  auto job = std::make_shared<Job>(payload, places, std::move(survey.rsa_keys));
-  std::shared_ptr<Completion> completion = job->completion;
-
+  const auto submission = std::make_shared<Submission>(payload, places, survey.weights,
+                                                       std::move(survey.rsa_keys), buffers_);
   std::fill_n(payload.results, payload.count, gpussl_result{0, kUnfinished});
-  const auto work = [&](Kind kind, uint64_t weight) {
-    return std::make_shared<Work>(Slice{job, 0, payload.count, weight}, kind);
-  };
   try {
-    if (survey.rsa_messages != 0) SubmitRsa(work(Kind::kRsa, survey.rsa_messages), job->rsa_keys);
-    if (survey.bulk_messages != 0) SubmitBulk(work(Kind::kBulk, survey.bulk_weight), *job, survey);
+    for (const Family family : {kRsaFamily, kBulkFamily}) {
+      const uint64_t weight = survey.weights[family];
+      if (weight != 0) Route({submission, family, 0, payload.count, weight}, survey.costs[family]);
+    }
   } catch (const std::bad_alloc&) {
     // Part of the payload may be running, so the caller must wait all the same.
   }
-  return completion;
+  return submission->completion;
+}
+
+bool Engine::Close() {
+  queue_.Close();
+  const auto is_hung = [](const Device& device) {
+    return std::ranges::any_of(device.backends, [](auto& each) { return each->overdue != 0; });
+  };
+  if (std::ranges::none_of(devices_, is_hung)) return true;
+  for (Device& device : devices_) ++device.backends[kRsaFamily]->overdue;
+  rsa_keys_.ForgetAll();
+  buffers_.WipeHostMemory();
+  static std::atomic<const Engine*> hung = nullptr;  // So that they are not seen as leaks.
+  next_hung_ = hung.exchange(this);
+  return false;
 }
 
 std::string Engine::StatsJson() {
+  const auto total = [this](Family family, Count Backend::*count) {
+    uint64_t sum = 0;
+    for (const Device& device : devices_) sum += (*device.backends[family].*count).get();
+    return sum;
+  };
   JsonWriter json;
   WriteCounters(counters_, json);
-  std::string problem = problem_;
-  uint64_t launches = 0;
-  uint64_t key_schedules = 0;
-  for (auto* paths : {&devices_, &seconds_}) {
-    for (DevicePath& path : *paths) {
-      if (problem.empty()) problem = path.problem();
-      launches += path.launches();
-      key_schedules += path.key_schedules();
-    }
-  }
-  json.Add("device_name", devices_.empty() ? "" : devices_[0].device()->name());
-  json.Add("problem", problem);
-  json.Add("launches", launches);
-  json.Add("key_schedules", key_schedules);
+  json.Add("device_name", devices_.empty() ? "" : devices_[0].bulk->name());
+  json.Add("problem", problem_.empty() ? queue_.problem() : problem_);
+  json.Add("launches", total(kBulkFamily, &Backend::launches));
+  json.Add("rsa_launches", total(kRsaFamily, &Backend::launches));
+  json.Add("key_schedules", total(kBulkFamily, &Backend::key_schedules));
   json.Add("tuning", tuning_.source);
-  auto second = seconds_.begin();
-  json.Objects("devices", devices_, [&](const DevicePath& path) {
-    json.Add("name", path.device()->name());
-    json.Add("launches", path.launches() + second++->launches());
+  json.Objects("devices", devices_, [&](const Device& device) {
+    json.Add("name", device.bulk->name());
+    json.Add("launches", device.backends[kBulkFamily]->launches.get());
   });
   return json.Finish();
 }
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -9,21 +9,18 @@
 
 #include "batching/common/devices/open.h"
 #include "batching/common/tuning/tuning_file.h"
-#include "batching/payloads/buffers.h"
-#include "batching/payloads/device_path.h"
 #include "batching/payloads/options.h"
-#include "batching/payloads/rsa_path.h"
-#include "batching/payloads/validation.h"
-#include "batching/payloads/wide_path.h"
+#include "batching/payloads/queue.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
-// Any thread may use an Engine. Its destructor finishes what was submitted.
+// Any thread may use an Engine.
 class Engine {
  public:
-  using Opener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Capacity&)>;
+  using BulkOpener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Capacity&)>;
+  using RsaOpener = std::function<std::unique_ptr<RsaDevice>(int number, RsaUse)>;
 
-  explicit Engine(const Options& options, const Opener& open = OpenBulkDevice,
+  explicit Engine(Options options, const BulkOpener& open_bulk = OpenBulkDevice,
                   const RsaOpener& open_rsa = OpenRsaDevice);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -37,32 +34,39 @@ class Engine {
   [[nodiscard]] std::shared_ptr<Completion> Submit(const gpussl_payload& payload);
   [[nodiscard]] std::string StatsJson();
 
- private:
-  [[nodiscard]] std::optional<CpuReason> WhyNoDevice() const;
-  void SubmitRsa(const std::shared_ptr<Work>& work, const RsaKeyMap& keys);
-  void SubmitBulk(const std::shared_ptr<Work>& work, const Job& job, const Survey& survey);
-  [[nodiscard]] size_t assistants() const;
+  // Close finishes what was submitted, and ends the threads. It returns false if a device is hung.
+  // To free memory would wait for that device, which may yet write to it, so the engine has then
+  // wiped the host's secrets and must never be destroyed.
+  [[nodiscard]] bool Close();
 
-  const Offload offload_;
+ private:
+  struct Device {
+    std::shared_ptr<BulkDevice> bulk;
+    std::array<std::unique_ptr<Backend>, kFamilies> backends;
+  };
+
+  void Open(const Placement& placement, const BulkOpener& open_bulk, const RsaOpener& open_rsa);
+  void Route(Slice all, const Cost& cost);
+
+  const Options options_;
   const pid_t process_ = getpid();
+  const size_t cores_ = CountProcessCores();
   Counters counters_ = {};
-  RsaKeys rsa_keys_;
   std::string problem_;
   TuningInUse tuning_;
+  Speeds speeds_;
+  // These end from the bottom up.
+  std::deque<Device> devices_;  // The first holds the buffers that are on a device.
   Buffers buffers_;
-  // These end from the bottom up: devices hand work to the workers, who run the two paths.
-  CpuPath cpu_;
-  RsaPath rsa_;
-  Workers workers_;
-  std::deque<DevicePath> devices_;  // The first holds the buffers that are on a device.
-  std::deque<DevicePath>
-      seconds_;  // By device: one thread cannot feed it a large payload fast enough.
-  std::deque<WidePath> wide_;
+  RsaKeys rsa_keys_;
+  Queue queue_;
+  const std::shared_ptr<void> at_exit_;
+  const Engine* next_hung_ = nullptr;
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C header names it.
-struct gpussl_engine : gpussl::api::Engine {
+struct gpussl_engine : gpussl::payloads::Engine {
   using Engine::Engine;
 };

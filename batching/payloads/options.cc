@@ -6,7 +6,7 @@
 #include "batching/common/system/spelling.h"
 #include "batching/payloads/refusal.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 namespace {
 
 using Text = std::string_view;
@@ -58,4 +58,4 @@ Options ReadOptions(const char* const* settings) {
   return options;
 }
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

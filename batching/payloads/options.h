@@ -6,7 +6,7 @@
 #include "batching/common/devices/choices.h"
 #include "batching/common/system/threads.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
 struct Options {
   Offload offload = Offload::kAuto;
@@ -20,4 +20,4 @@ struct Options {
 // Refusal.
 Options ReadOptions(const char* const* settings);
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

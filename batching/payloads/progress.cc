@@ -1,20 +1,18 @@
 #include "batching/payloads/progress.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <cstring>
 
-#include "batching/payloads/message.h"
+#include "batching/payloads/cpu_bulk.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
-Progress::Progress(const Job& job, size_t index) : job_(&job), index_(index) {
-  std::memcpy(chain_.word, message().iv, sizeof(message().iv));
+const uint8_t* Progress::input() const {
+  return static_cast<const uint8_t*>(submission_->payload.input) + message().input_offset + done_;
 }
 
 uint8_t* Progress::output() const {
-  return job_->OutputOf(index_) + (UsesAes(message()) ? done_ : 0);
+  return static_cast<uint8_t*>(submission_->payload.output) + message().output_offset + written();
 }
 
 void Progress::NextTask(uint64_t limit, bulk::Task& task) {
@@ -22,49 +20,42 @@ void Progress::NextTask(uint64_t limit, bulk::Task& task) {
   piece_ = static_cast<uint32_t>(std::min(from.input_length - done_, limit));
   // Field by field: a temporary would double the cost of a short message.
   task.chain = chain_;
+  if (done_ == 0) std::memcpy(task.chain.word, from.iv, sizeof(from.iv));
   task.length = piece_;
-  task.position = UsesAes(from) ? from.sequence : done_;
-  task.input = job_->InputOf(index_) + done_;
+  task.position = operation_->uses_aes ? from.sequence : done_;
+  task.input = input();
   task.output = output();
   task.version = from.tls_version;
   task.content_type = from.content_type;
-  task.op = OpOf(from);
+  task.op = operation_->kernel;
   task.resumes = done_ != 0;
   task.finishes = done_ + piece_ == from.input_length && Finishes(from);
 }
 
 void Progress::FillKey(bulk::KeyMaterial& key) const {
   const gpussl_message& from = message();
-  const auto* const keys = static_cast<const uint8_t*>(job_->payload.keys);
-  if (UsesAes(from)) std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
-  if (!UsesMac(from)) return;
-  key.has_mac = 1;
-  auto* const block = reinterpret_cast<uint8_t*>(key.mac);
-  if (from.mac_key_length <= sizeof(key.mac)) {
-    std::copy_n(keys + from.mac_key_offset, from.mac_key_length, block);
-    return;
+  const auto* const keys = static_cast<const uint8_t*>(submission_->payload.keys);
+  if (operation_->uses_aes) {
+    std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
   }
-  Wiped<SHA_CTX> hash;
-  SHA1_Init(&hash);
-  SHA1_Update(&hash, keys + from.mac_key_offset, from.mac_key_length);
-  SHA1_Final(block, &hash);
+  if (operation_->mac != GPUSSL_DIGEST_NONE) {
+    FillMacKey(operation_->kernel, {keys + from.mac_key_offset, from.mac_key_length}, key);
+  }
 }
 
-bool Progress::Advance(const bulk::Result& result) {
+void Progress::Advance(const bulk::Result& result) {
   if (done_ + piece_ != message().input_length) {
     done_ += piece_;
     chain_ = result.chain;
-    return false;
+    return;
   }
   // Whether padding was good is secret until the caller looks.
   const auto verdict = static_cast<uint32_t>(result.verdict);
   static_assert(GPUSSL_BAD_PADDING == 4 + static_cast<int>(bulk::Verdict::kBadPadding) &&
                 GPUSSL_BAD_RECORD == 4 + static_cast<int>(bulk::Verdict::kBadRecord));
   const uint32_t good = simt::SelectIfEqual(verdict, 0, 1, 0);
-  job_->payload.results[index_] = {
-      good * (UsesAes(message()) ? done_ : 0) + result.length,
-      static_cast<gpussl_status>(simt::SelectIfEqual(verdict, 0, GPUSSL_OK, 4 + verdict))};
-  return true;
+  Finish({good * written() + result.length,
+          static_cast<gpussl_status>(simt::SelectIfEqual(verdict, 0, GPUSSL_OK, 4 + verdict))});
 }
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -1,47 +1,75 @@
-// One AES or HMAC message on its way through, a piece at a time.
+// One message on its way through. AES and HMAC may take it a piece at a time.
 #pragma once
 
 #include <memory>
 
-#include "batching/payloads/job.h"
+#include "batching/payloads/submission.h"
 #include "cuda/base/wiped.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
+
+enum class Fate : uint8_t { kOpen, kDone, kFailed, kForCpu };
 
 // The device and the CPU take the same tasks, so a message can change sides between two pieces.
-// A Progress holds a secret, and its owner keeps the job alive.
+// A Progress holds a secret, and its owner keeps the submission alive.
 class Progress {
  public:
   Progress() = default;
-  Progress(const Job& job, size_t index);
+  Progress(const Submission& submission, size_t index)
+      : submission_(&submission), index_(index), operation_(&OperationOf(message())) {}
 
-  [[nodiscard]] const Job& job() const { return *job_; }
-  [[nodiscard]] const gpussl_message& message() const { return job_->payload.messages[index_]; }
+  [[nodiscard]] const Submission& submission() const { return *submission_; }
+  [[nodiscard]] const gpussl_message& message() const {
+    return submission_->payload.messages[index_];
+  }
+  [[nodiscard]] const Operation& operation() const { return *operation_; }
+  // These are where the next piece lies in the caller's memory.
+  [[nodiscard]] const uint8_t* input() const;
+  [[nodiscard]] uint8_t* output() const;
+  [[nodiscard]] bool is_in_place() const { return input() - done_ == output() - written(); }
 
-  // NextTask takes up to `limit` bytes: whole SHA-1 blocks, and more than any record. The task
+  [[nodiscard]] Fate fate() const { return fate_; }
+  [[nodiscard]] CpuReason why_cpu() const { return why_cpu_; }
+  void Finish(const gpussl_result& result) {
+    submission_->payload.results[index_] = result;
+    fate_ = Fate::kDone;
+  }
+  void Fail(gpussl_status status) {
+    Finish({0, status});
+    fate_ = Fate::kFailed;
+  }
+  // SendToCpu leaves a message alone if it has a fate.
+  void SendToCpu(CpuReason reason) {
+    if (fate_ != Fate::kOpen) return;
+    fate_ = Fate::kForCpu;
+    why_cpu_ = reason;
+  }
+
+  // NextTask takes up to `limit` bytes: whole blocks of a hash, and more than any record. The task
   // points to the caller's memory, and holds a secret.
   void NextTask(uint64_t limit, bulk::Task& task);
-  [[nodiscard]] uint8_t* output() const;
-  [[nodiscard]] bool is_in_place() const { return job_->InputOf(index_) == job_->OutputOf(index_); }
   // FillKey takes zeros.
   void FillKey(bulk::KeyMaterial& key) const;
-
-  // Advance takes the last task's result. It returns true once it has written the message's own.
-  bool Advance(const bulk::Result& result);
-  void Fail(gpussl_status status) const { job_->payload.results[index_] = {0, status}; }
+  // Advance takes the last task's result, and finishes the message after its last piece.
+  void Advance(const bulk::Result& result);
 
  private:
-  const Job* job_ = nullptr;
+  [[nodiscard]] uint64_t written() const { return operation_->uses_aes ? done_ : 0; }
+
+  const Submission* submission_ = nullptr;
   size_t index_ = 0;
+  const Operation* operation_ = nullptr;
   uint64_t done_ = 0;
   uint32_t piece_ = 0;
-  bulk::Chain chain_ = {};
+  bulk::Chain chain_ = {};  // Once there is something done.
+  Fate fate_ = Fate::kOpen;
+  CpuReason why_cpu_ = {};
 };
 
 // A message that waits for its next piece.
 struct Pending {
-  std::shared_ptr<Job> job;
+  std::shared_ptr<Submission> submission;
   Wiped<Progress> progress;
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
 class Refusal : public std::runtime_error {
  public:
@@ -20,4 +20,4 @@ class Refusal : public std::runtime_error {
   size_t index = 0;
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -4,7 +4,7 @@
 
 #include "batching/payloads/refusal.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 namespace {
 
 constexpr int kLeastBits = 512;
@@ -37,22 +37,29 @@ OsslPtr<RSA, RSA_free> CopyOf(EVP_PKEY* key) {
 
 }  // namespace
 
-RsaKey::RsaKey(EVP_PKEY* from, std::shared_ptr<Gateway> to)
+RsaKey::RsaKey(EVP_PKEY* from)
     : rsa(CopyOf(from)),
       pss_only(EVP_PKEY_is_a(from, "RSA-PSS") == 1),
       numbers(NumbersOf(rsa.get())),
+      rejection(RSA_get0_d(rsa.get()), RSA_size(rsa.get())),
       modulus(RSA_size(rsa.get())),
-      rejection(RSA_get0_d(rsa.get()), modulus.size()),
-      on_device(numbers),
-      gateway(std::move(to)) {
+      unsupported(WhyUnsupported(numbers)) {
   BN_bn2binpad(numbers.n, modulus.data(), static_cast<int>(modulus.size()));
-  gateway->Get();  // So that the destructor allocates nothing.
+  const int prime_bits =
+      unsupported ? BN_num_bits(numbers.n) / 2
+                  : std::max(BN_num_bits(numbers.prime[0]), BN_num_bits(numbers.prime[1]));
+  size = rsa::SizeFor(prime_bits, prime_bits);
+  exponent_limbs = (prime_bits + 31) / 32;
 }
 
-RsaKey::~RsaKey() { gateway->Get().Forget(on_device); }
+RsaKey::~RsaKey() {
+  for (const OnDevice& held : on_device) {
+    if (held.index != kNotLoaded) held.release(held.index);
+  }
+}
 
 uint32_t RsaKeys::Import(EVP_PKEY* key) {
-  auto imported = std::make_shared<RsaKey>(key, gateway_);
+  auto imported = std::make_shared<RsaKey>(key);
   const std::lock_guard lock(mutex_);
   do {
     ++last_handle_;
@@ -62,14 +69,20 @@ uint32_t RsaKeys::Import(EVP_PKEY* key) {
 }
 
 void RsaKeys::Forget(uint32_t handle) {
-  const std::lock_guard lock(mutex_);
-  if (keys_.erase(handle) == 0) throw Refusal("there is no RSA key " + std::to_string(handle));
+  std::unique_lock lock(mutex_);
+  const auto entry = keys_.extract(handle);
+  lock.unlock();
+  if (!entry) throw Refusal("there is no RSA key " + std::to_string(handle));
 }
 
-std::shared_ptr<RsaKey> RsaKeys::Find(uint32_t handle) {
+RsaKeyMap RsaKeys::For(std::span<const gpussl_message> messages) {
   const std::lock_guard lock(mutex_);
-  const auto found = keys_.find(handle);
-  return found != keys_.end() ? found->second : nullptr;
+  if (messages.size() >= keys_.size()) return keys_;
+  RsaKeyMap named;
+  for (const gpussl_message& message : messages) {
+    if (const auto found = keys_.find(message.rsa_key); found != keys_.end()) named.insert(*found);
+  }
+  return named;
 }
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -1,56 +1,75 @@
 // The RSA keys that an engine has imported.
 #pragma once
 
+#include <gpussl/gpussl.h>
 #include <openssl/rsa.h>
 
-#include <map>
+#include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <unordered_map>
 #include <vector>
 
-#include "batching/calls/client/key.h"
-#include "batching/calls/client/process.h"
+#include "batching/common/devices/choices.h"
+#include "batching/common/devices/key_numbers.h"
 #include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/system/ossl_ptr.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
 struct RsaKey {
+  static constexpr uint32_t kNotLoaded = UINT32_MAX;
+  // A backend sets `release`, and then the index, under its own lock.
+  struct OnDevice {
+    std::atomic<uint32_t> index = kNotLoaded;
+    std::function<void(uint32_t index)> release;
+  };
+
   // The constructor throws Refusal.
-  RsaKey(EVP_PKEY* from, std::shared_ptr<Gateway> to);
+  explicit RsaKey(EVP_PKEY* from);
   RsaKey(const RsaKey&) = delete;
   RsaKey& operator=(const RsaKey&) = delete;
   ~RsaKey();
 
+  // A key that fails the device's check several times running is at fault itself.
+  [[nodiscard]] std::optional<CpuReason> WhyCpuOnly() const {
+    constexpr int kTolerated = 3;
+    return failures >= kTolerated ? CpuReason::kKeyInvalid : unsupported;
+  }
+  void RecordCheck(bool passed) {
+    if (!passed) ++failures;
+    if (passed && failures != 0) failures = 0;
+  }
+
   const OsslPtr<RSA, RSA_free> rsa;  // A copy, with OpenSSL's own method.
   const bool pss_only;
   const KeyNumbers numbers;
-  std::vector<uint8_t> modulus;
   const ImplicitRejection rejection;
-  Key on_device;
-  // By device: what keeps the key on a WideDevice, whose lock guards it.
-  std::array<std::shared_ptr<void>, kMaxDevices> wide;
-  const std::shared_ptr<Gateway> gateway;
+  std::vector<uint8_t> modulus;
+  const std::optional<CpuReason> unsupported;
+  int size = 0, exponent_limbs = 0;  // As the kernels have them, or would.
+  std::atomic<int> failures = 0;
+  std::array<OnDevice, kMaxDevices> on_device;
 };
 
-using RsaKeyMap = std::map<uint32_t, std::shared_ptr<RsaKey>>;
+using RsaKeyMap = std::unordered_map<uint32_t, std::shared_ptr<RsaKey>>;
 
 // Any thread may use these methods.
 class RsaKeys {
  public:
-  explicit RsaKeys(Target target) : gateway_(std::make_shared<Gateway>(std::move(target))) {}
-
   // These two throw Refusal.
   uint32_t Import(EVP_PKEY* key);
   void Forget(uint32_t handle);
-  // Find returns null for an unknown handle.
-  [[nodiscard]] std::shared_ptr<RsaKey> Find(uint32_t handle);
+  void ForgetAll() { keys_.clear(); }  // No other thread is left by then.
+  // For returns at least the keys that descriptors name, so that no lock is needed for each.
+  [[nodiscard]] RsaKeyMap For(std::span<const gpussl_message> messages);
 
  private:
-  const std::shared_ptr<Gateway> gateway_;
   std::mutex mutex_;
   RsaKeyMap keys_;
   uint32_t last_handle_ = 0;
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -2,43 +2,28 @@
 // output.
 #pragma once
 
+#include <array>
 #include <span>
 
-#include "batching/payloads/buffers.h"
-#include "batching/payloads/job.h"
+#include "batching/payloads/progress.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
-// Every span is as long as the modulus. `spare` is left holding secrets.
-class RsaMessage {
- public:
-  RsaMessage(const Job& job, size_t index, Buffers& buffers)
-      : job_(&job),
-        index_(index),
-        buffers_(&buffers),
-        key_(job.rsa_keys.at(message().rsa_key).get()) {}
+using RsaBlock = std::array<uint8_t, rsa::kMaxModulusBytes>;
 
-  [[nodiscard]] RsaKey& key() const { return *key_; }
-  [[nodiscard]] size_t size() const { return key_->modulus.size(); }
-  [[nodiscard]] bool has_result() const { return result().status != kUnfinished; }
+// Blocks are as long as the modulus. `spare` is no shorter, and is left holding secrets. These
+// throw DeviceError or std::bad_alloc before they write the output.
 
-  // Encode returns false if it has written the result instead: the input cannot be used.
-  [[nodiscard]] bool Encode(std::span<uint8_t> encoded, std::span<uint8_t> spare) const;
-  // These write the output and the result.
-  void Decode(std::span<const uint8_t> encoded, std::span<uint8_t> raised,
-              std::span<uint8_t> spare) const;
-  void FinishOnCpu(std::span<const uint8_t> encoded, std::span<uint8_t> raised,
-                   std::span<uint8_t> spare) const;
+// EncodeRsa returns false if the input cannot be used.
+[[nodiscard]] bool EncodeRsa(const Progress& message, const RsaKey& key, std::span<uint8_t> encoded,
+                             std::span<uint8_t> spare);
+// DecodeRsa writes the output and the result.
+void DecodeRsa(Progress& message, const RsaKey& key, std::span<const uint8_t> encoded,
+               std::span<uint8_t> raised, std::span<uint8_t> spare);
 
- private:
-  [[nodiscard]] const gpussl_message& message() const { return job_->payload.messages[index_]; }
-  [[nodiscard]] gpussl_result& result() const { return job_->payload.results[index_]; }
-  bool Copy(uint8_t* to, const uint8_t* from, size_t size, bulk::Memory callers) const;
+// These are for the table of operations.
+const char* WhyNotRsa(const gpussl_message& message, const RsaKey* key);
+uint64_t RsaOutputSize(const gpussl_message& message, const RsaKey* key);
+bool FinishRsaOnCpu(Progress& message, CpuBulk& cpu);
 
-  const Job* job_;
-  size_t index_;
-  Buffers* buffers_;
-  RsaKey* key_;
-};
-
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

@@ -185,10 +185,10 @@ class FaultsTest : public testing::Test {
 };
 
 TEST_F(FaultsTest, EachAllocation) {
-  constexpr size_t kForTheWidePlan = 64;
+  constexpr size_t kForSeveralLanes = 9;
   EXPECT_GT(ForEachPlace(FaultKind::kAllocation,
                          {[this] { Embedded("emulator"); }, [this] { ThroughTheDaemon(); },
-                          [this] { Batch(1); }, [this] { Batch(kForTheWidePlan); }}),
+                          [this] { Batch(1); }, [this] { Batch(kForSeveralLanes); }}),
             100);
 }
 

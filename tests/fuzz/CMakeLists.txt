@@ -20,6 +20,7 @@ foreach(source IN ITEMS tests/fuzz/parsers
         batching/common/devices/choices
         batching/common/system/cores
         batching/common/tuning/tuning_file
+        batching/payloads/operations
         batching/payloads/validation
         provider/settings)
   get_filename_component(name ${source} NAME)

@@ -52,8 +52,9 @@ void FuzzEditor(FuzzedDataProvider& data) try {
 
 // Whatever is accepted writes each byte of its buffer at most once, and none outside it.
 void FuzzDescriptors(FuzzedDataProvider& data) try {
-  static auto& keys = *new api::RsaKeys({});
-  static auto& workers = *new api::Workers(1);
+  static auto& keys = *new payloads::RsaKeys;
+  static Counters counters;
+  static auto& queue = *new payloads::Queue(1, counters);
   static uint8_t input[1000], output[1000],
       key_bytes[100];  // NOLINT(readability-isolate-declaration)
   const auto number = [&] {
@@ -72,19 +73,19 @@ void FuzzDescriptors(FuzzedDataProvider& data) try {
     message.padding = data.ConsumeIntegral<uint8_t>();
   }
   std::vector<gpussl_result> results(messages.size());
-  api::CheckPayload(
+  payloads::CheckPayload(
       {data.ConsumeBool() ? input : output, sizeof(input), output, sizeof(output), key_bytes,
        sizeof(key_bytes), messages.data(), results.data(), messages.size()},
-      keys, workers);
+      keys, {}, queue);
   std::vector<int> writes(sizeof(output));
   for (const gpussl_message& message : messages) {
     Expect(message.input_length <= sizeof(input) &&
            message.input_offset <= sizeof(input) - message.input_length);
-    for (uint64_t i = 0; i < api::OutputSize(message, nullptr); ++i) {
+    for (uint64_t i = 0; i < payloads::CheckAlone(message, keys); ++i) {
       Expect(++writes.at(message.output_offset + i) == 1);
     }
   }
-} catch (const api::Refusal&) {
+} catch (const payloads::Refusal&) {
   // Likewise.
 }
 

@@ -122,6 +122,7 @@ Item RandomItem(const Context& stock, std::mt19937& random, size_t longest) {
   std::ranges::copy(bytes(16), message.iv);
   item.key = bytes(16 + 8 * (random() % 3));
   item.mac_key = bytes(random() % 140);
+  if (item.mac_key.empty() && message.operation == GPUSSL_HMAC_SHA1) item.key.clear();
   if (message.operation > GPUSSL_HMAC_SHA1) longest = std::min<size_t>(longest, 16384);
   const size_t top = random() % 2 == 0 ? longest : std::min<size_t>(longest, 200);
   item.input = bytes(random() % (top + 1));

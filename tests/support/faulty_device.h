@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <thread>
 
@@ -22,6 +23,7 @@ struct Misbehaviour {
   std::atomic<bool> holds_launches = false;  // The device seems hung.
   std::atomic<bool> blocks = false;          // The driver does not return.
   std::atomic<int> keys = 0, jobs = 0;       // These two only count.
+  std::function<void(const rsa::Launch&, std::span<const rsa::Job>)> watch;
   BulkFaults bulk;
 };
 
@@ -48,6 +50,7 @@ class FaultyRsaDevice final : public RsaDevice {
   void Start(int stream, const rsa::Launch& launch) override {
     if (how_.refuses_launches) throw DeviceError("no launch, says the test");
     while (how_.blocks) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (how_.watch) how_.watch(launch, jobs(stream).first(launch.count));
     how_.jobs += launch.count;
     held_[stream] = launch;
     held_[stream].fault = how_.fault;

@@ -34,4 +34,15 @@ void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t
   }
 }
 
+void DecodePremaster(std::span<const uint8_t> block, uint32_t version, std::span<uint8_t> secret) {
+  const std::span<const uint8_t> sent = block.last(kPremasterBytes);
+  const Pkcs1Message found = FindMessage(block);
+  const auto start = static_cast<uint32_t>(block.size() - kPremasterBytes);
+  const uint32_t good =
+      found.valid & ct::IsZero((found.start ^ start) | ((sent[0] << 8 | sent[1]) ^ version));
+  for (size_t i = 0; i < kPremasterBytes; ++i) {
+    secret[i] = static_cast<uint8_t>(ct::Select(good, sent[i], secret[i]));
+  }
+}
+
 }  // namespace gpussl

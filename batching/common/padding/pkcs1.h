@@ -19,4 +19,10 @@ struct Pkcs1Message {
 // room for the longest message, and its bytes past this one keep their values.
 void CopyTail(std::span<uint8_t> block, uint32_t start, uint32_t wanted, uint8_t* to);
 
+inline constexpr size_t kPremasterBytes = 48;
+
+// DecodePremaster replaces `secret`, which is random, by the block's message if that is a TLS
+// premaster secret of this version.
+void DecodePremaster(std::span<const uint8_t> block, uint32_t version, std::span<uint8_t> secret);
+
 }  // namespace gpussl

@@ -57,6 +57,25 @@ TEST_P(BatchRsaTest, EachSignaturePaddingBesideOtherMessages) {
   }
 }
 
+// The encoding has one bit less than the modulus, and so sometimes one byte less.
+TEST_P(BatchRsaTest, PssWithModuliOfOddLengths) {
+  const Bytes digest = RandomBytes(20);
+  for (const int bits : {513, 514, 519}) {
+    const Party party(stock_, RawKey::Generate(bits - 256, 256));
+    std::vector items(
+        3, RsaItem(GPUSSL_RSA_SIGN, Import(party), GPUSSL_PADDING_PSS, digest, GPUSSL_DIGEST_SHA1));
+    items[2].message.salt_length = (bits + 6) / 8 - 22;
+    const std::vector<Outcome> got = Run(items);
+    EXPECT_NE(got[0], got[1]);
+    EXPECT_TRUE(party.Verifies(digest, got[0].output,
+                               {{"digest", "SHA1"}, {"pad-mode", "pss"}, {"saltlen", "20"}}));
+    EXPECT_TRUE(party.Verifies(digest, got[2].output,
+                               {{"digest", "SHA1"},
+                                {"pad-mode", "pss"},
+                                {"saltlen", std::to_string(items[2].message.salt_length)}}));
+  }
+}
+
 TEST_P(BatchRsaTest, EachEncryptionPadding) {
   const uint32_t key = Import(party_);
   Bytes secret = RandomBytes(48);

@@ -13,29 +13,29 @@ namespace {
 
 class BatchSharingTest : public EachDevice {
  protected:
-  // The tuning file sends RSA down the wide path from 16 messages on.
+  // The tuning file gives RSA the wide plan from 16 messages on.
   void Open(int count, Offload offload = Offload::kAlways, Duration deadline = 60s) {
     engine_.reset();
     for (Misbehaviour& device : devices_) device.Reset();
     TuningFile file = {ProcessorName(),
                        OpenBulkDevice(device_number(), bulk::kSchedulerCapacity)->name()};
     for (RsaTuning& size : file.tuning.rsa) size.wide_from = 16;
-    const api::Options options = {.offload = offload,
-                                  .hardware = {std::vector(count, device_number()),
-                                               {},
-                                               directory_.Write("tuning", FormatTuning(file))},
-                                  .deadline = deadline,
-                                  .cpu_threads = 2,
-                                  .pool_mib = 16};
-    opened_ = opened_wide_ = 0;
+    const payloads::Options options = {.offload = offload,
+                                       .hardware = {std::vector(count, device_number()),
+                                                    {},
+                                                    directory_.Write("tuning", FormatTuning(file))},
+                                       .deadline = deadline,
+                                       .cpu_threads = 2,
+                                       .pool_mib = 16};
+    opened_ = opened_rsa_ = 0;
     engine_.reset(new gpussl_engine(
         options,
         [this](int number, const bulk::Capacity& shape) {
           return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape),
-                                                    devices_.at(opened_++ / 2).bulk);
+                                                    devices_.at(opened_++).bulk);
         },
         [this](int number, RsaUse use) {
-          return std::make_unique<FaultyRsaDevice>(number, use, devices_.at(opened_wide_++ % 2));
+          return std::make_unique<FaultyRsaDevice>(number, use, devices_.at(opened_rsa_++ % 2));
         }));
   }
 
@@ -56,9 +56,9 @@ class BatchSharingTest : public EachDevice {
     return items;
   }
 
-  static std::vector<Item> Streams(size_t count) {
+  static std::vector<Item> Streams(size_t count, uint8_t operation = GPUSSL_AES_CTR) {
     return std::vector(count,
-                       Item{{.operation = GPUSSL_AES_CTR}, RandomBytes(64 << 10), RandomBytes(16)});
+                       Item{{.operation = operation}, RandomBytes(64 << 10), RandomBytes(16)});
   }
 
   // Run works in place, so that a message that is done twice comes out wrong.
@@ -88,12 +88,12 @@ class BatchSharingTest : public EachDevice {
   const Context stock_ = Context::Stock();
   const TemporaryDirectory directory_;
   std::array<Misbehaviour, 2> devices_;
-  std::atomic<int> opened_, opened_wide_;
+  std::atomic<int> opened_, opened_rsa_;
   std::map<uint32_t, const RawKey*> keys_;
   EnginePtr engine_;
 };
 
-TEST_P(BatchSharingTest, WidePathTakesAnyMixAndLeavesOddKeysToTheCpu) {
+TEST_P(BatchSharingTest, WidePlanTakesAnyMixAndLeavesOddKeysToTheCpu) {
   Open(1);
   const RawKey other = RawKey::Generate(513, 200, 3);
   const RawKey huge_exponent = RawKey::Generate(256, 256, (uint64_t{1} << 32) + 15);
@@ -101,6 +101,10 @@ TEST_P(BatchSharingTest, WidePathTakesAnyMixAndLeavesOddKeysToTheCpu) {
                                Import(huge_exponent)};
   std::vector<Item> items = Signatures(many_, handles);
   items.insert(items.begin() + 5, Streams(1)[0]);
+  devices_[0].watch = [](const rsa::Launch& launch, std::span<const rsa::Job> jobs) {
+    EXPECT_EQ(launch.plan, rsa::Plan::kWide);
+    EXPECT_TRUE(std::ranges::is_sorted(jobs, {}, &rsa::Job::key));
+  };
   Run(items);
   EXPECT_EQ(devices_[0].jobs, many_ * 3 / 4);
   EXPECT_EQ(Stat("rsa", "device"), many_ * 3 / 4);
@@ -117,22 +121,32 @@ TEST_P(BatchSharingTest, WidePathTakesAnyMixAndLeavesOddKeysToTheCpu) {
   EXPECT_TRUE(Eventually([&] { return devices_[0].keys == 0; }));
 }
 
-TEST_P(BatchSharingTest, WidePathCostsNoMessageWhenItFails) {
+TEST_P(BatchSharingTest, RsaCostsNoMessageWhenTheDeviceFailsAndSaysWhy) {
   for (const auto flag : {&Misbehaviour::refuses_to_open, &Misbehaviour::refuses_keys,
                           &Misbehaviour::refuses_launches}) {
     Open(1);
     devices_[0].*flag = devices_[1].*flag = true;
-    const std::vector<Item> items = Signatures(20, {Import(small_)});
+    const std::vector<Item> items = Signatures(8, {Import(small_)});
     Run(items);
-    EXPECT_EQ(Stat("rsa", "device"), 20U);  // By the scheduler.
-    EXPECT_EQ(devices_[0].jobs, 0);
+    EXPECT_EQ(Stat("rsa", "device_error"), 8U);
+    EXPECT_NE(StatsOf(engine_.get()).find("says the test"), std::string::npos);
     if (flag == &Misbehaviour::refuses_keys) continue;
     devices_[0].*flag = devices_[1].*flag = false;
     EXPECT_TRUE(Eventually([&] {
       Run(items);
-      return devices_[0].jobs + devices_[1].jobs != 0;
+      return Stat("rsa", "device") != 0;
     }));
+    EXPECT_EQ(StatsOf(engine_.get()).find("says the test"), std::string::npos);
   }
+}
+
+TEST_P(BatchSharingTest, SmallRsaPayloadTakesTheLatencyPlan) {
+  Open(1);
+  devices_[0].watch = [](const rsa::Launch& launch, std::span<const rsa::Job> /*jobs*/) {
+    EXPECT_EQ(launch.plan, rsa::Plan::kLatency);
+  };
+  Run(Signatures(1, {Import(small_)}));
+  EXPECT_EQ(devices_[0].jobs, 1);
 }
 
 TEST_P(BatchSharingTest, FaultyResultIsRedoneOnTheCpu) {
@@ -148,7 +162,8 @@ TEST_P(BatchSharingTest, HungLaunchIsRedoneElsewhere) {
   Open(1, Offload::kAlways, /*deadline=*/100ms);
   devices_[0].holds_launches = true;
   Run(Signatures(16, {Import(small_)}));
-  EXPECT_EQ(devices_[0].jobs, 16);
+  EXPECT_NE(Stat("rsa", "deadline"), 0U);
+  EXPECT_EQ(Stat("rsa", "cpu"), 16U);
   devices_[0].holds_launches = false;
 }
 
@@ -185,7 +200,9 @@ TEST_P(BatchSharingTest, FailedDeviceLeavesItsShareToTheOtherAndComesBack) {
 TEST_P(BatchSharingTest, CpuTakesAShareUnderAuto) {
   Open(1, Offload::kAuto);
   const std::vector<Item> signatures = Signatures(on_emulator() ? 400 : 20'000, {Import(small_)});
-  for (const auto& [name, items] : {std::pair("aes", Streams(400)), std::pair("rsa", signatures)}) {
+  for (const auto& [name, items] :
+       {std::pair("aes", Streams(on_emulator() ? 400 : 4000, GPUSSL_AES_OFB)),
+        std::pair("rsa", signatures)}) {
     EXPECT_TRUE(Eventually([&, &name = name, &items = items] {
       Run(items);
       return Stat(name, "device") != 0 && Stat(name, "shared") != 0;
@@ -194,6 +211,30 @@ TEST_P(BatchSharingTest, CpuTakesAShareUnderAuto) {
 }
 
 GPUSSL_ON_EACH_DEVICE(BatchSharingTest);
+
+// A gigabyte in messages of 16 KiB, on a GPU like an H100.
+payloads::Division DivisionOf(uint8_t operation, bool staged, size_t cores) {
+  const payloads::Speeds speeds = {.thread_ns = 180, .width = 16896};
+  const gpussl_message message = {.input_length = 16384, .operation = operation};
+  payloads::Cost cost;
+  for (int i = 0; i < 65536; ++i)
+    cost.Add(payloads::OperationOf(message).cost(message, nullptr, speeds));
+  return payloads::Divide(cost, staged, speeds, {cores, cores, 1, 0});
+}
+
+TEST(BatchDivisionTest, CpuKeepsWhatCostsMoreToCopyThanToDo) {
+  EXPECT_FALSE(DivisionOf(GPUSSL_AES_CTR, /*staged=*/true, 16).devices);
+  EXPECT_TRUE(DivisionOf(GPUSSL_AES_CTR, /*staged=*/false, 16).devices);
+  EXPECT_TRUE(DivisionOf(GPUSSL_AES_CBC_ENCRYPT, /*staged=*/true, 16).devices);
+}
+
+TEST(BatchDivisionTest, CpuHasAShareWithAnyNumberOfCores) {
+  for (size_t cores = 1; cores <= 4096; cores *= 4) {
+    const size_t threads = DivisionOf(GPUSSL_AES_CBC_ENCRYPT, /*staged=*/false, cores).cpu_threads;
+    EXPECT_GE(threads, 1U) << cores;
+    EXPECT_LE(threads, cores);
+  }
+}
 
 }  // namespace
 }  // namespace gpussl::test

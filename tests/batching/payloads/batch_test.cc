@@ -54,6 +54,25 @@ TEST_P(BatchTest, EmptyPayloadAndEmptyMessages) {
   ExpectAsDefault({{{.operation = GPUSSL_HMAC_SHA1}}});
 }
 
+TEST_P(BatchTest, FieldsThatCannotChangeAResultAreIgnored) {
+  const Bytes data = RandomBytes(40);
+  const Bytes key = RandomBytes(16);
+  ExpectAsDefault(
+      {{{.operation = GPUSSL_HMAC_SHA1, .digest = GPUSSL_DIGEST_SHA1}, data, key, key},
+       {{.rsa_key = 9, .operation = GPUSSL_AES_CTR, .digest = 77}, data, key},
+       {{.tls_version = 0x0303, .operation = GPUSSL_SEAL_ENCRYPT_THEN_MAC}, data, key}});
+}
+
+// Several threads copy each launch's ordinary memory, in parts that begin inside messages.
+TEST_P(BatchTest, LongLaunchesOfOrdinaryMemory) {
+  std::vector<Item> items = RandomItems(30, 3000);
+  for (const int i : {0, 11, 12, 29}) {
+    items[i] = {{.operation = GPUSSL_AES_CTR}, RandomBytes(300'001 + i), RandomBytes(16)};
+  }
+  ExpectAsDefault(items, {.scattered = true});
+  ExpectAsDefault(items, {.in_place = true});
+}
+
 TEST_P(BatchTest, AKeyIsExpandedOnceForAllWhoNameIt) {
   std::vector<Item> items;
   items.reserve(300);
@@ -153,7 +172,7 @@ TEST_P(BatchTest, BadDescriptorIsRefusedByItsIndexAndNothingIsWritten) {
   using Message = gpussl_message;
   const std::pair<const char*, void (*)(Message&)> faults[] = {
       {"operation is unknown", [](Message& m) { m.operation = 0; }},
-      {"operation is unknown", [](Message& m) { m.operation = 13; }},
+      {"operation is unknown", [](Message& m) { m.operation = 200; }},
       {"reserved", [](Message& m) { m.reserved = 1; }},
       {"outside the input", [](Message& m) { m.input_offset = 4 * 64 - 63; }},
       {"outside the input", [](Message& m) { m.input_offset = UINT64_MAX - 10; }},
@@ -162,6 +181,12 @@ TEST_P(BatchTest, BadDescriptorIsRefusedByItsIndexAndNothingIsWritten) {
       {"outside the key", [](Message& m) { m.key_offset = UINT32_MAX - 3; }},
       {"outside the key",
        [](Message& m) { m.operation = GPUSSL_HMAC_SHA1, m.mac_key_length = 17; }},
+      {"mac_key_length is 0", [](Message& m) { m.operation = GPUSSL_HMAC_SHA1; }},
+      {"the digest field",
+       [](Message& m) {
+         m.operation = GPUSSL_HMAC_SHA1, m.key_length = 0, m.digest = GPUSSL_DIGEST_SHA256;
+       }},
+      {"the digest field", [](Message& m) { m.operation = 8, m.digest = GPUSSL_DIGEST_SHA256; }},
       {"16, 24 or 32", [](Message& m) { m.key_length = 15; }},
       {"whole blocks", [](Message& m) { m.input_length = 63; }},
       {"never empty", [](Message& m) { m.operation = 2, m.padding = 1, m.input_length = 0; }},

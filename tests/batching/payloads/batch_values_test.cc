@@ -110,6 +110,7 @@ TEST_P(BatchValuesTest, EveryShortLengthOfEveryOperation) {
                    RandomBytes(length),
                    RandomBytes(16),
                    RandomBytes(length)};
+      if (length == 0 && operation == GPUSSL_HMAC_SHA1) item.key.clear();
       if (!cbc || length % 16 == 0) items.push_back(item);
       item.message.padding = GPUSSL_PADDING_PKCS7;
       if (operation == GPUSSL_AES_CBC_ENCRYPT) items.push_back(item);

@@ -7,13 +7,14 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <span>
 
 #include "batching/common/system/descriptor.h"
+#include "batching/payloads/buffers.h"
+#include "batching/payloads/operations.h"
 #include "batching/payloads/rsa_keys.h"
 #include "cuda/device/launch_builder.h"
 
-namespace gpussl::api {
+namespace gpussl::payloads {
 
 class Completion {
  public:
@@ -45,32 +46,40 @@ class Completion {
   Descriptor event_;
 };
 
-// Each result starts with this status, so a message that is dropped for want of memory keeps it.
+// Each result starts with this status, so a message that is dropped keeps it.
 inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
 
-// All who may still touch the caller's memory share the Job, so it is done when it is destroyed.
-struct Job {
-  Job(const gpussl_payload& given, bulk::Places where, RsaKeyMap keys)
-      : payload(given), places(where), rsa_keys(std::move(keys)) {}
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() { completion->Signal(); }
+using Weights = std::array<uint64_t, kFamilies>;
+
+// All who may still touch the caller's memory share the Submission, so it is done when it is
+// destroyed.
+struct Submission {
+  Submission(const gpussl_payload& given, bulk::Places where, Weights sums, RsaKeyMap keys,
+             Buffers& engines)
+      : payload(given), places(where), weights(sums), rsa_keys(std::move(keys)), buffers(engines) {}
+  Submission(const Submission&) = delete;
+  Submission& operator=(const Submission&) = delete;
+  ~Submission() { completion->Signal(); }
 
   [[nodiscard]] bool on_host() const {
     return places.input != bulk::Memory::kDevice && places.output != bulk::Memory::kDevice;
   }
-  [[nodiscard]] const uint8_t* InputOf(size_t index) const {
-    return static_cast<const uint8_t*>(payload.input) + payload.messages[index].input_offset;
+  [[nodiscard]] RsaKey& KeyOf(const gpussl_message& message) const {
+    return *rsa_keys.at(message.rsa_key);
   }
-  [[nodiscard]] uint8_t* OutputOf(size_t index) const {
-    return static_cast<uint8_t*>(payload.output) + payload.messages[index].output_offset;
+  // Copy is between the engine's memory and the caller's, which is of that kind.
+  void Copy(uint8_t* to, const uint8_t* from, size_t size, bulk::Memory kind) const {
+    if (kind == bulk::Memory::kDevice) return buffers.Copy(to, from, size);
+    std::copy_n(from, size, to);
   }
 
   const gpussl_payload payload;
   const bulk::Places places;
+  const Weights weights;
   const RsaKeyMap rsa_keys;
+  Buffers& buffers;
   const Time submitted = Clock::now();
   const std::shared_ptr<Completion> completion = std::make_shared<Completion>();
 };
 
-}  // namespace gpussl::api
+}  // namespace gpussl::payloads

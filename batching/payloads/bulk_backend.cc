@@ -1,0 +1,217 @@
+// AES, HMAC and records on a BulkDevice.
+#include <algorithm>
+
+#include "batching/payloads/queue.h"
+
+namespace gpussl::payloads {
+namespace {
+
+using bulk::Memory;
+
+// A copy engine pauses between copies, so they should be long. But nothing overlaps a payload's
+// first and last, so those should be short.
+constexpr uint64_t kLightestSlice = 8 << 20;
+constexpr uint64_t kHeaviestSlice = 32 << 20;
+constexpr uint64_t kSlicesInDepth = 6;
+
+// While a launch's slowest thread runs, the other lanes must have enough to keep the bus busy.
+constexpr uint64_t kLeastWeight = 7 << 20;
+constexpr uint64_t kMostWeight = 128 << 20;
+constexpr int64_t kWeightPerNanosecond = 12;
+constexpr uint64_t kResidentDiscount = 8;  // Data that crosses no bus weighs less.
+
+constexpr size_t kCopyPart = 256 << 10;
+constexpr int kPatience = 256;  // The expected time leaves out the bus, and the other lanes.
+
+// Messages that name their keys by the same offsets share a schedule. No key's bytes are compared.
+struct KeyName {
+  explicit KeyName(const Progress& of)
+      : buffer(of.submission().payload.keys), mac(of.operation().mac) {
+    const gpussl_message& message = of.message();
+    if (of.operation().uses_aes)
+      aes_place = uint64_t{message.key_length} << 32 | message.key_offset;
+    if (mac != GPUSSL_DIGEST_NONE)
+      mac_place = uint64_t{message.mac_key_length} << 32 | message.mac_key_offset;
+  }
+  bool operator==(const KeyName&) const = default;
+
+  const void* buffer;
+  gpussl_digest mac;
+  uint64_t aes_place = 0, mac_place = 0;
+};
+
+bool IsResident(bulk::Places places) {
+  return places.input == Memory::kDevice && places.output == Memory::kDevice;
+}
+
+class BulkStream final : public Stream {
+ public:
+  BulkStream(BulkDevice& device, int index, Backend& backend, Queue& queue)
+      : device_(device), index_(index), backend_(backend), queue_(queue) {
+    copies_.reserve(memory_.tasks.size());
+    keys_.reserve(memory_.tasks.size());
+    builder_.emplace(memory_, &copies_);
+  }
+
+  [[nodiscard]] size_t capacity() const override { return memory_.tasks.size(); }
+
+  [[nodiscard]] uint64_t Appetite(const Submission& from, uint64_t depth) const override {
+    if (weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond)) {
+      return 0;
+    }
+    const uint64_t slice = std::clamp(depth / kSlicesInDepth, kLightestSlice, kHeaviestSlice);
+    if (IsResident(from.places)) return slice;
+    const uint64_t room = builder_->LongestInput(from.places);
+    return weight_ < room - room / 8 ? std::min(slice, room - weight_) : 0;
+  }
+
+  [[nodiscard]] bool Add(Progress& message) override {
+    const bulk::Places places = message.submission().places;
+    const uint64_t limit = builder_->LongestInput(places);
+    message.NextTask(std::min<uint64_t>(limit, message.operation().longest_piece), task_);
+    if (weight_ >= kMostWeight || !builder_->HasRoomFor(task_, places)) return false;
+
+    task_.key = NumberOfKey(message);
+    builder_->Add(task_, places);
+    longest_ = std::max(longest_, bulk::SerialLatency(task_.op, task_.length, kib_latency_));
+    bytes_ += task_.length;
+    weight_ += IsResident(places) ? task_.length / kResidentDiscount : task_.length;
+    return true;
+  }
+
+  Started Start(std::span<Progress> messages) override {
+    if (messages.empty()) {
+      builder_->AddKey().aes_bytes = bulk::kAesBlock;
+      builder_->Add({.op = bulk::Op::kCtr}, {Memory::kDevice, Memory::kDevice});
+    }
+    WipeStagingFrom(builder_->staged_bytes());
+    CopyStaged(&bulk::Move::to);
+    const bulk::Launch& launch = builder_->launch();
+    device_.Start(index_, launch);
+    backend_.launches.Add();
+    backend_.key_schedules.Add(launch.counts.keys);
+
+    // Many threads hide each other's waits, and a parallel one takes two blocks at once.
+    constexpr int kOverALoneThread = 4;
+    const Duration shared =
+        kib_latency_ * static_cast<int64_t>(bytes_ >> 10) / (kOverALoneThread * device_.width());
+    const Duration expected = bulk::kLaunchLatency + std::max(longest_, shared);
+    return {launch.counts.tasks, expected, kPatience * expected};
+  }
+
+  [[nodiscard]] bool IsDone() override { return device_.IsDone(index_); }
+
+  void Collect(std::span<Progress> messages) override {
+    for (uint32_t i = 0; builder_->staged_bytes() != 0 && i < messages.size(); ++i) {
+      const Progress& message = messages[i];
+      if (message.fate() == Fate::kOpen &&
+          message.submission().places.output == Memory::kOrdinary) {
+        const std::span<const uint8_t> staged = builder_->StagedOutputOf(i);
+        copies_.push_back({staged.data(), message.output(), staged.size()});
+      }
+    }
+    CopyStaged(&bulk::Move::from);
+    for (uint32_t i = 0; i < messages.size(); ++i) {
+      if (messages[i].fate() == Fate::kOpen) messages[i].Advance(builder_->ResultOf(i));
+    }
+  }
+
+  void Clear() noexcept override {
+    builder_.emplace(memory_, &copies_);
+    copies_.clear();
+    if (!keys_.empty()) std::ranges::fill(key_table_, 0);
+    keys_.clear();
+    task_ = {};
+    longest_ = {};
+    bytes_ = weight_ = 0;
+  }
+
+  void Rest() noexcept override { WipeStagingFrom(0); }
+
+ private:
+  uint32_t NumberOfKey(const Progress& message) {
+    const KeyName name(message);
+    const uint64_t mixed =
+        reinterpret_cast<uintptr_t>(name.buffer) + name.aes_place + (name.mac_place << 29);
+    for (size_t place = mixed * 0x9e3779b97f4a7c15 >> 49;; ++place) {
+      uint16_t& number = key_table_[place % key_table_.size()];
+      if (number == 0) {
+        keys_.push_back(name);
+        number = keys_.size();
+        message.FillKey(builder_->AddKey());
+      }
+      if (keys_[number - 1] == name) return number - 1;
+    }
+  }
+
+  void WipeStagingFrom(size_t kept) {
+    if (staged_ > kept) Wipe(&memory_.staging[kept], staged_ - kept);
+    staged_ = kept;
+  }
+
+  // One core cannot copy as fast as the bus, so each takes a part of the staging memory. `staged`
+  // names the end of the copies that lies there, in rising order.
+  void CopyStaged(auto staged) {
+    if (copies_.empty()) return;
+    const auto start_of = [&](const bulk::Move& copy) -> size_t {
+      return copy.*staged - memory_.staging.data();
+    };
+    const auto end_of = [&](const bulk::Move& copy) { return start_of(copy) + copy.bytes; };
+    const auto copy_part = [&](size_t part) {
+      const size_t first = part * kCopyPart;
+      const size_t end = first + kCopyPart;
+      for (auto copy = std::ranges::upper_bound(copies_, first, {}, end_of);
+           copy != copies_.end() && start_of(*copy) < end; ++copy) {
+        const size_t skip = first - std::min(first, start_of(*copy));
+        const size_t until = std::min(end - start_of(*copy), copy->bytes);
+        std::copy(copy->from + skip, copy->from + until, copy->to + skip);
+      }
+    };
+    queue_.Share((end_of(copies_.back()) + kCopyPart - 1) / kCopyPart, std::cref(copy_part));
+    copies_.clear();
+  }
+
+  BulkDevice& device_;
+  const int index_;
+  Backend& backend_;
+  Queue& queue_;
+  bulk::StreamMemory& memory_ = device_.streams()[index_];
+  const Duration kib_latency_ = device_.kib_latency();
+
+  std::vector<bulk::Move> copies_;  // Into the staging memory before a launch, and out after it.
+  size_t staged_ = 0;               // How much of that memory is not wiped.
+  std::optional<bulk::LaunchBuilder> builder_;
+  std::vector<KeyName> keys_;  // Of the launch.
+  std::array<uint16_t, 2 * bulk::kMaxTasks> key_table_ =
+      {};  // Their numbers from 1, by open addressing.
+  Wiped<bulk::Task> task_;
+  Duration longest_ = {};
+  uint64_t bytes_ = 0, weight_ = 0;
+};
+
+class BulkBackend final : public Backend {
+ public:
+  BulkBackend(std::shared_ptr<BulkDevice> device, Queue& queue)
+      : device_(std::move(device)), queue_(queue) {}
+
+  [[nodiscard]] size_t streams() const override { return device_->streams().size(); }
+  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index) override {
+    return std::make_unique<BulkStream>(*device_, static_cast<int>(index), *this, queue_);
+  }
+  [[nodiscard]] bool Reaches(const Submission& submission) const override {
+    const auto [input, output] = submission.places;
+    return input != Memory::kOrdinary || output != Memory::kOrdinary;
+  }
+
+ private:
+  const std::shared_ptr<BulkDevice> device_;
+  Queue& queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device, Queue& queue) {
+  return std::make_unique<BulkBackend>(std::move(device), queue);
+}
+
+}  // namespace gpussl::payloads

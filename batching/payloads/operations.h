@@ -1,0 +1,66 @@
+// The table of operations. The queue, the lanes and the CPU's share know an operation only by its
+// row here.
+#pragma once
+
+#include <gpussl/gpussl.h>
+
+#include <span>
+
+#include "batching/common/stats/counters.h"
+#include "batching/payloads/cost.h"
+#include "cuda/bulk/task.h"
+
+namespace gpussl::payloads {
+
+class CpuBulk;
+class Progress;
+struct RsaKey;
+
+// The operations of a family can share a launch. Each family has a Backend on each device.
+enum Family : uint8_t { kBulkFamily, kRsaFamily };
+inline constexpr size_t kFamilies = 2;
+
+// The key is null unless the family is RSA. Only why_not takes a descriptor that may be wrong.
+struct Operation {
+  gpussl_operation id;
+  Family family;
+  Algorithm algorithm;  // Under which it is counted.
+  // why_not returns what is wrong with a descriptor, its offsets aside, or null.
+  const char* (*why_not)(const gpussl_message&, const RsaKey*);
+  uint64_t (*output_size)(const gpussl_message&, const RsaKey*);
+  Cost (*cost)(const gpussl_message&, const RsaKey*, const Speeds&);
+  // on_cpu finishes a message and writes its result. It returns false if the input was unusable.
+  bool (*on_cpu)(Progress&, CpuBulk&);
+
+  // How the bulk family stages it.
+  bulk::Op kernel = {};
+  bool uses_aes = false;
+  gpussl_digest mac = GPUSSL_DIGEST_NONE;
+  uint32_t longest_piece = UINT32_MAX;
+};
+
+extern const std::span<const Operation> kOperations;  // By id, from 1.
+
+inline bool IsKnown(const gpussl_message& message) {
+  return message.operation != 0 && message.operation <= kOperations.size();
+}
+inline const Operation& OperationOf(const gpussl_message& message) {
+  return kOperations[message.operation - 1];
+}
+
+// Payloads are cut into slices by weight, which stands for about as many bytes of AES.
+inline constexpr uint64_t kRsaWeight = 128 << 10;
+
+// WeightOf is 0 for a message of another family.
+inline uint64_t WeightOf(const gpussl_message& message, Family family) {
+  constexpr uint64_t kDescriptorWeight = 512;
+  if (OperationOf(message).family != family) return 0;
+  return family == kRsaFamily ? kRsaWeight : message.input_length + kDescriptorWeight;
+}
+
+// Finishes is bulk::Task::finishes for a message's last piece.
+inline bool Finishes(const gpussl_message& message) {
+  return OperationOf(message).mac != GPUSSL_DIGEST_NONE || message.padding == GPUSSL_PADDING_PKCS7;
+}
+
+}  // namespace gpussl::payloads
