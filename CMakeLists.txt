@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
 
+# Machine code for 8.x and 9.0, and PTX of 8.0 that the driver compiles for any other generation.
+set(GPUSSL_ALL_GENERATIONS 80 90a-real)
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Machine code for 8.x and 9.0, and PTX that the driver compiles for later generations.
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90a-real 90-virtual CACHE STRING "GPU generations to compile for")
+  set(CMAKE_CUDA_ARCHITECTURES ${GPUSSL_ALL_GENERATIONS} CACHE STRING "GPU generations to compile for")
 endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 
@@ -34,6 +35,12 @@ include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(GPUSSL_VERSION="${PROJECT_VERSION}" OPENSSL_SUPPRESS_DEPRECATED)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
                     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fstack-protector-strong>")
+# The driver would take seconds over that PTX at each start, so Blackwell gets its machine code too.
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL GPUSSL_ALL_GENERATIONS
+   AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=sm_100>
+                      $<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=sm_120>)
+endif()
 # For code that takes longer to optimise than to run. With no inlining, the frames of thousands of
 # ASYNC jobs overflow ThreadSanitizer's record of a thread's stack.
 set(GPUSSL_QUICK_TO_COMPILE -O0)

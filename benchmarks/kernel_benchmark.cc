@@ -85,8 +85,8 @@ int main(int argc, char** argv) {
     calls = OpenRsaDevice(kFirstUsableGpu, RsaUse::kCalls);
     payloads = OpenRsaDevice(kFirstUsableGpu, RsaUse::kPayloads);
     benchmark::AddCustomContext("gpu", calls->info().name);
-    test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 128, 256});
-    test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput, {1, 256, 512, 8192});
+    test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 32, 64, 128});
+    test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput, {1, 128, 256, 512, 8192});
     test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 49152});
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";

@@ -2,6 +2,7 @@ add_library(gpussl_cuda STATIC
   device/bulk_device.cc
   device/calibrate.cc
   device/launch_builder.cc
+  device/plans.cc
   emulator/emulator_bulk_device.cc
   emulator/emulator_rsa_device.cc
   emulator/fibers.cc
@@ -13,10 +14,11 @@ add_library(gpussl_cuda STATIC
   gpu/runtime.cc
   rsa/basis.cc
   rsa/key_setup.cc
-  rsa/prime_field.cc)
+  rsa/prime_field.cc
+  rsa/word_field.cc)
 target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
-target_link_libraries(gpussl_cuda PUBLIC Threads::Threads)
+target_link_libraries(gpussl_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
 set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES

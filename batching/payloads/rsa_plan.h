@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "batching/common/tuning/tuning.h"
-#include "cuda/device/rsa_device.h"
+#include "cuda/device/plans.h"
 
 namespace gpussl::payloads {
 
@@ -23,17 +23,12 @@ inline size_t LaunchSize(const DeviceInfo& info, size_t operations) {
 // jobs too.
 inline rsa::Plan ChoosePlan(const DeviceInfo& info, const RsaTuning& tuned, int size,
                             size_t operations, size_t in_flight) {
-  const auto runs = [&](rsa::Plan plan) {
-    return info.latency[size][static_cast<int>(plan)].count() != 0;
-  };
+  const bool has_wide = info.latency[size][static_cast<int>(rsa::Plan::kWide)].count() != 0;
   // Untuned, it takes this many operations to each multiprocessor for the wide plan to win.
   const size_t depth = size == 0 ? 64 : 128;
   const size_t wide_from = tuned.wide_from != 0 ? tuned.wide_from : depth * info.width;
-  if (operations >= wide_from && runs(rsa::Plan::kWide)) return rsa::Plan::kWide;
-  const size_t deep_from = tuned.throughput_from != 0 ? tuned.throughput_from : info.width + 1;
-  return std::max(operations, in_flight) < deep_from && runs(rsa::Plan::kLatency)
-             ? rsa::Plan::kLatency
-             : rsa::Plan::kThroughput;
+  if (operations >= wide_from && has_wide) return rsa::Plan::kWide;
+  return PlanForCalls(info, size, std::max(operations, in_flight), tuned.throughput_from);
 }
 
 }  // namespace gpussl::payloads

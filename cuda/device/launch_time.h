@@ -1,11 +1,9 @@
 // How long an RSA launch should take.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 
 #include "cuda/device/rsa_device.h"
-#include "cuda/rsa/wide_layout.h"
 
 namespace gpussl {
 
@@ -13,12 +11,13 @@ namespace gpussl {
 // itself: one job's time, and that again for each further block that a multiprocessor gets. The
 // estimate can be out by a factor of two, so a deadline takes a multiple of it, and adds the
 // launches that are in flight beside this one.
-inline std::chrono::nanoseconds LaunchTime(const DeviceInfo& info, const rsa::Launch& launch) {
-  const int limbs = rsa::PrimeLimbs(launch.size);
-  const int blocks = launch.plan == rsa::Plan::kWide ? rsa::WideBlocks(launch) : Blocks(launch);
-  const auto one_job = info.latency[launch.size][static_cast<int>(launch.plan)] *
-                       (launch.exponent_limbs != 0 ? launch.exponent_limbs : limbs) / limbs;
-  return one_job * std::max(blocks, info.width) / info.width;
+[[nodiscard]] std::chrono::nanoseconds LaunchTime(const DeviceInfo& info, const rsa::Launch& launch,
+                                                  std::chrono::nanoseconds one_job);
+
+// This takes one job's time as it was measured when the device was opened.
+[[nodiscard]] inline std::chrono::nanoseconds LaunchTime(const DeviceInfo& info,
+                                                         const rsa::Launch& launch) {
+  return LaunchTime(info, launch, info.latency[launch.size][static_cast<int>(launch.plan)]);
 }
 
 }  // namespace gpussl

@@ -15,12 +15,15 @@ namespace gpussl {
 
 // What the threads of one block share.
 struct EmulatedBlock {
+  static constexpr int kMostTiles = 2;
+  static constexpr int kMostDepth = 144;
+
   // Where a warp's lanes leave their operands. Calls alternate between two, since a lane leaves
   // its next operand before the later lanes have read the last.
   struct Mailbox {
     uint32_t words[simt::kWarp];
-    alignas(64) int16_t left[16][32];
-    int16_t right[8][32];
+    alignas(64) int16_t left[kMostTiles * 16 * kMostDepth];
+    int16_t right[8 * kMostDepth];
   };
 
   Fibers& fibers;
@@ -33,12 +36,13 @@ struct EmulatedBlock {
 
 class EmulatedGroup {
  public:
-  EmulatedGroup(EmulatedBlock& block, int thread) : block_(block), thread_(thread) {}
+  EmulatedGroup(EmulatedBlock& block, int thread) 
+      : block_(block), thread_(thread), threads_(block.threads) {}
 
   [[nodiscard]] int thread() const { return thread_; }
   [[nodiscard]] int block() const { return block_.index; }
 
-  void Barrier() { block_.fibers.Switch(thread_, thread_ + 1 < block_.threads ? thread_ + 1 : 0); }
+  void Barrier() { block_.fibers.Switch(thread_, thread_ + 1 < threads_ ? thread_ + 1 : 0); }
 
   bool AnyInBlock(bool vote) {
     block_.any = static_cast<uint32_t>(vote) | (thread_ != 0 ? block_.any : 0);
@@ -46,6 +50,13 @@ class EmulatedGroup {
     const bool any = block_.any != 0;
     Barrier();
     return any;
+  }
+
+  // The threads that leave stay in this barrier until the others have ended.
+  bool Narrow(int threads) {
+    Barrier();
+    threads_ = threads;
+    return thread_ < threads;
   }
 
   void WarpBarrier() {
@@ -61,11 +72,20 @@ class EmulatedGroup {
 
   uint32_t Shuffle(uint32_t word, int from_lane) { return Trade(word).words[from_lane]; }
 
-  void Mma(simt::SumFragment& c, simt::LeftFragment a, simt::RightFragment b) {
-    Product<2>(c, a, b);
+  uint32_t Sum(uint32_t word) {
+    uint32_t sum = 0;
+    for (const uint32_t each : Trade(word).words) sum += each;
+    return sum;
   }
-  void HalfMma(simt::SumFragment& c, simt::LeftFragment a, simt::RightFragment b) {
-    Product<1>(c, a, b);
+
+  void Mma(simt::SumFragment& c, simt::LeftFragment a, simt::RightFragment b) {
+    Product<2, 1>(&c, &a, &b);
+  }
+  template <int kWords, int kTiles, int kSteps>
+  void MmaChain(simt::SumFragment (&sums)[kTiles], const simt::LeftFragment (&left)[kTiles][kSteps],
+                const simt::RightFragment (&right)[kSteps]) {
+    static_assert(kSteps == (kWords + 1) / 2);
+    Product<kWords, kTiles>(sums, left[0], right);
   }
 
   void Trap() { block_.trapped = true; }
@@ -83,39 +103,47 @@ class EmulatedGroup {
     return mailbox;
   }
 
-  // Product follows PTX's layout: lane 4 g + t brings bytes 4 t to 4 t + 3 of each 16 of rows g and
-  // g + 8 and of column g, and receives columns 2 t and 2 t + 1 of those rows. Its indices are
-  // fixed and it is most of the emulator's work, so the sanitizers leave it alone.
-  template <int kWords>
+  // Product's indices are fixed and it is most of the emulator's work, so the sanitizers leave it
+  // alone.
+  template <int kWords, int kTiles>
   __attribute__((noinline, no_sanitize("address", "thread", "undefined"))) void Product(
-      simt::SumFragment& c, simt::LeftFragment a, simt::RightFragment b) {
+      simt::SumFragment* c, const simt::LeftFragment* a, const simt::RightFragment* b) {
+    constexpr int kDepth = 16 * kWords;
+    static_assert(kTiles <= EmulatedBlock::kMostTiles && kDepth <= EmulatedBlock::kMostDepth);
     constexpr uint32_t kEvenBytes = 0x00ff00ff;
     Mailbox& mailbox = block_.mailboxes[turn_ ^= 1];
+    auto* const left = reinterpret_cast<int16_t(*)[kDepth]>(mailbox.left);
+    auto* const right = reinterpret_cast<int16_t(*)[kDepth]>(mailbox.right);
     const int g = thread_ >> 2 & 7;
     const int t = thread_ & 3;
-    for (int i = 0; i < kWords; ++i) {
-      const uint32_t words[] = {a.word[2 * i], a.word[2 * i + 1], b.word[i]};
-      int16_t* const lines[] = {mailbox.left[g], mailbox.left[g + 8], mailbox.right[g]};
-      for (int j = 0; j < 3; ++j) {
+    for (int line = 0; line <= 2 * kTiles; ++line) {
+      int16_t* const to = line < 2 * kTiles ? left[8 * line + g] : right[g];
+      for (int i = 0; i < kWords; ++i) {
+        const uint32_t word = line < 2 * kTiles
+                                  ? a[line / 2 * ((kWords + 1) / 2) + i / 2].word[i % 2 * 2 + line % 2]
+                                  : b[i / 2].word[i % 2];
         // The bytes change order, but alike in both operands.
-        const uint64_t wide = (words[j] & kEvenBytes) | uint64_t{words[j] >> 8 & kEvenBytes} << 32;
-        __builtin_memcpy(&lines[j][16 * i + 4 * t], &wide, sizeof(wide));
+        const uint64_t wide = (word & kEvenBytes) | uint64_t{word >> 8 & kEvenBytes} << 32;
+        __builtin_memcpy(&to[16 * i + 4 * t], &wide, sizeof(wide));
       }
     }
     WarpBarrier();
-    int32_t sums[4] = {};
+    for (int tile = 0; tile < kTiles; ++tile) {
+      int32_t sums[4] = {};
 #pragma GCC unroll 1
-    for (int k = 0; k < 16 * kWords; ++k) {
-      sums[0] += mailbox.left[g][k] * mailbox.right[2 * t][k];
-      sums[1] += mailbox.left[g][k] * mailbox.right[2 * t + 1][k];
-      sums[2] += mailbox.left[g + 8][k] * mailbox.right[2 * t][k];
-      sums[3] += mailbox.left[g + 8][k] * mailbox.right[2 * t + 1][k];
+      for (int k = 0; k < kDepth; ++k) {
+        sums[0] += left[16 * tile + g][k] * right[2 * t][k];
+        sums[1] += left[16 * tile + g][k] * right[2 * t + 1][k];
+        sums[2] += left[16 * tile + g + 8][k] * right[2 * t][k];
+        sums[3] += left[16 * tile + g + 8][k] * right[2 * t + 1][k];
+      }
+      for (int i = 0; i < 4; ++i) c[tile].word[i] += static_cast<uint32_t>(sums[i]);
     }
-    for (int i = 0; i < 4; ++i) c.word[i] += static_cast<uint32_t>(sums[i]);
   }
 
   EmulatedBlock& block_;
   const int thread_;
+  int threads_;
   int turn_ = 0;
 };
 

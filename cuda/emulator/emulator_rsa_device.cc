@@ -13,7 +13,6 @@
 #include "cuda/device/calibrate.h"
 #include "cuda/emulator/rsa_blocks.h"
 #include "cuda/rsa/basis.h"
-#include "cuda/rsa/wide_layout.h"
 
 namespace gpussl {
 namespace {
@@ -35,8 +34,8 @@ class Stream {
     const rsa::Tables* const tables = rsa::BasisFor(launch.size).tables.get();
     const std::lock_guard lock(mutex_);
     next_ = Work{launch,
-                 {tables, keys_, jobs_->data(), launch.count, launch.fault, matrices,
-                  workspace_.data(), launch.exponent_limbs}};
+                 {tables, keys_, jobs_->data(), launch.count, launch.fault, workspace_.data(),
+                  matrices, launch.exponent_limbs}};
     ready_.notify_one();
   }
 
@@ -63,7 +62,7 @@ class Stream {
 
   const rsa::KeyImage* const keys_;
   SecretPages<std::array<rsa::Job, kMaxBatch>> jobs_;
-  SecretBytes workspace_{rsa::WorkspaceBytes(kMaxBatch)};
+  SecretBytes workspace_{WorkspaceBytes(RsaUse::kPayloads, kMaxBatch)};
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;
   std::condition_variable_any ready_;
@@ -73,7 +72,7 @@ class Stream {
 
 class RsaEmulator final : public RsaDevice {
  public:
-  explicit RsaEmulator(RsaUse use) {
+  RsaEmulator(RsaUse use, const Limits& limits) {
     const bool wide = use == RsaUse::kPayloads;
     const int streams =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, kMaxStreams);
@@ -82,8 +81,12 @@ class RsaEmulator final : public RsaDevice {
              .max_batch = wide ? kMaxBatch : kCallsInALaunch,
              .width = streams};
     for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
-    for (int size = 0; wide && size < rsa::kSizes; ++size) {
-      matrices_[size] = rsa::WideMatrices(size);
+    for (int size = 0; size < rsa::kSizes; ++size) {
+      for (const rsa::Plan plan : rsa::kAllPlans) {
+        const bool offered = offered_[size][static_cast<int>(plan)] =
+            Offers(limits, use, size, plan);
+        if (offered && plan == rsa::Plan::kWide) matrices_[size] = rsa::WideMatrices(size);
+      }
     }
     EstimateLatencies();
   }
@@ -95,6 +98,9 @@ class RsaEmulator final : public RsaDevice {
     return streams_.at(stream).jobs().first(info_.max_batch);
   }
   void Start(int stream, const rsa::Launch& launch) override {
+    if (!offered_[launch.size][static_cast<int>(launch.plan)]) {
+      throw DeviceError("the emulated device has no room for this kernel");
+    }
     streams_.at(stream).Start(launch, matrices_[launch.size].data());
   }
 
@@ -113,15 +119,18 @@ class RsaEmulator final : public RsaDevice {
     };
     const auto sample = TimeOneJob(*this, 0, rsa::Plan::kLatency, kSampleLimbs, /*runs=*/2);
     for (int size = 0; size < rsa::kSizes; ++size) {
-      std::ranges::fill(info_.latency[size],
-                        sample * work(size, rsa::PrimeLimbs(size)) / work(0, kSampleLimbs));
-      constexpr int kWideOverLatency = 4;
-      info_.latency[size][static_cast<int>(rsa::Plan::kWide)] *=
-          matrices_[size].empty() ? 0 : kWideOverLatency;
+      for (const rsa::Plan plan : rsa::kAllPlans) {
+        constexpr int kWideOverLatency = 4;
+        if (!offered_[size][static_cast<int>(plan)]) continue;
+        info_.latency[size][static_cast<int>(plan)] =
+            sample * work(size, rsa::PrimeLimbs(size)) / work(0, kSampleLimbs) *
+            (plan == rsa::Plan::kWide ? kWideOverLatency : 1);
+      }
     }
   }
 
   DeviceInfo info_;
+  bool offered_[rsa::kSizes][rsa::kPlans] = {};
   SecretPages<std::array<rsa::KeyImage, kMaxDeviceKeys>> keys_;
   std::vector<simt::RightTile> matrices_[rsa::kSizes];
   std::deque<Stream> streams_;
@@ -129,8 +138,8 @@ class RsaEmulator final : public RsaDevice {
 
 }  // namespace
 
-std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use) {
-  return std::make_unique<RsaEmulator>(use);
+std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use, const Limits& limits) {
+  return std::make_unique<RsaEmulator>(use, limits);
 }
 
 }  // namespace gpussl

@@ -4,9 +4,13 @@
 #include <memory>
 
 #include "cuda/device/device.h"
+#include "cuda/device/plans.h"
 
 namespace gpussl {
 
-std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use);
+inline constexpr Limits kHopperLimits = {132, 2048, 64 << 10, 228 << 10, 1 << 10};
+
+// The emulator offers the plans that a GPU with these limits would. Its width is its own.
+std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use, const Limits& limits = kHopperLimits);
 
 }  // namespace gpussl

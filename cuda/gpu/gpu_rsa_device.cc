@@ -8,10 +8,10 @@
 
 #include "cuda/base/wiped.h"
 #include "cuda/device/calibrate.h"
+#include "cuda/device/plans.h"
 #include "cuda/gpu/rsa_kernels.h"
 #include "cuda/gpu/runtime.h"
 #include "cuda/rsa/basis.h"
-#include "cuda/rsa/wide_layout.h"
 
 namespace gpussl {
 namespace {
@@ -79,36 +79,48 @@ class Resources {
   std::vector<Memory> pinned_, on_device_;
 };
 
+Limits LimitsOf(const cudaDeviceProp& gpu) {
+  return {.multiprocessors = gpu.multiProcessorCount,
+          .threads = gpu.maxThreadsPerMultiProcessor,
+          .registers = gpu.regsPerMultiprocessor,
+          .shared_bytes = static_cast<int>(gpu.sharedMemPerMultiprocessor),
+          .reserved_bytes = static_cast<int>(gpu.reservedSharedMemPerBlock)};
+}
+
 class RsaGpu final : public RsaDevice {
  public:
   RsaGpu(int index, RsaUse use) : index_(index), own_(index) {
     cudaDeviceProp properties = {};
     Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
+    const Limits limits = LimitsOf(properties);
     const bool wide = use == RsaUse::kPayloads;
     // CUDA has eight hardware queues, so of 24 streams each has another ready behind it while a
     // third is being unpadded.
     info_ = {.name = properties.name,
              .streams = wide ? 24 : 64,
              .max_batch = wide ? 2048 : 128,
-             .width = properties.multiProcessorCount};
+             .width = limits.multiprocessors};
     own_.AddStreams(info_.streams + 1);  // The last one carries keys.
     // The GPU reads and writes jobs in place. They are small, so that is quicker than two copies.
     jobs_ = own_.Pin<rsa::Job>(static_cast<size_t>(info_.streams) * info_.max_batch);
     staged_key_ = own_.Pin<uint8_t>(2 * sizeof(rsa::KeyImage));
     keys_ = own_.Allocate<rsa::KeyImage>(kMaxDeviceKeys);
     tables_ = own_.Allocate<rsa::Tables>(rsa::kSizes);
-    if (wide) workspace_ = own_.Allocate<uint8_t>(WorkspaceOffset(info_.streams));
+    workspace_bytes_ = WorkspaceBytes(use, info_.max_batch);
+    workspace_ = own_.Allocate<uint8_t>(workspace_bytes_ * info_.streams);
+    // The first upload waits for this.
+    Check(cudaMemsetAsync(workspace_, 0, workspace_bytes_ * info_.streams, key_stream()),
+          "to clear GPU memory");
 
     // Loading a kernel can wait for the whole GPU, so each is run once before there is work.
     for (int size = 0; size < rsa::kSizes; ++size) {
       Upload(tables_ + size, rsa::BasisFor(size).tables.get());
-      if (!wide) Calibrate(size, rsa::Plan::kLatency);
-      Calibrate(size, rsa::Plan::kThroughput);
-      if (!wide || !rsa::AllowWidePlan(size)) continue;
-      const std::vector<simt::RightTile> matrices = rsa::WideMatrices(size);
-      matrices_[size] = own_.Allocate<simt::RightTile>(matrices.size());
-      Upload(matrices_[size], matrices.data(), matrices.size());
-      Calibrate(size, rsa::Plan::kWide);
+      for (const rsa::Plan plan : rsa::kAllPlans) {
+        if (!Offers(limits, use, size, plan)) continue;
+        if (plan == rsa::Plan::kWide) UploadWideMatrices(size);
+        rsa::ReserveSharedMemory(limits, size, plan);
+        Calibrate(size, plan);
+      }
     }
   }
 
@@ -141,28 +153,31 @@ class RsaGpu final : public RsaDevice {
 
   void Start(int stream, const rsa::Launch& launch) override {
     const OnGpu scope(index_);
-    const bool wide = launch.plan == rsa::Plan::kWide;
     rsa::Enqueue(launch,
                  {.tables = tables_ + launch.size,
                   .keys = keys_,
                   .jobs = jobs(stream).data(),
                   .count = launch.count,
                   .fault = launch.fault,
+                  .workspace = workspace_ + workspace_bytes_ * stream,
                   .matrices = matrices_[launch.size],
-                  .workspace = wide ? workspace_ + WorkspaceOffset(stream) : nullptr,
                   .exponent_limbs = launch.exponent_limbs},
                  own_.stream(stream));
   }
 
   void CheckHealth(int stream) override {
+    const OnGpu scope(index_);
     const cudaError_t status = cudaStreamQuery(own_.stream(stream));
     if (status != cudaErrorNotReady) Check(status, "in a kernel");
   }
 
  private:
   [[nodiscard]] cudaStream_t key_stream() const { return own_.stream(info_.streams); }
-  [[nodiscard]] size_t WorkspaceOffset(int stream) const {
-    return rsa::WorkspaceBytes(info_.max_batch) * stream;
+
+  void UploadWideMatrices(int size) {
+    const std::vector<simt::RightTile> matrices = rsa::WideMatrices(size);
+    matrices_[size] = own_.Allocate<simt::RightTile>(matrices.size());
+    Upload(matrices_[size], matrices.data(), matrices.size());
   }
 
   // Under a debugging tool, whole operations would make the start take minutes.
@@ -192,6 +207,7 @@ class RsaGpu final : public RsaDevice {
   rsa::Tables* tables_ = nullptr;
   simt::RightTile* matrices_[rsa::kSizes] = {};
   uint8_t* workspace_ = nullptr;
+  size_t workspace_bytes_ = 0;  // Of one stream.
 };
 
 }  // namespace

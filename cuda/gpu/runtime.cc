@@ -1,5 +1,7 @@
 #include "cuda/gpu/runtime.h"
 
+#include <dlfcn.h>
+
 #include <string>
 
 #include "cuda/device/device.h"
@@ -20,10 +22,6 @@ int CountGpus() {
   }
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver) {
-    throw DeviceError("the NVIDIA driver supports CUDA " + Version(driver) + " and gpussl needs " +
-                      Version(CUDART_VERSION) + "; upgrade the driver or build with an older nvcc");
-  }
   if (status == cudaErrorNoDevice) {
     throw DeviceError("the NVIDIA driver shows no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
@@ -37,12 +35,52 @@ int Attribute(cudaDeviceAttr attribute, int index) {
   return value;
 }
 
+// The runtime cannot give a thread back no context, so these come from the driver that it loaded.
+struct ContextCalls {
+  ContextCalls() {
+    if (void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
+      get = reinterpret_cast<decltype(get)>(dlsym(driver, "cuCtxGetCurrent"));
+      set = reinterpret_cast<decltype(set)>(dlsym(driver, "cuCtxSetCurrent"));
+    }
+  }
+  int (*get)(void**) = nullptr;
+  int (*set)(void*) = nullptr;
+};
+
+// The first call must come after ChooseGpu.
+const ContextCalls& Driver() {
+  static const ContextCalls calls;
+  return calls;
+}
+
 }  // namespace
 
 void Check(cudaError_t status, const char* doing) {
-  if (status != cudaSuccess) {
-    throw DeviceError(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  // A driver of the toolkit's major version starts, and fails only at what is newer than itself.
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion ||
+      status == cudaErrorCallRequiresNewerDriver) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    throw DeviceError("the NVIDIA driver supports CUDA " + Version(driver) + " and gpussl needs " +
+                      Version(CUDART_VERSION) + "; upgrade the driver or build with an older nvcc");
   }
+  throw DeviceError(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(status));
+}
+
+void* CurrentContext() {
+  void* context = nullptr;
+  return Driver().get != nullptr && Driver().get(&context) == 0 ? context : nullptr;
+}
+
+OnGpu::OnGpu(int index) : before_(CurrentContext()) {
+  int current = 0;
+  changed_ = before_ == nullptr || cudaGetDevice(&current) != cudaSuccess || current != index;
+  if (changed_) cudaSetDevice(index);
+}
+
+OnGpu::~OnGpu() {
+  if (changed_ && Driver().set != nullptr) Driver().set(before_);
 }
 
 int ChooseGpu(int number) {

@@ -11,21 +11,22 @@ void Check(cudaError_t status, const char* doing);
 // ChooseGpu takes a CUDA index or kFirstUsableGpu. It returns an index or throws DeviceError.
 int ChooseGpu(int number);
 
-// OnGpu makes a GPU the calling thread's for a while. The thread may be an application's own.
+// OnGpu makes a GPU the calling thread's for a while. The thread may be an application's own, so
+// it gets back the context that it had, or none. Every call of CUDA's that needs a context must be
+// made under one: on a thread that has none, CUDA would start one on GPU 0.
 class OnGpu {
  public:
-  explicit OnGpu(int index) : index_(index) {
-    if (cudaGetDevice(&before_) != cudaSuccess || before_ != index) cudaSetDevice(index);
-  }
+  explicit OnGpu(int index);
   OnGpu(const OnGpu&) = delete;
   OnGpu& operator=(const OnGpu&) = delete;
-  ~OnGpu() {
-    if (before_ != index_) cudaSetDevice(before_);
-  }
+  ~OnGpu();
 
  private:
-  const int index_;
-  int before_ = 0;
+  void* const before_;
+  bool changed_ = false;
 };
+
+// CurrentContext returns the calling thread's CUDA context, or null. It starts none.
+void* CurrentContext();
 
 }  // namespace gpussl

@@ -5,95 +5,34 @@
 #include <mutex>
 #include <span>
 
+#include "cuda/rsa/word_field.h"
+
 namespace gpussl::rsa {
 namespace {
-
-using Primes = std::span<const uint32_t>;
-
-// Field does public arithmetic modulo one prime.
-class Field {
- public:
-  explicit Field(uint32_t prime) : prime_(prime) {}
-
-  [[nodiscard]] uint32_t Times(uint64_t x, uint64_t y) const {
-    return static_cast<uint32_t>(x * y % prime_);
-  }
-  [[nodiscard]] uint32_t Power(uint32_t base, uint32_t exponent) const {
-    uint32_t result = 1;
-    for (; exponent != 0; exponent >>= 1, base = Times(base, base)) {
-      if ((exponent & 1) != 0) result = Times(result, base);
-    }
-    return result;
-  }
-  [[nodiscard]] uint32_t Inverse(uint32_t x) const { return Power(x, prime_ - 2); }
-  // Words returns 2^(32 count).
-  [[nodiscard]] uint32_t Words(int count) const { return Power(2, 32 * count); }
-  // Product multiplies all of `primes` but this field's own.
-  [[nodiscard]] uint32_t Product(Primes primes) const {
-    uint32_t result = 1;
-    for (const uint32_t prime : primes) {
-      if (prime != prime_) result = Times(result, prime);
-    }
-    return result;
-  }
-  [[nodiscard]] Prime prime() const {
-    uint32_t inverse = prime_;  // Right in 3 bits; each Newton step doubles that.
-    for (int step = 0; step < 4; ++step) inverse *= 2 - prime_ * inverse;
-    return {prime_, 0U - inverse};
-  }
-
- private:
-  uint32_t prime_;
-};
-
-bool IsOddPrime(uint32_t odd) {
-  for (uint32_t divisor = 3; divisor * divisor <= odd; divisor += 2) {
-    if (odd % divisor == 0) return false;
-  }
-  return true;
-}
 
 // ChoosePrimes deals the largest primes below 2^bits to the bases in turn, and returns base A
 // followed by base B.
 std::vector<uint32_t> ChoosePrimes(const Tuning& tuning) {
-  std::vector<uint32_t> primes(2 * static_cast<size_t>(tuning.residues));
-  uint32_t candidate = (1U << tuning.bits) - 1;
-  for (size_t found = 0; found < primes.size(); candidate -= 2) {
-    if (!IsOddPrime(candidate)) continue;
-    primes[found % 2 * tuning.residues + found / 2] = candidate;
-    ++found;
-  }
+  const std::vector<uint32_t> all = LargestPrimes(tuning.bits, 2 * tuning.residues, 1, 2);
+  std::vector<uint32_t> primes(all.size());
+  for (size_t i = 0; i < all.size(); ++i) primes[i % 2 * tuning.residues + i / 2] = all[i];
   return primes;
-}
-
-// MultiplyLimbs multiplies `limbs` by all of `primes` but `except`, dropping what overflows.
-void MultiplyLimbs(std::span<uint32_t> limbs, Primes primes, uint32_t except = 0) {
-  for (const uint32_t prime : primes) {
-    if (prime == except) continue;
-    uint64_t carry = 0;
-    for (uint32_t& limb : limbs) {
-      carry = Mad(limb, prime, carry >> 32);
-      limb = static_cast<uint32_t>(carry);
-    }
-  }
 }
 
 // ForEachEntry visits the matrix of (product of `sources`) / source * 2^(32 scale_words), modulo
 // each target.
 void ForEachEntry(Primes sources, Primes targets, int scale_words, const auto& visit) {
   for (size_t t = 0; t < targets.size(); ++t) {
-    const Field field(targets[t]);
-    const uint32_t whole = field.Times(field.Product(sources), field.Words(scale_words));
-    for (size_t s = 0; s < sources.size(); ++s) {
-      visit(s, t, field, field.Times(whole, field.Inverse(sources[s])));
-    }
+    const WordField field(targets[t]);
+    const std::vector<uint32_t> entries = field.Cofactors(sources, field.Words(scale_words));
+    for (size_t s = 0; s < sources.size(); ++s) visit(s, t, field, entries[s]);
   }
 }
 
 // A source word enters as two half-words, so each entry stands twice, the second time multiplied by
 // 2^16.
 void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Extension& extension) {
-  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, Field field, uint32_t entry) {
+  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
     for (size_t half = 0; half < 2; ++half) {
       const uint32_t scaled = field.Times(entry, 1U << 16 * half);
       for (size_t byte = 0; byte < 4; ++byte) {
@@ -108,7 +47,7 @@ void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Exte
 // Here a source word enters as four bytes, so each entry stands four times. A target's four bytes
 // are the columns that one thread receives from two neighbouring tiles.
 void FillWideExtension(Primes sources, Primes targets, int scale_words, simt::RightTile* tiles) {
-  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, Field field, uint32_t entry) {
+  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
     for (size_t part = 0; part < 4; ++part) {
       const uint32_t scaled = field.Times(entry, 1U << 8 * part);
       for (size_t byte = 0; byte < 4; ++byte) {
@@ -129,7 +68,7 @@ void FillWeights(Primes primes, Tables& tables) {
   MultiplyLimbs(tables.weights[primes.size()], primes);
 }
 
-SetupFactors CommonFactors(const Field& field) {
+SetupFactors CommonFactors(const WordField& field) {
   SetupFactors factors = {};
   factors.prime = field.prime();
   for (int i = 0; i < kMaxPrimeLimbs; ++i) factors.digit_weights[i] = field.Words(2 * i + 5);
@@ -138,13 +77,13 @@ SetupFactors CommonFactors(const Field& field) {
 }
 
 void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis) {
-  const Field a(base_a[i]);
+  const WordField a(base_a[i]);
   SetupFactors& in_a = basis.factors[i] = CommonFactors(a);
   in_a.to_residue = in_a.one;
   in_a.to_montgomery = base_a[i] - a.Inverse(a.Product(base_a));
   in_a.to_crt_weight = a.Inverse(a.Times(a.Product(base_a), a.Product(base_b)));
 
-  const Field b(base_b[i]);
+  const WordField b(base_b[i]);
   SetupFactors& in_b = basis.factors[base_a.size() + i] = CommonFactors(b);
   in_b.to_residue = b.Inverse(b.Product(base_b));
   in_b.to_crt_weight = b.Times(b.Inverse(b.Product(base_a)), in_b.one);
@@ -163,22 +102,75 @@ void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
   };
 }
 
+// FillLatencyChannel chooses n_j and the scale s_j, as reducer.h describes them. For primes that are
+// 11 modulo 24, a root is a power.
+void FillLatencyChannel(int size, Primes primes, size_t j, Basis& basis) {
+  const uint32_t m = primes[j];
+  const WordField field(m);
+  const int radix = kLatencyTunings[size].radix;
+  const auto root = [&](uint32_t count) {
+    const uint32_t divisor = field.Times(count, field.Product(primes));
+    return field.Power(field.Times(field.Words(radix - 1), field.Inverse(divisor)),
+                       radix == 3 ? (2 * m - 1) / 3 : (m + 1) / 4);
+  };
+  const uint32_t count = radix == 3 || field.Power(field.Product(primes), (m - 1) / 2) == 1 ? 1 : 2;
+
+  LatencyTables& tables = basis.tables->latency;
+  LatencyChannel& channel = tables.channels[j] = {.prime = field.prime(), .one = root(count)};
+  for (uint32_t k = 0; k < std::size(channel.powers); ++k) channel.powers[k] = field.Power(2, 16 * k);
+  channel.limb_scale = field.Times(channel.one, field.Words(2 * PrimeLimbs(size) + 1));
+  channel.count = count;
+  tables.counts[j / 4] |= count << 8 * (j % 4);
+
+  const uint32_t to_own = field.Times(channel.one, field.Words(PrimeLimbs(size) + 3));
+  basis.latency_factors.push_back({.prime = channel.prime,
+                                   .inverse = InverseOfOdd(m),
+                                   .to_own = to_own,
+                                   .to_diagonal = field.Times(to_own, count)});
+}
+
+void FillInverses(Primes primes, LatencyTables& tables) {
+  for (size_t j = 0; j < primes.size(); ++j) {
+    const WordField field(primes[j]);
+    const std::vector<uint32_t> inverses =
+        field.Cofactors(primes, field.Times(field.Words(2), field.Inverse(field.Product(primes))));
+    for (size_t i = 0; i < primes.size(); ++i) {
+      tables.inverses[j / 8 % 2][i / 16][j / 16 * simt::kWarp + j % 8 * 4 + i % 16 / 4].word[i % 4] =
+          field.Times(inverses[i], tables.channels[i].count);
+    }
+  }
+}
+
+void FillFromLatency(Primes primes, Primes targets, uint32_t Residue::*word, Tables& tables) {
+  for (size_t t = 0; t < targets.size(); ++t) {
+    const WordField field(targets[t]);
+    const uint32_t scale = field.Times(tables.channels[t].unit.*word, field.Words(2));
+    const std::vector<uint32_t> weights = field.Cofactors(primes, scale);
+    for (size_t i = 0; i < primes.size(); ++i) tables.from_latency[i][t].*word = weights[i];
+    tables.from_latency[primes.size()][t].*word = targets[t] - field.Times(weights[0], primes[0]);
+  }
+}
+
 Basis MakeBasis(int size) {
   const std::vector<uint32_t> primes = ChoosePrimes(kTunings[size]);
   const Primes base_a = Primes(primes).first(primes.size() / 2);
   const Primes base_b = Primes(primes).last(primes.size() / 2);
+  const std::vector<uint32_t> base_m =
+      LargestPrimes(kLatencyBits, kLatencyTunings[size].residues, 11, 24);
 
   Basis basis = {.factors = std::vector<SetupFactors>(primes.size()),
-                 .a_limbs = std::vector<uint32_t>(primes.size()),
+                 .a_limbs = LimbsOfProduct(base_a),
+                 .m_limbs = LimbsOfProduct(base_m),
                  .tables = std::make_unique<Tables>()};
   for (size_t i = 0; i < base_a.size(); ++i) FillChannel(size, base_a, base_b, i, basis);
   FillExtension(base_a, base_b, 1, basis.tables->to_b);
   FillExtension(base_b, base_a, 2, basis.tables->to_a);
   FillWeights(primes, *basis.tables);
 
-  basis.a_limbs[0] = 1;
-  MultiplyLimbs(basis.a_limbs, base_a);
-  while (basis.a_limbs.back() == 0) basis.a_limbs.pop_back();
+  for (size_t j = 0; j < base_m.size(); ++j) FillLatencyChannel(size, base_m, j, basis);
+  FillInverses(base_m, basis.tables->latency);
+  FillFromLatency(base_m, base_a, &Residue::a, *basis.tables);
+  FillFromLatency(base_m, base_b, &Residue::b, *basis.tables);
   return basis;
 }
 

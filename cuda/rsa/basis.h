@@ -21,9 +21,20 @@ struct SetupFactors {
   uint32_t to_crt_weight;
 };
 
+// The same for one prime m of the latency plan's base. The `to_` factors take a prime-sized number
+// whose 64-bit digits were absorbed modulo m^2, and then reduced once modulo m.
+struct LatencyFactors {
+  Prime prime;
+  uint64_t inverse;  // Of m, modulo 2^64.
+  uint32_t to_own;
+  uint32_t to_diagonal;
+};
+
 struct Basis {
   std::vector<SetupFactors> factors;  // Base A, then base B.
   std::vector<uint32_t> a_limbs;      // The product of base A.
+  std::vector<LatencyFactors> latency_factors;
+  std::vector<uint32_t> m_limbs;  // The product of the latency plan's base.
   std::unique_ptr<Tables> tables;
 };
 

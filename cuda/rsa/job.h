@@ -35,17 +35,19 @@ constexpr int SizeFor(uint32_t p_bits, uint32_t q_bits) {
 
 // How a launch spends its threads.
 enum class Plan : uint8_t {
-  kLatency,     // A block to an operation: each half squares in one number, multiplies in another.
+  kLatency,     // A block to each half of an operation, with a matrix that belongs to its prime.
   kThroughput,  // A block to two operations: each half takes fixed windows in one number.
   kWide,        // The same blocks begin and end each operation, but a warp exponentiates eight.
 };
 inline constexpr int kPlans = 3;
-constexpr int JobsPerBlock(Plan plan) { return plan == Plan::kLatency ? 1 : 2; }
+inline constexpr Plan kAllPlans[kPlans] = {Plan::kLatency, Plan::kThroughput, Plan::kWide};
 
 enum Verdict : uint32_t { kPending, kPassed, kFailedCheck };
 
 // One private operation, in host memory that the device reads and writes directly. `input` and
-// `output` are big-endian, and fill the first ModulusBytes(size) bytes.
+// `output` are big-endian, and fill the first ModulusBytes(size) bytes. The latency and throughput
+// plans read `input` once, and no plan reads `output` or writes one that has not passed the check.
+// So someone who changes either of them meanwhile learns nothing of the key.
 struct alignas(64) Job {
   uint32_t verdict;  // The device stores this last. Only with kPassed is there an output.
   uint32_t key;      // The index under which the device holds the key.
@@ -73,12 +75,8 @@ struct Launch {
   int size = 0;
   Plan plan = Plan::kLatency;
   int count = 0;
-  int exponent_limbs = 0;  // For the wide plan: the most that any of the keys has.
+  int exponent_limbs = 0;  // The most that any of the keys has. The wide plan needs it.
   Fault fault = Fault::kNone;
 };
-
-constexpr int Blocks(const Launch& launch) {
-  return (launch.count + JobsPerBlock(launch.plan) - 1) / JobsPerBlock(launch.plan);
-}
 
 }  // namespace gpussl::rsa

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <span>
 
@@ -12,15 +13,26 @@
 namespace gpussl::rsa {
 namespace {
 
-// A number times 2^32, fully reduced modulo each prime of a basis.
-using Words = Wiped<std::array<uint32_t, size_t{2} * Largest::kResidues>>;
+__extension__ using Wide = unsigned __int128;
 
-uint32_t Times(uint32_t x, uint32_t y, Prime prime) {
-  return Canonical(Reduce(Mad(x, y), prime), prime);
-}
+// A number times 2^32, fully reduced modulo each prime of a basis.
+using Words = Wiped<std::array<uint32_t, std::max(2 * Largest::kResidues, kMaxLatencyResidues)>>;
 
 uint32_t Minus(uint32_t x, uint32_t y, Prime prime) {
   return Canonical(x + prime.value - y, prime);
+}
+
+// Inverse uses Fermat's theorem, so it branches on the public primes alone.
+Words Inverse(const Words& x, const auto& factors) {
+  Words result = x;  // Every exponent has its top bit in the same place.
+  for (int bit = simt::BitWidth(factors[0].prime.value) - 2; bit >= 0; --bit) {
+    for (size_t i = 0; i < factors.size(); ++i) {
+      const Prime prime = factors[i].prime;
+      result[i] = Times(result[i], result[i], prime);
+      if (((prime.value - 2) >> bit & 1) != 0) result[i] = Times(result[i], x[i], prime);
+    }
+  }
+  return result;
 }
 
 class Converter {
@@ -36,22 +48,8 @@ class Converter {
     return From(std::span(digits).first(limbs_));
   }
 
-  // Inverse uses Fermat's theorem, so it branches on the public primes alone.
-  [[nodiscard]] Words Inverse(const Words& x) const {
-    Words result = x;  // Every exponent has its top bit in the same place.
-    for (int bit = simt::BitWidth(factors_[0].prime.value) - 2; bit >= 0; --bit) {
-      for (size_t i = 0; i < factors_.size(); ++i) {
-        const Prime prime = factors_[i].prime;
-        result[i] = Times(result[i], result[i], prime);
-        if (((prime.value - 2) >> bit & 1) != 0) result[i] = Times(result[i], x[i], prime);
-      }
-    }
-    return result;
-  }
-
  private:
   [[nodiscard]] Words From(std::span<const uint64_t> digits) const {
-    __extension__ using Wide = unsigned __int128;
     Words x;
     for (size_t i = 0; i < factors_.size(); ++i) {
       Wide sum = 0;
@@ -87,20 +85,17 @@ void StoreHalf(const HalfWords& half, const SetupFactors& factors, bool base_a, 
 }
 
 // StoreChannels returns whether n = p * q, which holds if it does modulo every prime.
-bool StoreChannels(const PrivateKey& key, int size, KeyImage& image) {
+bool StoreChannels(const PrivateKey& key, const Remainders (&remainders)[2], int size,
+                   KeyImage& image) {
   const Basis& basis = BasisFor(size);
   const Converter convert(size);
-  const auto a_squared = [&](int half) {
-    return convert.FromPrime(
-        SquareModulo(basis.a_limbs, DigitsOf(key.prime[half]), key.prime_bits[half]));
-  };
   const Words p = convert.FromPrime(DigitsOf(key.prime[0]));
   const Words q = convert.FromPrime(DigitsOf(key.prime[1]));
   const Words q_inverse = convert.FromPrime(DigitsOf(key.q_inverse));
   const Words n = convert.FromModulus(key);
-  const Words over_n = convert.Inverse(n);
-  const Words a_squared_p = a_squared(0);
-  const Words a_squared_q = a_squared(1);
+  const Words over_n = Inverse(n, basis.factors);
+  const Words a_squared_p = convert.FromPrime(remainders[0].a_squared);
+  const Words a_squared_q = convert.FromPrime(remainders[1].a_squared);
 
   const size_t residues = basis.factors.size() / 2;
   uint32_t mismatch = 0;
@@ -121,6 +116,87 @@ bool StoreChannels(const PrivateKey& key, int size, KeyImage& image) {
   return simt::Declassify(mismatch == 0);
 }
 
+// A number / 2^(32 PrimeLimbs) modulo the square of each prime of the latency plan's base. It is at
+// most that square plus one.
+using SquareWords = Wiped<std::array<uint64_t, kMaxLatencyResidues>>;
+
+SquareWords ModuloSquares(const Digits& digits, int size) {
+  const std::vector<LatencyFactors>& factors = BasisFor(size).latency_factors;
+  SquareWords x;
+  for (const uint64_t digit : std::span(digits).first(PrimeLimbs(size) / 2)) {
+    for (size_t j = 0; j < factors.size(); ++j) {
+      const Wide sum = Wide{x[j]} + digit;
+      const uint64_t quotient =
+          static_cast<uint64_t>(sum) * (0 - factors[j].inverse * factors[j].inverse);
+      const uint32_t m = factors[j].prime.value;
+      x[j] = static_cast<uint64_t>((sum + Wide{quotient} * Mad(m, m)) >> 64);
+    }
+  }
+  return x;
+}
+
+// StoreLatencyWords finds reducer.h's k_j and c_j. (M mod p) + k_j * p is m_j * c_j, so modulo m_j^2
+// it still is a multiple of m_j, and the quotient is c_j modulo m_j.
+void StoreLatencyWords(const PrivateKey& key, const Remainders (&remainders)[2], int size,
+                       KeyImage& image) {
+  const std::vector<LatencyFactors>& factors = BasisFor(size).latency_factors;
+  const SquareWords own[] = {ModuloSquares(DigitsOf(key.prime[0]), size),
+                             ModuloSquares(DigitsOf(key.prime[1]), size)};
+  const auto reduced = [&](uint64_t x, size_t j) {
+    return Canonical(Reduce(x, factors[j].prime), factors[j].prime);
+  };
+  Words both;
+  for (size_t j = 0; j < factors.size(); ++j) {
+    both[j] = Times(reduced(own[0][j], j), reduced(own[1][j], j), factors[j].prime);
+  }
+  const Words over_both = Inverse(both, factors);
+
+  for (int half = 0; half < 2; ++half) {
+    const SquareWords rest = ModuloSquares(remainders[half].m, size);
+    LatencyHalf& out = image.latency[half];
+    for (size_t j = 0; j < factors.size(); ++j) {
+      const Prime prime = factors[j].prime;
+      const uint32_t over_own = Times(reduced(own[1 - half][j], j), over_both[j], prime);
+      const uint32_t k =
+          Minus(0, Times(Times(reduced(rest[j], j), over_own, prime), 1, prime), prime);
+      const uint64_t c = (rest[j] + k * own[half][j]) * factors[j].inverse;
+      out.quotients[j / 4].word[j % 4] = k;
+      out.own[j] = Times(reduced(own[half][j], j), factors[j].to_own, prime);
+      out.diagonal[j] = Times(reduced(c, j), factors[j].to_diagonal, prime);
+    }
+  }
+}
+
+// Quotient divides a number below kDivisor * 2^32. It multiplies, since a division's time can depend
+// on its operands. Rounding the reciprocal up adds x / 2^kShift < 1 / kDivisor, which changes nothing.
+template <uint32_t kDivisor>
+uint32_t Quotient(uint64_t x) {
+  constexpr int kShift = 63 + std::bit_width(kDivisor);
+  static_assert(2 * std::bit_width(kDivisor) + 32 <= kShift);
+  constexpr auto kReciprocal = static_cast<uint64_t>((Wide{1} << kShift) / kDivisor + 1);
+  return static_cast<uint32_t>(Wide{x} * kReciprocal >> kShift);
+}
+
+void StoreTernaryDigits(const uint32_t* exponent, int limbs, uint32_t* packed) {
+  constexpr int kPerWord = DigitsPerWord(3);
+  constexpr uint32_t kPower = 43'046'721;  // 3^kPerWord.
+  Wiped<std::array<uint32_t, kMaxPrimeLimbs>> rest;
+  std::copy_n(exponent, limbs, rest.begin());
+  for (int word = 0; word * kPerWord < DigitsIn(32 * limbs, 3); ++word) {
+    uint64_t carried = 0;
+    for (int limb = limbs - 1; limb >= 0; --limb) {
+      carried = carried << 32 | rest[limb];
+      rest[limb] = Quotient<kPower>(carried);
+      carried -= Mad(rest[limb], kPower);
+    }
+    for (int digit = 0; digit < kPerWord; ++digit) {
+      const uint32_t third = Quotient<3>(carried);
+      packed[word] |= static_cast<uint32_t>(carried - Mad(third, 3)) << 2 * digit;
+      carried = third;
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<int> PrepareKey(const PrivateKey& key, KeyImage& image) {
@@ -139,8 +215,22 @@ std::optional<int> PrepareKey(const PrivateKey& key, KeyImage& image) {
       image.exponent[half][limb] = static_cast<uint32_t>(difference);
       borrow = difference >> 63;
     }
+    uint32_t* const digits = image.latency[half].digits;
+    if (kLatencyTunings[size].radix == 3) {
+      StoreTernaryDigits(image.exponent[half], static_cast<int>(image.exponent_limbs), digits);
+    } else {
+      std::ranges::copy(image.exponent[half], digits);
+    }
   }
-  if (!StoreChannels(key, size, image)) return std::nullopt;
+
+  const Basis& basis = BasisFor(size);
+  const auto remainders_of = [&](int half) {
+    return RemaindersOf(basis.a_limbs, basis.m_limbs, DigitsOf(key.prime[half]),
+                        key.prime_bits[half]);
+  };
+  const Remainders remainders[] = {remainders_of(0), remainders_of(1)};
+  if (!StoreChannels(key, remainders, size, image)) return std::nullopt;
+  StoreLatencyWords(key, remainders, size, image);
   return size;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/rsa/job.h"
+#include "cuda/rsa/latency_layout.h"
 #include "cuda/rsa/residue.h"
 #include "cuda/simt/intrinsics.h"
 #include "cuda/simt/wide_product.h"
@@ -33,7 +34,7 @@ struct Shape {
   static constexpr int kModulusLimbs = 2 * kPrimeLimbs;
   static constexpr int kLaneLimbs = kModulusLimbs / simt::kWarp + 1;  // Leaves room above n.
 
-  // Products stay below 128 p, so each base must exceed 128^2 p.
+  // Each base exceeds 2^(32 kPrimeLimbs + 14), as multiplier.h needs.
   static_assert(kResidues * kBits >= 32 * kPrimeLimbs + 15);
   static_assert(kResidues % 16 == 8 && kThreads >= 2 * simt::kWarp);
 };
@@ -60,6 +61,10 @@ struct Tables {
   Channel channels[Largest::kResidues];
   // Limbs of A * B / prime for each prime of A and then of B, and last of -A * B.
   uint32_t weights[2 * Largest::kResidues + 1][kMaxWideLimbs];
+
+  LatencyTables latency;
+  // From the latency plan's base to these two: each M_i and last -M, as a Residue times 2^64.
+  Residue from_latency[kMaxLatencyResidues + 1][Largest::kResidues];
 };
 
 // Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.
@@ -78,6 +83,7 @@ struct KeyImage {
   uint32_t modulus[kMaxWideLimbs];
   uint32_t exponent[2][kMaxPrimeLimbs];  // Each CRT exponent less one, as blinding needs.
   KeyChannel channels[Largest::kResidues][2];
+  LatencyHalf latency[2];
 };
 
 // A kernel's arguments.
@@ -87,9 +93,9 @@ struct Arguments {
   Job* jobs;
   int count;
   Fault fault;
+  void* workspace;  // The stream's own. It is zeros between launches.
   // For the wide plan.
   const simt::RightTile* matrices;
-  void* workspace;
   int exponent_limbs;
 };
 

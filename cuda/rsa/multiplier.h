@@ -1,5 +1,25 @@
 // Montgomery multiplication in a residue number system, with base extensions on the tensor cores.
 //
+// A number is held modulo the R primes a_i of base A and the R primes b_i of base B. For a product
+// z = x * y, the digits
+//
+//     d_i = -z / (p * A / a_i) modulo a_i    give    Q = sum of d_i * A / a_i,
+//
+// and z + Q * p is a multiple of A. The first extension finds Q modulo each b_i, where dividing by A
+// is a multiplication, and so yields w = (z + Q * p) / A in base B. With w_i = w / (B / b_i) modulo
+// b_i, the second finds w modulo each a_i from
+//
+//     w = sum of w_i * B / b_i - excess * B,    excess = floor(sum of w_i / b_i).
+//
+// Words. Every prime m is below 2^29, so Reduce(t) <= m + t / 2^32 < m + t / (8 m). Constants are
+// below m, and the words of x and y below 2 m. Then a word of z is below 1.5 m, and d_i below
+// (1 + 1.5 / 8) m < 1.2 m. An extension sums R entries times half-words below 2^16 and 2^14, which
+// is under 2^23 m and reduces to under 1.01 m. So w_i < (1 + (1.01 + 1.5) / 8) m < 1.32 m.
+//
+// Numbers. Q < 1.2 R A and R <= 72, so w < z / A + 87 p. Let P = 2^(32 kPrimeLimbs), which exceeds
+// p. Each base exceeds 2^(R kBits - 1) >= 2^14 P, by kGapBits and Shape. So for x and y below 128 P,
+// w is below 88 P, and w / B < 1 / 128; if one of them is below 128 p, then w is below 88 p.
+//
 // Lanes:  every thread of the block must make each call.
 // Secret: the numbers and the key's constants. They choose no branch or address.
 #pragma once
@@ -8,6 +28,7 @@
 
 #include "cuda/rsa/layout.h"
 #include "cuda/rsa/residue.h"
+#include "cuda/simt/bounds.h"
 #include "cuda/simt/intrinsics.h"
 
 namespace gpussl::rsa {
@@ -19,12 +40,15 @@ struct ExchangeBuffer {
   simt::RightFragment columns[S::kSteps][8][4];
 };
 
-// ExcessOf returns how many multiples of B an extension overshoots by: the whole part of the sum of
-// word / prime. It takes the sum of the words' high halves. Dropping the low ones loses under 1/4
-// in all, and the number itself adds under 1/4, so an offset of 1/2 rounds exactly.
+// ExcessOf takes the sum of the high halves of the w_i. The sum of w_i / b_i is the excess plus
+// w / B. Dropping the low halves loses under R 2^(16 - kBits) <= 3 / 16, and taking 2^kBits for
+// each prime under 1.32 R 2^-kGapBits < 1 / 32. So an offset of 1 / 2 rounds exactly.
 template <typename S>
 GPUSSL_DEVICE uint32_t ExcessOf(uint32_t high_halves) {
-  return (high_halves + (1 << (S::kBits - 17))) >> (S::kBits - 16);
+  constexpr uint32_t kOne = 1 << (S::kBits - 16);
+  static_assert(16 * S::kResidues <= 3 * kOne && 132 * 32 * S::kResidues < 100 << kGapBits);
+  GPUSSL_ASSERT_BELOW((high_halves + kOne * 7 / 32) % kOne, kOne * 7 / 32 + kOne / 128 + 1);
+  return (high_halves + kOne / 2) / kOne;
 }
 
 template <typename S, typename Group>
@@ -49,18 +73,23 @@ class Multiplier {
 
   // Returns x * y / A modulo the number's prime p.
   //
-  // Bounds: the result is below x * y / A + 1.2 * kResidues * p, which is below 128 p when x and
-  //         y are, or when x * y is below p * A. Its words are below twice their primes.
+  // Bounds: x * y is below P * A, and all words are below twice their primes. The result is below
+  //         x * y / A + 87 p.
   GPUSSL_DEVICE Residue operator()(Residue x, Residue y) const {
+    GPUSSL_ASSERT_BELOW(Mad(x.a, y.a), 4 * Mad(channel_.a.value, channel_.a.value));
+    GPUSSL_ASSERT_BELOW(Mad(x.b, y.b), 4 * Mad(channel_.b.value, channel_.b.value));
     const uint32_t product_a = Reduce(Mad(x.a, y.a), channel_.a);
     const uint64_t product_b = Mad(Reduce(Mad(x.b, y.b), channel_.b), channel_.product_scale);
     Residue result;
     Columns all;
 
     // The quotient's extension may overshoot: that only adds multiples of p.
-    Exchange(buffers_[0], Reduce(Mad(product_a, key_.a), channel_.a), all);
+    const uint32_t digit = Reduce(Mad(product_a, key_.a), channel_.a);
+    GPUSSL_ASSERT_BELOW(Mad(digit, 10), Mad(channel_.a.value, 12));
+    Exchange(buffers_[0], digit, all);
     const uint32_t quotient = Reduce(Extend(to_b_, all), channel_.b);
     result.b = Reduce(Mad(quotient, key_.b, product_b), channel_.b);
+    GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(channel_.b.value, 132));
 
     Exchange(buffers_[1], result.b, all);
     const uint32_t excess = Excess(all);
@@ -69,6 +98,7 @@ class Multiplier {
   }
 
  private:
+  static constexpr int kWords = S::kResidues / 8;  // Of a column, in each lane.
   using Matrix = simt::LeftFragment[2][S::kSteps];
   using Columns = simt::RightFragment[S::kSteps];
 
@@ -95,38 +125,31 @@ class Multiplier {
     }
   }
 
-  GPUSSL_DEVICE void Mma(int step, simt::SumFragment& sum, simt::LeftFragment left,
-                         simt::RightFragment right) const {
-    if (step + 1 < S::kSteps) {
-      group_.Mma(sum, left, right);
-    } else {
-      group_.HalfMma(sum, left, right);
-    }
-  }
-
-  // Extend returns this thread's row of `matrix` times its number's words, below 2^52. Up to 72
-  // residues of 29 bits, no 32-bit sum here overflows.
+  // Extend returns this thread's row of `matrix` times its number's words. A word's bytes 0 and 2
+  // sum to at most 510, and its bytes 1 and 3 to 255 + 63. An entry's top byte is below 32.
   GPUSSL_DEVICE uint64_t Extend(const Matrix& matrix, const Columns& words) const {
-    simt::SumFragment low = {};
-    simt::SumFragment high = {};
-    GPUSSL_UNROLL
-    for (int step = 0; step < S::kSteps; ++step) {
-      Mma(step, low, matrix[0][step], words[step]);
-      Mma(step, high, matrix[1][step], words[step]);
-    }
-    const uint32_t bottom = low.word[0] + ((low.word[1] + low.word[2]) << 8);
-    const uint32_t middle = low.word[3] + high.word[0] + ((high.word[1] + high.word[2]) << 8);
-    return Mad(middle, 1 << 16, uint64_t{high.word[3]} << 32 | bottom);
+    static_assert(uint64_t{S::kResidues} * 255 * (510 + 256 * (318 + 510)) < uint64_t{1} << 32);
+    static_assert(uint64_t{S::kResidues} * (255 * 828 + 256 * (255 * 318 + 31 * 510)) < 1U << 31);
+    simt::SumFragment sums[2] = {};
+    group_.template MmaChain<kWords>(sums, matrix, words);
+    const uint32_t* const low = sums[0].word;
+    const uint32_t* const high = sums[1].word;
+    GPUSSL_ASSERT_BELOW(Mad(low[1] + low[2], 256, low[0]), uint64_t{1} << 32);
+    GPUSSL_ASSERT_BELOW(Mad(high[1] + high[2], 256, low[3] + high[0]), 1U << 31);
+    const uint32_t bottom = low[0] + ((low[1] + low[2]) << 8);
+    const uint32_t middle = low[3] + high[0] + ((high[1] + high[2]) << 8);
+    return Mad(middle, 1 << 16, uint64_t{high[3]} << 32 | bottom);
   }
 
   GPUSSL_DEVICE uint32_t Excess(const Columns& words) const {
-    constexpr uint32_t kHighBytes = 0x01000100;
-    simt::SumFragment sum = {};
+    simt::LeftFragment high_bytes[1][S::kSteps];
     GPUSSL_UNROLL
     for (int step = 0; step < S::kSteps; ++step) {
-      Mma(step, sum, {{kHighBytes, kHighBytes, kHighBytes, kHighBytes}}, words[step]);
+      high_bytes[0][step] = {{0x01000100, 0x01000100, 0x01000100, 0x01000100}};
     }
-    return ExcessOf<S>(sum.word[0] + (sum.word[1] << 8));
+    simt::SumFragment sum[1] = {};
+    group_.template MmaChain<kWords>(sum, high_bytes, words);
+    return ExcessOf<S>(sum[0].word[0] + (sum[0].word[1] << 8));
   }
 
   Group& group_;

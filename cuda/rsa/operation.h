@@ -1,4 +1,5 @@
-// The whole RSA private operation, as one block runs it on the GPU or on the emulator.
+// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, both ends
+// of the wide plan, and the recombination and check that end every plan.
 //
 // Secret: keys, inputs, outputs, blinding values and all that follows from them. They choose no
 //         branch, address or loop count.
@@ -14,17 +15,18 @@
 #include "cuda/rsa/power.h"
 #include "cuda/rsa/residue.h"
 #include "cuda/rsa/wide_layout.h"
+#include "cuda/simt/bounds.h"
 #include "cuda/simt/intrinsics.h"
 #include "cuda/simt/warp_number.h"
 
 namespace gpussl::rsa {
 
 // A block's shared memory. Arrays of two are by operation.
-template <typename S, Plan kPlan>
+template <typename S>
 struct BlockMemory {
   ExchangeBuffer<S> exchange[2];
-  uint32_t input[2][S::kModulusLimbs];
-  uint32_t output[2][S::kModulusLimbs];
+  uint32_t given[2][S::kModulusLimbs];   // The input, which only the check reads.
+  uint32_t number[2][S::kModulusLimbs];  // The input again, and later the output.
   uint32_t blinding[2][S::kPrimeLimbs];
   uint32_t exponent[kNumbers][S::kPrimeLimbs];
   uint32_t digits[2][2 * S::kResidues];
@@ -32,30 +34,75 @@ struct BlockMemory {
 };
 
 template <typename S>
-struct BlockMemory<S, Plan::kThroughput> : BlockMemory<S, Plan::kLatency> {
+struct ThroughputMemory : BlockMemory<S> {
   WindowTable<S> table;
 };
 
-// Operation is one thread's part in its block's one or two jobs. Where there is one, it stands in
-// both places, and only the first place is written back.
-template <typename S, Plan kPlan, typename Group>
+// The one or two jobs of a block. Where there is one, it stands in both places, and only the first
+// place is written back.
+struct BlockJobs {
+  GPUSSL_DEVICE BlockJobs(const Arguments& arguments, int first_index, int jobs)
+      : first(arguments.jobs + first_index),
+        count(jobs),
+        first_key(arguments.keys + simt::LoadPublic(first[0].key)),
+        second_key(jobs == 1 ? first_key : arguments.keys + simt::LoadPublic(first[1].key)) {}
+
+  GPUSSL_DEVICE static BlockJobs Pair(const Arguments& arguments, int block) {
+    return {arguments, 2 * block, 2 * block + 1 < arguments.count ? 2 : 1};
+  }
+
+  Job* first;
+  int count;
+  const KeyImage* first_key;
+  const KeyImage* second_key;
+};
+
+// ReadInput returns a limb of a job's input.
+template <typename S>
+GPUSSL_DEVICE uint32_t ReadInput(const Job& job, int limb) {
+  return simt::SwapBytes(simt::LoadAfresh(job.input[S::kModulusLimbs - 1 - limb]));
+}
+
+// WipeShared must be called by all `threads` of the block.
+template <typename Group, typename Memory>
+GPUSSL_DEVICE void WipeShared(Group& group, Memory& memory, int threads) {
+  group.Barrier();
+  auto* const words = reinterpret_cast<volatile uint32_t*>(&memory);
+  constexpr int kWords = sizeof(Memory) / sizeof(uint32_t);
+  for (int i = group.thread(); i < kWords; i += threads) words[i] = 0;
+}
+
+// Operation is one thread's part in its block's jobs. Memory is a BlockMemory<S>, or has one as its
+// base. Every thread of the block must make each public call.
+template <typename S, typename Memory, typename Group>
 class Operation {
  public:
-  GPUSSL_DEVICE Operation(Group& group, const Arguments& arguments, BlockMemory<S, kPlan>& memory)
+  GPUSSL_DEVICE Operation(Group& group, const Arguments& arguments, Memory& memory, BlockJobs jobs)
       : group_(group),
         memory_(memory),
         tables_(*arguments.tables),
         fault_(arguments.fault),
-        first_job_(arguments.jobs + group.block() * kJobsPerBlock),
-        jobs_(kJobsPerBlock == 2 && 2 * group.block() + 1 < arguments.count ? 2 : 1),
-        first_key_(arguments.keys + simt::LoadPublic(job(0).key)),
-        second_key_(arguments.keys + simt::LoadPublic(job(1).key)) {}
+        jobs_(jobs) {}
 
-  // Every thread of the block must make each of these calls.
+  // The throughput plan.
   GPUSSL_DEVICE void Run() {
     if (fault_ == Fault::kTrap) return group_.Trap();
     LoadSecrets();
-    Conclude(Exponentiate());
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const auto [one, t, base] = Blind(multiply);
+    const uint32_t first = simt::LoadPublic(key(0).exponent_limbs);
+    const uint32_t second = simt::LoadPublic(key(1).exponent_limbs);
+    const auto limbs = static_cast<int>(first > second ? first : second);
+    Conclude(multiply, PrivatePowerByWindows(group_, multiply, one, t, base,
+                                             memory_.exponent[number()], limbs, memory_.table));
+  }
+
+  // The end of the latency plan, which has filled both places of BlockMemory::given. `digits` are
+  // those of m^d modulo each prime, as FromLatencyBase takes them.
+  GPUSSL_DEVICE void Finish(const uint32_t (&digits)[2][kMaxLatencyResidues]) {
+    const Residue power = FromLatencyBase<S>(group_, tables_, digits[number() % 2]);
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    Conclude(multiply, MontgomeryForm(multiply, power));
   }
 
   // The wide plan runs Begin, WidePower and End as three kernels.
@@ -71,19 +118,23 @@ class Operation {
       if (entry > 1) power = multiply(power, blinded.base);
       Store(arguments, entry, power);
     }
-    WipeSharedMemory();
+    WipeShared(group_, memory_, S::kThreads);
   }
 
+  // End reads the input again, and nothing but the check uses what it reads.
   GPUSSL_DEVICE void End(const Arguments& arguments) {
+    if (const int i = group_.thread(); i < 2 * S::kModulusLimbs) {
+      const int place = i / S::kModulusLimbs;
+      memory_.given[place][i % S::kModulusLimbs] = ReadInput<S>(job(place), i % S::kModulusLimbs);
+    }
     const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     const Residue power = multiply(WideSlot(arguments, 0), WideSlot(arguments, kWideEntries));
     for (int slot = 0; slot <= kWideEntries; ++slot) Store(arguments, slot, {});
     if (fault_ == Fault::kTrap) return group_.Trap();
-    Conclude(DividedByOtherPrime(multiply, power));
+    Conclude(multiply, power);
   }
 
  private:
-  static constexpr int kJobsPerBlock = JobsPerBlock(kPlan);
   // Every product is below 2^kSpreadBits times its prime.
   static constexpr int kSpreadBits = 7;
   static constexpr int kWideEntries = WideShape<S>::kEntries;
@@ -95,9 +146,9 @@ class Operation {
   GPUSSL_DEVICE int residue() const { return group_.thread() / kNumbers; }
   GPUSSL_DEVICE int number() const { return group_.thread() % kNumbers; }
   GPUSSL_DEVICE int place() const { return number() / 2; }
-  GPUSSL_DEVICE Job& job(int place) const { return first_job_[place < jobs_ ? place : 0]; }
+  GPUSSL_DEVICE Job& job(int place) const { return jobs_.first[place < jobs_.count ? place : 0]; }
   GPUSSL_DEVICE const KeyImage& key(int place) const {
-    return *(place == 0 ? first_key_ : second_key_);
+    return *(place == 0 ? jobs_.first_key : jobs_.second_key);
   }
   GPUSSL_DEVICE const Channel& channel() const { return tables_.channels[residue()]; }
   GPUSSL_DEVICE const KeyChannel& key_channel() const {
@@ -109,46 +160,47 @@ class Operation {
     return WideShape<S>::At(arguments, index, slot, residue()).half[number() % 2];
   }
   GPUSSL_DEVICE void Store(const Arguments& arguments, int slot, Residue x) const {
-    if (place() < jobs_) WideSlot(arguments, slot) = x;
+    if (place() < jobs_.count) WideSlot(arguments, slot) = x;
   }
 
   // Damage is the bit that a test's fault flips at `stage`, in the threads that hold the first
   // residue of the first job's p half. Elsewhere it is 0.
   GPUSSL_DEVICE uint32_t Damage(Fault stage) const {
-    const bool target = group_.thread() == 0 || (kJobsPerBlock == 1 && group_.thread() == 2);
-    return fault_ == stage && target ? 1 : 0;
+    return fault_ == stage && group_.thread() == 0 ? 1 : 0;
   }
   GPUSSL_DEVICE Residue Damaged(Fault stage, Residue x) const {
     return {x.a ^ Damage(stage), x.b ^ Damage(stage)};
   }
 
-  GPUSSL_DEVICE static uint32_t LoadLimb(const uint32_t* big_endian, int limb) {
-    return simt::SwapBytes(simt::LoadAfresh(big_endian[S::kModulusLimbs - 1 - limb]));
-  }
-
+  // A lone job's second place gets a copy, so that the job's input is read once.
   GPUSSL_DEVICE void LoadSecrets() {
     static_assert(S::kThreads >= kNumbers * S::kPrimeLimbs);
-    if (const int i = group_.thread(); i < kNumbers * S::kPrimeLimbs) {
-      const int place = i / S::kModulusLimbs;
+    if (const int i = group_.thread(); i < jobs_.count * S::kModulusLimbs) {
+      const int first = i / S::kModulusLimbs;
       const int limb = i % S::kModulusLimbs;
       const int half = limb / S::kPrimeLimbs;
       const int half_limb = limb % S::kPrimeLimbs;
-      memory_.input[place][limb] = LoadLimb(job(place).input, limb) ^ Damage(Fault::kInput);
-      memory_.exponent[2 * place + half][half_limb] = key(place).exponent[half][half_limb];
-      if (half == 0) memory_.blinding[place][limb] = job(place).blinding[limb];
+      const uint32_t input = ReadInput<S>(job(first), limb);
+      const uint32_t blinding = job(first).blinding[half_limb];
+      const uint32_t exponent = key(first).exponent[half][half_limb];
+      for (int place = first; place < 2; place += jobs_.count) {
+        memory_.given[place][limb] = input;
+        memory_.number[place][limb] = input ^ Damage(Fault::kInput);
+        memory_.exponent[2 * place + half][half_limb] = exponent;
+        if (half == 0) memory_.blinding[place][limb] = blinding;
+      }
     }
     group_.Barrier();
   }
 
-  // DividedByA returns x / A modulo the prime, for any x below the modulus.
-  GPUSSL_DEVICE Residue DividedByA(const Multiply& multiply, const uint32_t* limbs) const {
-    return multiply(ToResidue<S::kModulusLimbs>(limbs, channel(), channel().modulus_scale),
-                    channel().unit);
+  GPUSSL_DEVICE Residue FromLimbs(const uint32_t* limbs) const {
+    return ToResidue<S::kModulusLimbs>(limbs, channel(), channel().modulus_scale);
   }
 
-  GPUSSL_DEVICE Residue MontgomeryForm(const Multiply& multiply, const uint32_t* limbs) const {
+  // MontgomeryForm returns x * A modulo the prime, for any x below P * A.
+  GPUSSL_DEVICE Residue MontgomeryForm(const Multiply& multiply, Residue x) const {
     const Residue a_squared = key_channel().a_squared;
-    return multiply(multiply(DividedByA(multiply, limbs), a_squared), a_squared);
+    return multiply(multiply(multiply(x, channel().unit), a_squared), a_squared);
   }
 
   // RaiseToE returns x^(e - less).
@@ -167,43 +219,24 @@ class Operation {
   // Blinding needs no inverse: with t = m * r^(e - 1), m^d is t * (t * r)^(d - 1).
   GPUSSL_DEVICE Blinded Blind(const Multiply& multiply) const {
     const Residue one = multiply(key_channel().a_squared, channel().unit);
-    const Residue m = Damaged(Fault::kReduction, MontgomeryForm(multiply, memory_.input[place()]));
+    const Residue m =
+        Damaged(Fault::kReduction, MontgomeryForm(multiply, FromLimbs(memory_.number[place()])));
     const Residue r =
         ToResidue<S::kPrimeLimbs>(memory_.blinding[place()], channel(), channel().prime_scale);
     const Residue t = multiply(m, RaiseToE(multiply, one, r, 1));
     return {one, t, Damaged(Fault::kBlinding, multiply(t, r))};
   }
 
-  GPUSSL_DEVICE Residue DividedByOtherPrime(const Multiply& multiply, Residue power) const {
-    return multiply(Damaged(Fault::kPower, power), key_channel().crt_factor);
-  }
-
-  // Exponentiate returns m^d / (the other prime), modulo this number's prime.
-  GPUSSL_DEVICE Residue Exponentiate() {
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
-    const auto [one, t, base] = Blind(multiply);
-    const uint32_t* const exponent = memory_.exponent[number()];
-    const uint32_t first = simt::LoadPublic(key(0).exponent_limbs);
-    const uint32_t second = simt::LoadPublic(key(1).exponent_limbs);
-    const auto limbs = static_cast<int>(first > second ? first : second);
-    Residue power;
-    if constexpr (kPlan == Plan::kLatency) {
-      power = PrivatePowerByBits(group_, multiply, one, t, base, exponent, limbs);
-    } else {
-      power = PrivatePowerByWindows(group_, multiply, one, t, base, exponent, limbs, memory_.table);
-    }
-    return DividedByOtherPrime(multiply, power);
-  }
-
-  GPUSSL_DEVICE void Conclude(Residue u) {
-    ShareDigits(u);
-    if (warp() < jobs_) WriteOutput(warp());
+  // Conclude takes m^d modulo this number's prime, in Montgomery form.
+  GPUSSL_DEVICE void Conclude(const Multiply& multiply, Residue power) {
+    ShareDigits(multiply(Damaged(Fault::kPower, power), key_channel().crt_factor));
+    if (warp() < 2) FormOutput(warp());
     group_.Barrier();
     Release(OutputIsWrong());
   }
 
-  // ShareDigits recombines the halves: u_p * q + u_q * p is m^d modulo n and below 256 n, so both
-  // bases together hold it exactly.
+  // ShareDigits recombines the halves, each divided by the other prime: u_p * q + u_q * p is m^d
+  // modulo n and below 256 n, so both bases together hold it exactly.
   GPUSSL_DEVICE void ShareDigits(Residue u) {
     const Residue weight = key_channel().crt_weight;
     const Residue own = Damaged(Fault::kRecombination, {Reduce(Mad(u.a, weight.a), channel().a),
@@ -216,8 +249,8 @@ class Operation {
     group_.Barrier();
   }
 
-  // One warp writes each job's output.
-  GPUSSL_DEVICE void WriteOutput(int place) {
+  // One warp forms each place's output.
+  GPUSSL_DEVICE void FormOutput(int place) {
     Wide s = ToLimbs<S>(group_, tables_, memory_.digits[place]);
     if (fault_ != Fault::kFinalReduction || place != 0) {
       GPUSSL_NO_UNROLL
@@ -226,41 +259,28 @@ class Operation {
             group_, s, simt::LoadShifted<S::kLaneLimbs>(group_, key(place).modulus, shift));
       }
     }
-    // Through shared memory, so that the writes cross the bus side by side.
+    s.limb[0] ^= Damage(Fault::kOutput);
     GPUSSL_UNROLL
     for (int i = 0; i < S::kLaneLimbs; ++i) {
       const int limb = lane() * S::kLaneLimbs + i;
-      if (limb < S::kModulusLimbs) memory_.output[place][limb] = s.limb[i];
-    }
-    group_.WarpBarrier();
-    for (int limb = lane(); limb < S::kModulusLimbs; limb += simt::kWarp) {
-      job(place).output[S::kModulusLimbs - 1 - limb] =
-          simt::SwapBytes(memory_.output[place][limb] ^ Damage(Fault::kOutput));
+      if (limb < S::kModulusLimbs) memory_.number[place][limb] = s.limb[i];
     }
   }
 
   // OutputIsWrong returns a bit for each place in which this thread sees that s >= n or s^e != m.
   //
   // One faulty CRT result gives away the key, so the check trusts nothing computed so far: it
-  // reads both numbers again from the job. It keeps m clear of the key's A^2, so that a damaged
-  // constant cannot cancel out.
+  // starts from the limbs that were read and the limbs that will be written, and loads its
+  // constants again. It keeps m clear of the key's A^2, so that a damaged one cannot cancel out.
   GPUSSL_DEVICE uint32_t OutputIsWrong() {
-    if (const int i = group_.thread(); i < 2 * S::kModulusLimbs) {
-      const int place = i / S::kModulusLimbs;
-      const int limb = i % S::kModulusLimbs;
-      const uint32_t input = LoadLimb(job(place).input, limb);
-      memory_.output[place][limb] = LoadLimb(job(place).output, limb);
-      memory_.input[place][limb] = input;
-    }
-    group_.Barrier();
-    const uint32_t too_large = warp() < jobs_ ? ReachesModulus(warp()) << warp() : 0;
-
+    const uint32_t too_large = warp() < 2 ? ReachesModulus(warp()) << warp() : 0;
     const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     const Residue unit = channel().unit;
+    const Residue m = FromLimbs(memory_.given[place()]);
+    const Residue s = MontgomeryForm(multiply, FromLimbs(memory_.number[place()]));
     const Residue one = multiply(key_channel().a_squared, unit);
-    const Residue s = MontgomeryForm(multiply, memory_.output[place()]);
     const Residue power = multiply(multiply(RaiseToE(multiply, one, s, 0), unit), unit);
-    return too_large | Differ(power, DividedByA(multiply, memory_.input[place()])) << place();
+    return too_large | Differ(power, multiply(m, unit)) << place();
   }
 
   GPUSSL_DEVICE uint32_t ReachesModulus(int place) {
@@ -268,7 +288,7 @@ class Operation {
     GPUSSL_UNROLL
     for (int i = 0; i < S::kLaneLimbs; ++i) {
       const int limb = lane() * S::kLaneLimbs + i;
-      s.limb[i] = limb < S::kModulusLimbs ? memory_.output[place][limb] : 0;
+      s.limb[i] = limb < S::kModulusLimbs ? memory_.number[place][limb] : 0;
     }
     return simt::SubtractIfPossible(
         group_, s, simt::LoadShifted<S::kLaneLimbs>(group_, key(place).modulus, 0));
@@ -293,36 +313,30 @@ class Operation {
                                Canonical(Reduce(Mad(j, check.b, y.b), b), b), 0, 1);
   }
 
-  // Release wipes shared memory and any output that failed, and then gives the verdicts.
+  // Release writes the outputs that passed, wipes shared memory, and then gives the verdicts.
   GPUSSL_DEVICE void Release(uint32_t wrong) {
     uint32_t failed = 0;
-    for (int place = 0; place < jobs_; ++place) {
-      if (!simt::Declassify(group_.AnyInBlock((wrong >> place & 1) != 0))) continue;
-      failed |= 1U << place;
-      if (group_.thread() < S::kModulusLimbs) job(place).output[group_.thread()] = 0;
+    for (int place = 0; place < jobs_.count; ++place) {
+      if (simt::Declassify(group_.AnyInBlock((wrong >> place & 1) != 0))) {
+        failed |= 1U << place;
+        simt::ExcuseBounds();
+      } else if (const int limb = group_.thread(); limb < S::kModulusLimbs) {
+        job(place).output[S::kModulusLimbs - 1 - limb] =
+            simt::SwapBytes(memory_.number[place][limb]);
+      }
     }
-    WipeSharedMemory();
+    WipeShared(group_, memory_, S::kThreads);
     group_.Barrier();
-    if (const int place = group_.thread(); place < jobs_) {
+    if (const int place = group_.thread(); place < jobs_.count) {
       simt::PublishToHost(job(place).verdict, (failed >> place & 1) != 0 ? kFailedCheck : kPassed);
     }
   }
 
-  GPUSSL_DEVICE void WipeSharedMemory() {
-    group_.Barrier();
-    auto* const words = reinterpret_cast<volatile uint32_t*>(&memory_);
-    constexpr int kWords = sizeof(BlockMemory<S, kPlan>) / sizeof(uint32_t);
-    for (int i = group_.thread(); i < kWords; i += S::kThreads) words[i] = 0;
-  }
-
   Group& group_;
-  BlockMemory<S, kPlan>& memory_;
+  Memory& memory_;
   const Tables& tables_;
   const Fault fault_;
-  Job* const first_job_;
-  const int jobs_;
-  const KeyImage* const first_key_;
-  const KeyImage* const second_key_;
+  const BlockJobs jobs_;
 };
 
 }  // namespace gpussl::rsa

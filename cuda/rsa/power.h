@@ -1,7 +1,7 @@
 // Exponentiation of numbers in Montgomery form, where `one` is the form of 1.
 //
 // Lanes:  every thread of the block must make each call, with the same `limbs`.
-// Secret: the numbers, and the exponent of the two Private functions.
+// Secret: the numbers, and the exponent of PrivatePowerByWindows.
 #pragma once
 
 #include <cstdint>
@@ -27,31 +27,6 @@ GPUSSL_DEVICE Residue PublicPower(const Multiply& multiply, Residue one, Residue
     }
   }
   return x;
-}
-
-// PrivatePowerByBits returns factor * base^exponent in numbers 0 and 1, in the time of one
-// multiplication a bit. Numbers 2 and 3 must come with the same arguments: they do the squarings,
-// and end with nothing of use.
-template <typename Group, typename Multiply>
-GPUSSL_DEVICE Residue PrivatePowerByBits(Group& group, const Multiply& multiply, Residue one,
-                                         Residue factor, Residue base, const uint32_t* exponent,
-                                         int limbs) {
-  const auto squares = static_cast<uint32_t>(group.thread() & 2);
-  const int squaring_lane = group.thread() % simt::kWarp | 2;
-  Residue x = SelectIfEqual(squares, 0, factor, base);
-  // The product lags one step behind the squares, which keeps the shuffle off the critical path.
-  Residue due = one;
-  GPUSSL_NO_UNROLL
-  for (int limb = 0; limb < limbs; ++limb) {
-    const uint32_t bits = exponent[limb];
-    GPUSSL_UNROLL_BY_8
-    for (int bit = 0; bit < 32; ++bit) {
-      const Residue square = {group.Shuffle(x.a, squaring_lane), group.Shuffle(x.b, squaring_lane)};
-      x = multiply(x, SelectIfEqual(squares, 0, due, x));
-      due = SelectIfEqual(bits >> bit & 1, 1, square, one);
-    }
-  }
-  return multiply(x, due);
 }
 
 inline constexpr int kWindowBits = 4;

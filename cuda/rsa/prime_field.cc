@@ -1,7 +1,10 @@
 #include "cuda/rsa/prime_field.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+
+#include "cuda/rsa/word_field.h"
 
 namespace gpussl::rsa {
 namespace {
@@ -12,39 +15,31 @@ __extension__ using Wide = unsigned __int128;
 class PrimeField {
  public:
   PrimeField(const Digits& prime, uint32_t bits)
-      : prime_(prime), bits_(bits), digits_(bits / 64 + 1), negated_inverse_(prime[0]) {
-    // An odd number is its own inverse in 3 bits, and each Newton step doubles that.
-    for (int step = 0; step < 5; ++step) negated_inverse_ *= 2 - prime[0] * negated_inverse_;
-    negated_inverse_ = 0 - negated_inverse_;
-  }
+      : prime_(prime),
+        bits_(bits),
+        digits_(bits / 64 + 1),
+        negated_inverse_(0 - InverseOfOdd(prime[0])),
+        r_squared_(RSquared()) {}
   PrimeField(const PrimeField&) = delete;
   PrimeField& operator=(const PrimeField&) = delete;
   ~PrimeField() { Wipe(&negated_inverse_, sizeof(negated_inverse_)); }
 
-  // Remainder divides a bit at a time, which suits numbers not much longer than the prime.
-  [[nodiscard]] Digits Remainder(std::span<const uint32_t> number) const {
-    const auto bit = [&](size_t i) -> uint64_t { return number[i / 32] >> i % 32 & 1; };
-    size_t remaining = 32 * number.size() - (bits_ - 1);
-    Digits rest;
-    for (size_t i = 0; i + 1 < bits_; ++i) rest[i / 64] |= bit(remaining + i) << i % 64;
-    while (remaining-- > 0) Double(rest, bit(remaining));
-    return rest;
-  }
-
-  // RSquared raises 2 to the power 64 * digits in Montgomery form.
-  [[nodiscard]] Digits RSquared() const {
-    const size_t exponent = 64 * digits_;
-    Digits x;
-    x[(bits_ - 1) / 64] = uint64_t{1} << (bits_ - 1) % 64;
-    for (size_t power = bits_ - 1; power <= exponent; ++power) Double(x, 0);
-    for (int bit = static_cast<int>(std::bit_width(exponent)) - 2; bit >= 0; --bit) {
-      x = Times(x, x);
-      if ((exponent >> bit & 1) != 0) Double(x, 0);
+  // MontgomeryForm returns `number` times R, by Horner's rule in base R.
+  [[nodiscard]] Digits MontgomeryForm(std::span<const uint32_t> number) const {
+    const size_t limbs = 2 * digits_;
+    Digits sum;
+    for (size_t piece = (number.size() + limbs - 1) / limbs; piece-- > 0;) {
+      const std::span<const uint32_t> rest = number.subspan(piece * limbs);
+      Digits next;
+      std::memcpy(next.data(), rest.data(), std::min(rest.size(), limbs) * sizeof(uint32_t));
+      sum = Times(sum, r_squared_);
+      Add(sum, Times(next, r_squared_));
     }
-    return x;
+    return sum;
   }
 
-  // Times returns x * y / R. Each round's sum stays below twice the prime, so it fits the digits.
+  // Times returns x * y / R, for y below the prime. Each round's sum stays below twice the prime, so
+  // it fits the digits.
   [[nodiscard]] Digits Times(const Digits& x, const Digits& y) const {
     Digits sum;
     for (size_t i = 0; i < digits_; ++i) {
@@ -63,10 +58,25 @@ class PrimeField {
   }
 
  private:
-  // Double sets x to 2 x + low_bit, reduced.
-  void Double(Digits& x, uint64_t low_bit) const {
-    for (size_t i = digits_ - 1; i > 0; --i) x[i] = x[i] << 1 | x[i - 1] >> 63;
-    x[0] = x[0] << 1 | low_bit;
+  // RSquared raises 2 to the power 64 * digits in Montgomery form.
+  [[nodiscard]] Digits RSquared() const {
+    const size_t exponent = 64 * digits_;
+    Digits x;
+    x[(bits_ - 1) / 64] = uint64_t{1} << (bits_ - 1) % 64;
+    for (size_t power = bits_ - 1; power <= exponent; ++power) Add(x, x);
+    for (int bit = static_cast<int>(std::bit_width(exponent)) - 2; bit >= 0; --bit) {
+      x = Times(x, x);
+      if ((exponent >> bit & 1) != 0) Add(x, x);
+    }
+    return x;
+  }
+
+  void Add(Digits& x, const Digits& y) const {
+    Wide sum = 0;
+    for (size_t i = 0; i < digits_; ++i) {
+      sum = (sum >> 64) + x[i] + y[i];
+      x[i] = static_cast<uint64_t>(sum);
+    }
     SubtractIfPossible(x);
   }
 
@@ -87,6 +97,7 @@ class PrimeField {
   const size_t bits_;
   const size_t digits_;
   uint64_t negated_inverse_;
+  const Digits r_squared_;
 };
 
 }  // namespace
@@ -98,10 +109,13 @@ Digits DigitsOf(const uint32_t (&limbs)[kMaxPrimeLimbs]) {
   return digits;
 }
 
-Digits SquareModulo(std::span<const uint32_t> number, const Digits& prime, uint32_t prime_bits) {
+Remainders RemaindersOf(std::span<const uint32_t> a, std::span<const uint32_t> m,
+                        const Digits& prime, uint32_t prime_bits) {
   const PrimeField field(prime, prime_bits);
-  const Digits rest = field.Remainder(number);
-  return field.Times(field.Times(rest, rest), field.RSquared());
+  Digits one;
+  one[0] = 1;
+  const Digits a_form = field.MontgomeryForm(a);
+  return {field.Times(field.Times(one, a_form), a_form), field.Times(one, field.MontgomeryForm(m))};
 }
 
 }  // namespace gpussl::rsa

@@ -18,8 +18,13 @@ using Digits = Wiped<std::array<uint64_t, kMaxPrimeLimbs / 2 + 1>>;
 
 Digits DigitsOf(const uint32_t (&limbs)[kMaxPrimeLimbs]);
 
-// SquareModulo returns the public `number` squared, modulo `prime`. `prime_bits` is 2 to
-// kMaxPrimeBits, and `number` is at least that long.
-Digits SquareModulo(std::span<const uint32_t> number, const Digits& prime, uint32_t prime_bits);
+struct Remainders {
+  Digits a_squared, m;
+};
+
+// RemaindersOf reduces the square of the public number `a`, and the public number `m`, modulo
+// `prime`. `prime_bits` is 2 to kMaxPrimeBits.
+Remainders RemaindersOf(std::span<const uint32_t> a, std::span<const uint32_t> m,
+                        const Digits& prime, uint32_t prime_bits);
 
 }  // namespace gpussl::rsa

@@ -11,8 +11,12 @@ namespace gpussl::rsa {
 
 using simt::Mad;
 
+// The primes of a base are the largest of their kind below a power of two. Each is within this
+// many bits of it: m > 2^bits * (1 - 2^-kGapBits).
+inline constexpr int kGapBits = 12;
+
 struct Prime {
-  uint32_t value;            // Below 2^29.
+  uint32_t value;            // Below 2^30.
   uint32_t negated_inverse;  // Modulo 2^32.
 };
 
@@ -39,6 +43,11 @@ GPUSSL_PORTABLE uint32_t Canonical(uint32_t word, Prime prime) {
 // result is the number / 2^(32 n) modulo the prime, and at most prime + 1.
 GPUSSL_PORTABLE uint32_t Absorb(uint32_t so_far, uint32_t limb, Prime prime) {
   return Reduce(uint64_t{so_far} + limb, prime);
+}
+
+// Times returns x * y / 2^32 fully reduced, for x * y below 2^32 times the prime.
+GPUSSL_PORTABLE uint32_t Times(uint32_t x, uint32_t y, Prime prime) {
+  return Canonical(Reduce(Mad(x, y), prime), prime);
 }
 
 GPUSSL_PORTABLE Residue SelectIfEqual(uint32_t x, uint32_t y, Residue yes, Residue no) {

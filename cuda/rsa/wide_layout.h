@@ -6,9 +6,6 @@
 // in the layout that the next one takes, so no thread waits at a barrier.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-
 #include "cuda/rsa/layout.h"
 
 namespace gpussl::rsa {
@@ -24,11 +21,6 @@ inline constexpr WideTuning kWideTunings[kSizes] = {
     {4, 4, 2, 6}, {4, 3, 2, 5}, {4, 2, 2, 7}, {8, 1, 2, 6}};
 
 inline constexpr int kJobsPerWarp = 8;
-
-constexpr int WideBlocks(const Launch& launch) {
-  const int jobs = kJobsPerWarp * kWideTunings[launch.size].warps;
-  return (launch.count + jobs - 1) / jobs;
-}
 
 // One residue of both halves of an operation.
 struct alignas(16) ResiduePair {
@@ -63,13 +55,5 @@ struct WideShape {
     return numbers.slots[slot][residue / 4][job % kJobsPerWarp * 4 + residue % 4];
   }
 };
-
-// WorkspaceBytes is enough for a launch of any size.
-constexpr size_t WorkspaceBytes(int jobs) {
-  constexpr size_t kLargest =
-      std::max({sizeof(WideShape<Shape<0>>::Numbers), sizeof(WideShape<Shape<1>>::Numbers),
-                sizeof(WideShape<Shape<2>>::Numbers), sizeof(WideShape<Shape<3>>::Numbers)});
-  return kLargest * ((jobs + kJobsPerWarp - 1) / kJobsPerWarp);
-}
 
 }  // namespace gpussl::rsa

@@ -141,9 +141,12 @@ class WidePower {
   }
 
   // Extend visits `rows` times `matrix` for each of this thread's residues: a sum below 2^46. The
-  // words are below 2^30, so each byte's sum is below 2^24 * 0.91, and no 32-bit sum overflows.
+  // words are below 2^30, so their bytes sum to at most 3 * 255 + 63. An entry's top byte is below
+  // 32.
   template <typename Visit>
   GPUSSL_DEVICE void Extend(const simt::RightTile* matrix, const Rows& rows, const Visit& visit) {
+    static_assert(uint64_t{S::kResidues} * 828 * (255 + 256 * 255) < uint64_t{1} << 32);
+    static_assert(S::kResidues * 828 * (255 + 256 * 31) < 1 << 30);
     GPUSSL_UNROLL
     for (int first = 0; first < W::kShare; first += W::kChunk) {
       simt::SumFragment sums[2 * W::kChunk];
@@ -152,6 +155,8 @@ class WidePower {
       for (int j = 0; j < 2 * W::kChunk; ++j) {
         const uint32_t* const low = &sums[j / 2 * 2].word[j % 2 * 2];
         const uint32_t* const high = &sums[j / 2 * 2 + 1].word[j % 2 * 2];
+        GPUSSL_ASSERT_BELOW(Mad(low[1], 256, low[0]), uint64_t{1} << 32);
+        GPUSSL_ASSERT_BELOW(Mad(high[1], 256, high[0]), 1U << 30);
         visit(first + j / 2, j % 2,
               simt::AddShifted16(low[0] + (low[1] << 8), high[0] + (high[1] << 8)));
       }

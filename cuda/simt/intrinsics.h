@@ -12,6 +12,7 @@
 #define GPUSSL_PORTABLE __host__ __device__ __forceinline__
 #define GPUSSL_UNROLL _Pragma("unroll")
 #define GPUSSL_UNROLL_ON_HOST_TOO _Pragma("unroll")
+#define GPUSSL_UNROLL_BY_2 _Pragma("unroll 2")
 #define GPUSSL_UNROLL_BY_8 _Pragma("unroll 8")
 #define GPUSSL_NO_UNROLL _Pragma("unroll 1")
 #else
@@ -19,6 +20,7 @@
 #define GPUSSL_PORTABLE inline
 #define GPUSSL_UNROLL
 #define GPUSSL_UNROLL_ON_HOST_TOO _Pragma("GCC unroll 80")
+#define GPUSSL_UNROLL_BY_2
 #define GPUSSL_UNROLL_BY_8
 #define GPUSSL_NO_UNROLL
 #if __has_include(<valgrind/memcheck.h>)
@@ -31,8 +33,8 @@ namespace gpussl::simt {
 inline constexpr int kWarp = 32;
 
 // One thread's share of the operands of a 16 x 32 by 32 x 8 product of bytes, as PTX lays out
-// mma.m16n8k32. The half-depth product, m16n8k16, reads word[0] and word[1] of the left operand
-// and word[0] of the right one.
+// mma.m16n8k32. Lane 4 g + t brings bytes 4 t to 4 t + 3 of each 16 of the depth: of rows g and
+// g + 8 in turn, and of column g. It receives columns 2 t and 2 t + 1 of row g and of row g + 8.
 struct alignas(16) LeftFragment {
   uint32_t word[4];
 };
@@ -40,6 +42,11 @@ struct alignas(8) RightFragment {
   uint32_t word[2];
 };
 struct SumFragment {
+  uint32_t word[4];
+};
+
+// Four words that move in one access.
+struct alignas(16) Quad {
   uint32_t word[4];
 };
 
@@ -101,6 +108,32 @@ GPUSSL_PORTABLE uint16_t PackBytes(uint32_t word, int first) {
 #endif
 }
 
+// TransposeBytes returns in word i the bytes i of the four words.
+GPUSSL_PORTABLE Quad TransposeBytes(const Quad& in) {
+#ifdef __CUDA_ARCH__
+  const uint32_t low01 = __byte_perm(in.word[0], in.word[1], 0x5140);
+  const uint32_t low23 = __byte_perm(in.word[2], in.word[3], 0x5140);
+  const uint32_t high01 = __byte_perm(in.word[0], in.word[1], 0x7362);
+  const uint32_t high23 = __byte_perm(in.word[2], in.word[3], 0x7362);
+  return {{__byte_perm(low01, low23, 0x5410), __byte_perm(low01, low23, 0x7632),
+           __byte_perm(high01, high23, 0x5410), __byte_perm(high01, high23, 0x7632)}};
+#else
+  Quad out = {};
+  for (int i = 0; i < 16; ++i) out.word[i / 4] |= (in.word[i % 4] >> i / 4 * 8 & 0xff) << i % 4 * 8;
+  return out;
+#endif
+}
+
+// DotBytes returns `sum` plus the four products of a byte of x with the same byte of y.
+GPUSSL_PORTABLE uint32_t DotBytes(uint32_t x, uint32_t y, uint32_t sum) {
+#ifdef __CUDA_ARCH__
+  return __dp4a(x, y, sum);
+#else
+  for (int shift = 0; shift < 32; shift += 8) sum += (x >> shift & 0xff) * (y >> shift & 0xff);
+  return sum;
+#endif
+}
+
 GPUSSL_PORTABLE uint32_t SwapBytes(uint32_t word) {
 #ifdef __CUDA_ARCH__
   return __byte_perm(word, 0, 0x0123);
@@ -140,8 +173,8 @@ GPUSSL_PORTABLE uint32_t LoadAfresh(const uint32_t& word) {
   return *static_cast<const volatile uint32_t*>(&word);
 }
 
-// LoadPublic reads global memory that holds no secret . Its cache
-// hint marks it for the check of the machine code, which takes every other load for a secret.
+// LoadPublic reads global memory that holds no secret. Its cache hint marks it for the check of the
+// machine code, which takes every other load for a secret.
 template <typename T>
 GPUSSL_DEVICE T LoadPublic(const T& from) {
 #ifdef __CUDA_ARCH__
@@ -189,6 +222,40 @@ GPUSSL_PORTABLE void PublishToHost(uint32_t& word, uint32_t value) {
 #endif
 }
 
+// TakeTicket adds one to a counter in device memory, and returns what it held. It orders nothing.
+GPUSSL_PORTABLE uint32_t TakeTicket(uint32_t& counter) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(&counter, 1);
+#else
+  return __atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED);
+#endif
+}
+
+// Arrive does the same, and HasArrived reads the counter. What one block wrote before a barrier and
+// its arrival, another sees after either call has shown that arrival, and a barrier.
+GPUSSL_PORTABLE uint32_t Arrive(uint32_t& counter) {
+#ifdef __CUDA_ARCH__
+  uint32_t before;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;"
+               : "=r"(before)
+               : "l"(&counter)
+               : "memory");
+  return before;
+#else
+  return __atomic_fetch_add(&counter, 1, __ATOMIC_ACQ_REL);
+#endif
+}
+
+GPUSSL_PORTABLE uint32_t HasArrived(const uint32_t& counter) {
+#ifdef __CUDA_ARCH__
+  uint32_t count;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(&counter) : "memory");
+  return count;
+#else
+  return __atomic_load_n(&counter, __ATOMIC_ACQUIRE);
+#endif
+}
+
 #ifdef __CUDACC__
 
 // GpuGroup is one CUDA thread's view of its block.
@@ -200,12 +267,20 @@ struct GpuGroup {
   GPUSSL_DEVICE void Barrier() const { __syncthreads(); }
   GPUSSL_DEVICE bool AnyInBlock(bool vote) const { return __syncthreads_or(vote) != 0; }
 
+  // Narrow makes the block its first `threads`, a multiple of a warp. It returns false in the rest,
+  // which must end at once: a barrier does not wait for threads that have ended.
+  GPUSSL_DEVICE bool Narrow(int threads) const {
+    Barrier();
+    return thread() < threads;
+  }
+
   // Every lane of the warp must make these calls.
   GPUSSL_DEVICE void WarpBarrier() const { __syncwarp(); }
   GPUSSL_DEVICE uint32_t Ballot(bool vote) const { return __ballot_sync(~0U, vote); }
   GPUSSL_DEVICE uint32_t Shuffle(uint32_t word, int from_lane) const {
     return __shfl_sync(~0U, word, from_lane);
   }
+  GPUSSL_DEVICE uint32_t Sum(uint32_t word) const { return __reduce_add_sync(~0U, word); }
   GPUSSL_DEVICE void Mma(SumFragment& c, LeftFragment a, RightFragment b) const {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 "
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
@@ -213,11 +288,26 @@ struct GpuGroup {
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b.word[0]),
           "r"(b.word[1]));
   }
-  GPUSSL_DEVICE void HalfMma(SumFragment& c, LeftFragment a, RightFragment b) const {
-    asm("mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 "
-        "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
-        : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])
-        : "r"(a.word[0]), "r"(a.word[1]), "r"(b.word[0]));
+  // MmaChain adds left[t] times `right` to sums[t], over a depth of 16 * kWords bytes. Where kWords
+  // is odd, the second half of each last fragment is not read.
+  template <int kWords, int kTiles, int kSteps>
+  GPUSSL_DEVICE void MmaChain(SumFragment (&sums)[kTiles],
+                              const LeftFragment (&left)[kTiles][kSteps],
+                              const RightFragment (&right)[kSteps]) const {
+    GPUSSL_UNROLL
+    for (int i = 0; i < kSteps * kTiles; ++i) {
+      SumFragment& c = sums[i % kTiles];
+      const LeftFragment& a = left[i % kTiles][i / kTiles];
+      const RightFragment& b = right[i / kTiles];
+      if (i / kTiles < kWords / 2) {
+        Mma(c, a, b);
+      } else {
+        asm("mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 "
+            "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+            : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])
+            : "r"(a.word[0]), "r"(a.word[1]), "r"(b.word[0]));
+      }
+    }
   }
 
   // Trap ends the launch with an error.

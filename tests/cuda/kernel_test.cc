@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "batching/common/devices/open.h"
+#include "cuda/rsa/basis.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"
@@ -13,9 +14,8 @@ namespace gpussl::test {
 namespace {
 
 using rsa::Fault;
+using rsa::kAllPlans;
 using rsa::Plan;
-
-constexpr Plan kAllPlans[] = {Plan::kLatency, Plan::kThroughput, Plan::kWide};
 
 struct Case {
   const RawKey* key;
@@ -57,7 +57,8 @@ class KernelTest : public EachDevice {
 
   void ExpectWithheld(size_t i, int size) {
     EXPECT_EQ(job(i).verdict, rsa::kFailedCheck);
-    EXPECT_EQ(OutputOf(job(i), size, rsa::ModulusBytes(size)), Bytes(rsa::ModulusBytes(size)));
+    const auto bytes = static_cast<size_t>(rsa::ModulusBytes(size));
+    EXPECT_EQ(OutputOf(job(i), size, bytes), Bytes(bytes, kUnwritten));
   }
 
   // Batches of three leave the throughput plan's last block half empty.
@@ -203,7 +204,10 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
     };
   };
   const std::function<void(rsa::KeyImage&)> damages[] = {
-      [](rsa::KeyImage& image) { image.exponent[1][3] ^= 4; },
+      [](rsa::KeyImage& image) {
+        image.exponent[1][3] ^= 4;
+        image.latency[1].digits[3] ^= 4;
+      },
       [](rsa::KeyImage& image) { image.modulus[2] ^= 1; },
       [](rsa::KeyImage& image) { image.channels[5][0].montgomery.b ^= 1; },
       [](rsa::KeyImage& image) { image.channels[7][1].crt_factor.a ^= 1; },
@@ -219,6 +223,56 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
   }
 }
 
+TEST_P(KernelTest, DamagedMatrixReleasesNothing) {
+  const std::function<void(rsa::KeyImage&)> damages[] = {
+      [](rsa::KeyImage& image) { image.latency[0].quotients[3].word[1] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].own[9] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].diagonal[63] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[0] = {}; },
+      [](rsa::KeyImage& image) { image.latency[0] = image.latency[1]; },
+  };
+  const RawKey& key = RawKey::OfSize(1024);
+  const Case test = {&key, key.RandomInput()};
+  for (const auto& damage : damages) {
+    damage_first_key_ = damage;
+    ExpectWithheld(0, Run({&test, 1}, Plan::kLatency));
+  }
+}
+
+// A kernel that read the input twice would often find two values, and fail its check.
+TEST_P(KernelTest, InputThatKeepsChangingIsReadOnce) {
+  if (kSanitized) GTEST_SKIP() << "this races on purpose";
+  const RawKey& key = RawKey::OfSize(512);
+  rsa::KeyImage image;
+  const int size = ImageOf(key, image);
+  device().StoreKey(0, image);
+  Bytes inputs[2] = {key.RandomInput()};
+  inputs[0][0] = 1;
+  inputs[1] = inputs[0];
+  inputs[1].back() ^= 1;
+  const Bytes outputs[] = {key.RaiseToD(inputs[0]), key.RaiseToD(inputs[1])};
+
+  for (int round = 0; round < 24; ++round) {
+    FillJob(job(0), 0, size, inputs[0]);
+    device().Start(0, {size, round % 2 == 0 ? Plan::kLatency : Plan::kThroughput, 1});
+    volatile uint8_t& last = BytesOf(job(0).input, size).back();
+    while (VerdictOf(job(0)) == rsa::kPending) last = last ^ 1;
+    ASSERT_EQ(job(0).verdict, rsa::kPassed);
+    const Bytes output = OutputOf(job(0), size, key.bytes());
+    EXPECT_TRUE(output == outputs[0] || output == outputs[1]);
+  }
+}
+
+// On a GPU most of these blocks wait for a multiprocessor, so the halves of a job start far apart.
+TEST_P(KernelTest, HalvesMeetInALaunchThatOverfillsTheDevice) {
+  const int bits = on_emulator() ? 256 : 1024;
+  const RawKey keys[] = {RawKey::Generate(bits, bits), RawKey::Generate(bits / 2 + 1, 200, 3)};
+  std::vector<Case> cases(on_emulator() ? 9 : 4 * device().info().width + 1);
+  for (size_t i = 0; i < cases.size(); ++i) cases[i] = {&keys[i % 2], keys[i % 2].RandomInput()};
+  const int size = Run(cases, Plan::kLatency);
+  for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
+}
+
 TEST_P(KernelTest, WipedKeyIsGone) {
   const RawKey& key = RawKey::OfSize(512);
   const Case test = {&key, key.RandomInput()};
@@ -232,6 +286,25 @@ TEST_P(KernelTest, WipedKeyIsGone) {
 }
 
 GPUSSL_ON_EACH_DEVICE(KernelTest);
+
+// Words that are congruent to the right ones, but too large, still give the right result.
+TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer takes long to start a second process";
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const auto run = [] {
+    const RawKey& key = RawKey::OfSize(512);
+    rsa::KeyImage image;
+    const int size = ImageOf(key, image);
+    const rsa::LatencyTables& tables = rsa::BasisFor(size).tables->latency;
+    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.channels[j].prime.value;
+    const auto device = OpenRsaDevice(kEmulator, RsaUse::kCalls);
+    device->StoreKey(0, image);
+    FillJob(device->jobs(0)[0], 0, size, key.RandomInput());
+    device->Start(0, {size, Plan::kLatency, 1});
+    AwaitVerdicts(*device, 0, 1);
+  };
+  EXPECT_DEATH(run(), "broke its bound .*reducer.h");
+}
 
 TEST(KeySetupTest, RefusesImpossibleKeys) {
   rsa::PrivateKey good = {};

@@ -20,7 +20,7 @@ void FillJob(rsa::Job& job, uint32_t key_index, int size, const Bytes& input) {
   job = {.verdict = rsa::kPending, .key = key_index};
   std::ranges::copy(input,
                     reinterpret_cast<uint8_t*>(job.input) + rsa::ModulusBytes(size) - input.size());
-  std::memset(job.output, 0xee, sizeof(job.output));
+  std::memset(job.output, kUnwritten, sizeof(job.output));
   std::memcpy(job.blinding, RandomBytes(sizeof(job.blinding)).data(), sizeof(job.blinding));
 }
 

@@ -12,7 +12,8 @@ namespace gpussl::test {
 // ImageOf returns the kernel size of `key`, and fills `image`.
 int ImageOf(const RawKey& key, rsa::KeyImage& image);
 
-// FillJob sets up a pending job with a fresh blinding value.
+// FillJob sets up a pending job with a fresh blinding value, and fills its output with kUnwritten.
+inline constexpr uint8_t kUnwritten = 0xee;
 void FillJob(rsa::Job& job, uint32_t key_index, int size, const Bytes& input);
 
 // AwaitVerdicts returns once the first `count` jobs of `stream` have one, or throws DeviceError.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "batching/calls/scheduler/latency_estimate.h"
+#include "cuda/device/launch_time.h"
+#include "cuda/device/plans.h"
 
 namespace gpussl {
 namespace {
@@ -21,8 +23,9 @@ RsaLauncher::RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys,
       answered_(answered),
       flights_(info_.streams) {
   for (int stream = info_.streams - 1; stream >= 0; --stream) free_streams_.push_back(stream);
-  for (int size = 0; size < rsa::kSizes; ++size)
+  for (int size = 0; size < rsa::kSizes; ++size) {
     std::ranges::copy(info_.latency[size], latency_[size]);
+  }
 }
 
 void RsaLauncher::Queue(Request request) {
@@ -48,11 +51,10 @@ bool RsaLauncher::Launch(Time now) {
     return queue.empty() ? Time::max() : queue.front().arrived;
   });
   const auto size = static_cast<int>(oldest - queues_.begin());
-  const uint32_t tuned = board_.tuning.rsa[size].throughput_from;
-  const bool has_room = running_ + queued_ < (tuned != 0 ? tuned : info_.width + 1);
-  const rsa::Launch launch = {
+  rsa::Launch launch = {
       .size = size,
-      .plan = has_room ? rsa::Plan::kLatency : rsa::Plan::kThroughput,
+      .plan =
+          PlanForCalls(info_, size, running_ + queued_, board_.tuning.rsa[size].throughput_from),
       .count = static_cast<int>(std::min<size_t>(oldest->size(), info_.max_batch))};
 
   const int stream = free_streams_.back();
@@ -69,13 +71,13 @@ bool RsaLauncher::Launch(Time now) {
     Fill(job, request, launch.size);
     limbs = std::max(limbs, keys_.ExponentLimbsOf(job.key));
   }
+  launch.exponent_limbs = static_cast<int>(limbs);
   device_.Start(stream, launch);
 
   flight.started = last_launch_ = now;
   flight.plan = launch.plan;
   flight.limbs = limbs;
-  flight.due = now + latency_[launch.size][static_cast<int>(launch.plan)] * limbs /
-                         rsa::PrimeLimbs(launch.size);
+  flight.due = now + LaunchTime(info_, launch, latency_[size][static_cast<int>(launch.plan)]);
   flight.next_health_check = flight.due + kHealthCheckEvery;
   return true;
 }

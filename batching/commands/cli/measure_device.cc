@@ -9,8 +9,8 @@ namespace {
 constexpr Duration kEachPoint = 30ms;
 constexpr double kLongestSeconds = 0.2;
 
-// Sweep doubles the batch, and between one and four widths also tries each half width.
-Curve Sweep(uint32_t most, uint32_t width, const auto& run) {
+// Sweep doubles the batch, but tries each of the first eight multiples of `step`.
+Curve Sweep(uint32_t most, uint32_t step, const auto& run) {
   Curve curve;
   for (uint32_t batch = 1; batch <= most;) {
     curve.push_back({batch, MedianSeconds(kEachPoint, [&] {
@@ -19,8 +19,8 @@ Curve Sweep(uint32_t most, uint32_t width, const auto& run) {
                        return Clock::now() - start;
                      })});
     if (curve.back().seconds > kLongestSeconds || batch == most) break;
-    const bool fine = batch >= width && batch < 4 * width;
-    batch = batch < width ? std::min(2 * batch, width) : batch + (fine ? (width + 1) / 2 : batch);
+    const bool fine = batch < 8 * step;
+    batch = batch < step ? std::min(2 * batch, step) : batch + (fine ? step : batch);
     batch = std::min(batch, most);
   }
   return curve;
@@ -58,7 +58,7 @@ Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan) {
       }
     }
   };
-  return Sweep(info.streams * info.max_batch, info.width, run);
+  return Sweep(info.streams * info.max_batch, (info.width + 1) / 2, run);
 }
 
 Curve MeasurePayloads(gpussl_engine* engine, gpussl_operation operation, uint32_t most) {

@@ -12,15 +12,15 @@ def names(text):
 
 
 # Their time does not depend on their operands.
-ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD3 IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3
-POPC PRMT R2P R2UR S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
+ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD3 IDP IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3
+POPC PRMT R2P R2UR REDUX S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
 LOADS = names("LD LDC LDG LDL LDS")
 STORES = names("ST STG STL STS")
 # All that these read is seen.
 CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
 EXIT FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""")
 ENDS = names("BPT BRA BRX CALL EXIT RET")  # Unless guarded, these do not go on to the next.
-KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "B2R", "IGMMA", "SHFL"}
+KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "ATOMG", "B2R", "IGMMA", "SHFL"}
 
 # A place is a register, a word of the stack, or this.
 SECRET = "memory"
@@ -108,7 +108,11 @@ def decode_arithmetic(instruction, name, modifiers, operands):
         instruction.seen = places(next(each for each in sources if "gdesc" in each), 4)
         written, read = places(results[0], int(modifiers[0].split("x")[1]) // 2), [SECRET]
     elif name == "B2R":
-        read = []  # A whole block votes only on whether a result passed its check, which is public.
+        # A whole block votes only on whether a result passed its check, and on which of two blocks
+        # came first. Both are public.
+        read = []
+    elif name == "ATOMG":
+        instruction.seen, read = places(sources[0]), [SECRET]
     instruction.moves = [(to, read) for to in written]
 
 

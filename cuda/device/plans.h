@@ -1,0 +1,35 @@
+// Which RSA plans a device offers, and which one a launch takes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/device/rsa_device.h"
+
+namespace gpussl {
+
+// What a GPU says of itself. All but the first are of one multiprocessor.
+struct Limits {
+  int multiprocessors;
+  int threads;
+  int registers;
+  int shared_bytes;
+  int reserved_bytes;  // Of shared memory, which CUDA takes for each block.
+};
+
+// Offers returns whether a plan fits the device and is of use there. The throughput plan fits every
+// GPU of compute capability 8.0 or later.
+[[nodiscard]] bool Offers(const Limits& limits, RsaUse use, int size, rsa::Plan plan);
+
+// SharedBytesInUse is the most shared memory that a plan's kernels hold on one multiprocessor.
+[[nodiscard]] int SharedBytesInUse(const Limits& limits, int size, rsa::Plan plan);
+
+// WorkspaceBytes is the device memory that a stream needs, for any launch of up to `jobs`.
+[[nodiscard]] size_t WorkspaceBytes(RsaUse use, int jobs);
+
+// PlanForCalls chooses between the latency and throughput plans, for a launch after which the device
+// will have `in_flight` jobs. `throughput_from` is the tuned number, or 0.
+[[nodiscard]] rsa::Plan PlanForCalls(const DeviceInfo& info, int size, size_t in_flight,
+                                     uint32_t throughput_from);
+
+}  // namespace gpussl

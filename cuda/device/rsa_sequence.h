@@ -1,0 +1,104 @@
+// The kernels of each RSA plan and their order, for both the GPU and the emulator.
+//
+// A kernel is a type with:
+//   kThreads, Memory   a block's threads and its shared memory;
+//   kResidentBlocks    the blocks that must fit a multiprocessor's registers;
+//   Blocks(jobs)       the blocks of a launch;
+//   Run(...)           what each thread does.
+#pragma once
+
+#include "cuda/rsa/half_operation.h"
+#include "cuda/rsa/operation.h"
+#include "cuda/rsa/wide_power.h"
+
+namespace gpussl::rsa {
+
+template <typename S>
+struct LatencyKernel {
+  using Memory = LatencyMemory<S>;
+  static constexpr int kThreads = LatencyShape<S::kIndex>::kThreads;
+  static constexpr int kResidentBlocks = kLatencyTunings[S::kIndex].resident_blocks;
+  static constexpr int Blocks(int jobs) { return 2 * jobs; }
+
+  template <typename Group>
+  GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
+    HalfOperation<S, Group>(group, arguments, memory).Run();
+  }
+};
+
+// The kernels whose blocks take two jobs each.
+template <typename S, typename SharedMemory>
+struct PairKernel {
+  using Memory = SharedMemory;
+  static constexpr int kThreads = S::kThreads;
+  static constexpr int kResidentBlocks = kTunings[S::kIndex].resident_blocks;
+  static constexpr int Blocks(int jobs) { return (jobs + 1) / 2; }
+
+  template <typename Group>
+  GPUSSL_DEVICE static Operation<S, Memory, Group> Pair(Group& group, const Arguments& arguments,
+                                                        Memory& memory) {
+    return {group, arguments, memory, BlockJobs::Pair(arguments, group.block())};
+  }
+};
+
+template <typename S>
+struct ThroughputKernel : PairKernel<S, ThroughputMemory<S>> {
+  template <typename Group>
+  GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments,
+                                ThroughputMemory<S>& memory) {
+    ThroughputKernel::Pair(group, arguments, memory).Run();
+  }
+};
+
+template <typename S>
+struct WideBeginKernel : PairKernel<S, BlockMemory<S>> {
+  template <typename Group>
+  GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, BlockMemory<S>& memory) {
+    WideBeginKernel::Pair(group, arguments, memory).Begin(arguments);
+  }
+};
+
+template <typename S>
+struct WidePowerKernel {
+  using Memory = typename WideShape<S>::Constants;
+  static constexpr int kThreads = WideShape<S>::kThreads;
+  static constexpr int kResidentBlocks = kWideTunings[S::kIndex].resident_blocks;
+  static constexpr int Blocks(int jobs) {
+    constexpr int kJobs = kJobsPerWarp * kThreads / simt::kWarp;
+    return (jobs + kJobs - 1) / kJobs;
+  }
+
+  template <typename Group>
+  GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
+    WidePower<S, Group>(group, arguments, memory).Run();
+  }
+};
+
+template <typename S>
+struct WideEndKernel : PairKernel<S, BlockMemory<S>> {
+  template <typename Group>
+  GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, BlockMemory<S>& memory) {
+    WideEndKernel::Pair(group, arguments, memory).End(arguments);
+  }
+};
+
+// ForEachKernel calls `visit` with each of a plan's kernels, in the order in which they run.
+template <int kSize = 0, typename Visit>
+void ForEachKernel(int size, Plan plan, const Visit& visit) {
+  if constexpr (kSize + 1 < kSizes) {
+    if (size != kSize) return ForEachKernel<kSize + 1>(size, plan, visit);
+  }
+  using S = Shape<kSize>;
+  switch (plan) {
+    case Plan::kLatency:
+      return visit(LatencyKernel<S>());
+    case Plan::kThroughput:
+      return visit(ThroughputKernel<S>());
+    case Plan::kWide:
+      visit(WideBeginKernel<S>());
+      visit(WidePowerKernel<S>());
+      return visit(WideEndKernel<S>());
+  }
+}
+
+}  // namespace gpussl::rsa
