@@ -4,9 +4,13 @@ add_library(gpussl_provider_objects OBJECT
   cbc_stream.cc
   core.cc
   hmac_stream.cc
+  key_state.cc
+  legacy_api.cc
+  locked_numbers.cc
   parameters.cc
   pkcs1_decoding.cc
   provider.cc
+  routing.cc
   rsa_cipher.cc
   rsa_keymgmt.cc
   rsa_method.cc

@@ -1,11 +1,15 @@
 #include "provider/algorithms.h"
 
 #include <openssl/provider.h>
+#include <strings.h>
 
 #include <deque>
 #include <map>
+#include <set>
+#include <string>
 #include <string_view>
 
+#include "batching/common/system/text.h"
 #include "provider/bulk_operations.h"
 #include "provider/dispatch.h"
 #include "provider/rsa_cipher.h"
@@ -21,13 +25,32 @@ using Adapter = std::vector<OSSL_DISPATCH> (*)(std::string_view name, const OSSL
                                                void* stock_context);
 
 constexpr std::pair<int, Adapter> kAdapters[] = {
-    {OSSL_OP_KEYMGMT, AdaptRsaKeymgmt},
-    {OSSL_OP_SIGNATURE, AdaptRsaSignature},
-    {OSSL_OP_ASYM_CIPHER, AdaptRsaCipher},
-    {OSSL_OP_CIPHER, AdaptCipher},
-    {OSSL_OP_MAC, AdaptMac},
+    {OSSL_OP_KEYMGMT, AdaptRsaKeymgmt},      {OSSL_OP_ENCODER, AdaptRsaEncoder},
+    {OSSL_OP_SIGNATURE, AdaptRsaSignature},  {OSSL_OP_ASYM_CIPHER, AdaptRsaCipher},
+    {OSSL_OP_CIPHER, AdaptCipher},           {OSSL_OP_MAC, AdaptMac},
     {kSecretKeyManagement, AdaptSecretKeys},
 };
+
+bool ShareAName(std::string_view some, std::string_view others) {
+  bool shared = false;
+  ForEachPart(some, ':', [&](std::string_view one) {
+    ForEachPart(others, ':', [&](std::string_view other) {
+      shared |=
+          one.size() == other.size() && strncasecmp(one.data(), other.data(), one.size()) == 0;
+    });
+  });
+  return shared;
+}
+
+// OwnProperties keeps of the default provider's properties those that describe an encoder.
+std::string OwnProperties(std::string_view stock) {
+  std::string own = "provider=gpussl";
+  ForEachPart(stock, ',', [&](std::string_view clause) {
+    if (clause.starts_with("output=") || clause.starts_with("structure="))
+      own.append(",").append(clause);
+  });
+  return own;
+}
 
 class Catalogue {
  public:
@@ -37,13 +60,14 @@ class Catalogue {
     }
   }
 
-  [[nodiscard]] const OSSL_ALGORITHM* For(int operation) const {
-    return complete_ ? algorithms_.at(operation).data() : nullptr;
+  [[nodiscard]] const OSSL_ALGORITHM* For(int operation, bool contested) const {
+    return complete_ ? (contested ? contested_ : algorithms_).at(operation).data() : nullptr;
   }
 
  private:
   bool Add(const OSSL_PROVIDER* stock, int operation, Adapter adapt) {
     std::vector<OSSL_ALGORITHM>& ours = algorithms_[operation];
+    std::vector<OSSL_ALGORITHM>& modest = contested_[operation];
     int no_cache = 0;
     const OSSL_ALGORITHM* each = OSSL_PROVIDER_query_operation(stock, operation, &no_cache);
     for (; each != nullptr && each->algorithm_names != nullptr; ++each) {
@@ -52,15 +76,21 @@ class Catalogue {
           adapt(names.substr(0, names.find(':')), each->implementation,
                 OSSL_PROVIDER_get0_provider_ctx(stock));
       if (table.empty()) continue;
-      ours.push_back({each->algorithm_names, "provider=gpussl,gpussl.offload=yes",
-                      tables_.emplace_back(std::move(table)).data(), each->algorithm_description});
+      const std::string properties = OwnProperties(each->property_definition);
+      modest.push_back({each->algorithm_names, properties_.insert(properties).first->c_str(),
+                        tables_.emplace_back(std::move(table)).data(),
+                        each->algorithm_description});
+      ours.emplace_back(modest.back()).property_definition =
+          properties_.insert(properties + ",gpussl.offload=yes").first->c_str();
     }
+    modest.push_back({});
     ours.push_back({});
     return ours.size() > 1;
   }
 
   std::deque<std::vector<OSSL_DISPATCH>> tables_;
-  std::map<int, std::vector<OSSL_ALGORITHM>> algorithms_;
+  std::set<std::string> properties_;
+  std::map<int, std::vector<OSSL_ALGORITHM>> algorithms_, contested_;
   bool complete_ = true;
 };
 
@@ -73,9 +103,23 @@ bool OffersOperation(int operation) {
   return false;
 }
 
-const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock) {
+const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock, bool contested) {
   static const Catalogue& catalogue = *new Catalogue(stock);
-  return catalogue.For(operation);
+  return catalogue.For(operation, contested);
+}
+
+bool Contests(const OSSL_PROVIDER* other, int operation, const OSSL_ALGORITHM* ours) noexcept {
+  const ErrorsHidden hidden;
+  int no_cache = 0;
+  const OSSL_ALGORITHM* const theirs = OSSL_PROVIDER_query_operation(other, operation, &no_cache);
+  bool shared = false;
+  for (const OSSL_ALGORITHM* a = theirs; a != nullptr && a->algorithm_names != nullptr; ++a) {
+    for (const OSSL_ALGORITHM* b = ours; !shared && b->algorithm_names != nullptr; ++b) {
+      shared = ShareAName(a->algorithm_names, b->algorithm_names);
+    }
+  }
+  if (theirs != nullptr) OSSL_PROVIDER_unquery_operation(other, operation, theirs);
+  return shared;
 }
 
 }  // namespace gpussl

@@ -32,12 +32,6 @@ void Destroy(void* self) {
   delete static_cast<Class*>(self);
 }
 
-// Fill returns false if the table lacks the function.
-template <typename Signature>
-bool Fill(Signature*& function, const OSSL_DISPATCH* table, int id) {
-  return (function = Find<Signature>(table, id)) != nullptr;
-}
-
 // Wrap keeps of `stock` only functions that use no context. Any other, even one newer than our
 // headers, would be given our context in place of its own.
 std::vector<OSSL_DISPATCH> Wrap(const OSSL_DISPATCH* stock, std::initializer_list<int> kept,
@@ -53,13 +47,11 @@ std::vector<OSSL_DISPATCH> Wrap(const OSSL_DISPATCH* stock, std::initializer_lis
   return table;
 }
 
-template <int kBits>
-StockCipher stock_cbc;
-StockMac stock_hmac;
+constexpr size_t PlaceOfSize(int bits) { return (bits - 128) / 64; }
 
 template <int kBits>
 void* NewCbc(void* provider_context) {
-  return new CbcStream(stock_cbc<kBits>, Instance::From(provider_context));
+  return new CbcStream(Stock::Get().cbc[PlaceOfSize(kBits)], Instance::From(provider_context));
 }
 
 template <bool kEncrypts>
@@ -70,7 +62,7 @@ int InitCbc(void* self, const uint8_t* key, size_t key_length, const uint8_t* iv
 
 template <int kBits>
 std::vector<OSSL_DISPATCH> CbcTable(const OSSL_DISPATCH* table) {
-  StockCipher& stock = stock_cbc<kBits>;
+  StockCipher& stock = Stock::Get().cbc[PlaceOfSize(kBits)];
   const bool complete = Fill(stock.create, table, OSSL_FUNC_CIPHER_NEWCTX) &&
                         Fill(stock.destroy, table, OSSL_FUNC_CIPHER_FREECTX) &&
                         Fill(stock.copy, table, OSSL_FUNC_CIPHER_DUPCTX) &&
@@ -102,11 +94,11 @@ std::vector<OSSL_DISPATCH> CbcTable(const OSSL_DISPATCH* table) {
 }
 
 void* NewHmac(void* provider_context) {
-  return new HmacStream(stock_hmac, Instance::From(provider_context));
+  return new HmacStream(Stock::Get().hmac, Instance::From(provider_context));
 }
 
 std::vector<OSSL_DISPATCH> HmacTable(const OSSL_DISPATCH* table) {
-  StockMac& stock = stock_hmac;
+  StockMac& stock = Stock::Get().hmac;
   Fill(stock.init_with_object, table, kMacInitWithObject);
   const bool complete = Fill(stock.create, table, OSSL_FUNC_MAC_NEWCTX) &&
                         Fill(stock.destroy, table, OSSL_FUNC_MAC_FREECTX) &&

@@ -90,6 +90,7 @@ void CbcStream::Note(const OSSL_PARAM* params) {
 // With padding on, decryption keeps the last whole block for Final.
 bool CbcStream::HoldsBackABlock() {
   if (encrypts() || tls_version_ != 0) return false;
+  const ErrorsHidden hidden;
   unsigned padding = 1;
   OSSL_PARAM request[] = {OSSL_PARAM_uint(OSSL_CIPHER_PARAM_PADDING, &padding), OSSL_PARAM_END};
   stock_.get(context_, request);
@@ -118,6 +119,7 @@ size_t CbcStream::FlushStock(const Buffers& call, size_t head, bool holds_back) 
                                  OSSL_PARAM_END};
     stock_.set(context_, change);
   };
+  const ErrorsHidden hidden;
   size_t written = 0;
   if (holds_back) set_padding(0);
   stock_.update(context_, call.out, &written, call.room, call.in, head);
@@ -187,7 +189,10 @@ size_t CbcStream::OffloadBlocks(DeviceUpdate& update, uint8_t* out, const uint8_
   OSSL_PARAM request[] = {
       OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_UPDATED_IV, correction.data(), kBlock),
       OSSL_PARAM_END};
-  if (stock_.get(context_, request) != 1 || request[0].return_size != kBlock) return 0;
+  if (const ErrorsHidden hidden;
+      stock_.get(context_, request) != 1 || request[0].return_size != kBlock) {
+    return 0;
+  }
   std::memcpy(&request_.chain, correction.data(), kBlock);
   const size_t done = update.RunOnDevice(request_, in, out, length / kBlock * kBlock - kBlock);
   if (done == 0) return 0;

@@ -1,30 +1,16 @@
 // An AES-CBC context: the default provider's, with the middle of large updates sent to the device.
 #pragma once
 
-#include <openssl/core_dispatch.h>
-
 #include "cuda/base/wiped.h"
+#include "provider/stock.h"
 #include "provider/updates.h"
 
 namespace gpussl {
 
-// The default provider's functions for one key size.
-struct StockCipher {
-  OSSL_FUNC_cipher_newctx_fn* create;
-  OSSL_FUNC_cipher_freectx_fn* destroy;
-  OSSL_FUNC_cipher_dupctx_fn* copy;
-  OSSL_FUNC_cipher_encrypt_init_fn* init[2];  // To decrypt, and to encrypt.
-  OSSL_FUNC_cipher_update_fn* update;
-  OSSL_FUNC_cipher_final_fn* finish;
-  OSSL_FUNC_cipher_cipher_fn* blocks;
-  OSSL_FUNC_cipher_get_ctx_params_fn* get;
-  OSSL_FUNC_cipher_set_ctx_params_fn* set;
-};
-
 // The default provider's context holds the whole state after every call. It sees the first and last
 // bytes of each update, so buffering, padding, TLS's rules, both IVs and all errors are its own.
 // The methods are those of provider-cipher(7).
-class CbcStream {
+class CbcStream : public InOpenSslHeap {
  public:
   // These two throw std::bad_alloc.
   CbcStream(const StockCipher& stock, Instance& instance);

@@ -10,6 +10,7 @@
 
 #include "batching/common/system/text.h"
 #include "provider/dispatch.h"
+#include "provider/version.h"
 
 namespace gpussl {
 namespace {
@@ -20,20 +21,13 @@ const void* ObjectOf(Function* function) {
   return dladdr(reinterpret_cast<const void*>(function), &info) != 0 ? info.dli_fbase : nullptr;
 }
 
-// Spellings returns `name` with every choice of upper and lower case. The core compares names
-// exactly and cannot list them, and the longest of ours has only 1,024.
-std::vector<char> Spellings(const std::string& name) {
-  std::vector<char> all(name.c_str(), name.c_str() + name.size() + 1);
-  for (size_t letter = 0; letter < name.size(); ++letter) {
-    if (name[letter] < 'a' || name[letter] > 'z') continue;
-    const size_t half = all.size();
-    all.resize(2 * half);
-    std::memcpy(&all[half], all.data(), half);
-    for (size_t at = half + letter; at < all.size(); at += name.size() + 1) {
-      all[at] = static_cast<char>(name[letter] - 'a' + 'A');
-    }
+// Spell writes the spelling of `name` in which each set bit of `capitals` stands for a capital.
+void Spell(const std::string& name, size_t capitals, char* to) {
+  for (const char c : name) {
+    const bool letter = c >= 'a' && c <= 'z';
+    *to++ = letter && (capitals & 1) != 0 ? static_cast<char>(c - 'a' + 'A') : c;
+    if (letter) capitals >>= 1;
   }
-  return all;
 }
 
 }  // namespace
@@ -54,28 +48,33 @@ OSSL_LIB_CTX* Core::context() const {
   return reinterpret_cast<OSSL_LIB_CTX*>(get_context_(handle_));
 }
 
+// The core compares names exactly and cannot list them, so this asks for every spelling. The
+// longest of our names has 4,096.
 std::optional<std::string> Core::Setting(const std::string& name) const {
-  const std::vector<char> spellings = Spellings(name);
+  const size_t spellings = size_t{1} << (name.size() - std::ranges::count(name, '_'));
+  const size_t at_once = std::min<size_t>(spellings, 128);
   const char* value = nullptr;
-  std::vector<OSSL_PARAM> request;
-  request.reserve(spellings.size() / (name.size() + 1) + 1);
-  for (size_t at = 0; at < spellings.size(); at += name.size() + 1) {
-    request.push_back(OSSL_PARAM_utf8_ptr(&spellings[at], static_cast<void*>(&value), 0));
+  std::vector<char> text(at_once * (name.size() + 1));
+  std::vector<OSSL_PARAM> request(at_once + 1);
+  for (size_t first = 0; first < spellings && value == nullptr; first += at_once) {
+    for (size_t i = 0; i < at_once; ++i) {
+      char* const spelling = &text[i * (name.size() + 1)];
+      Spell(name, first + i, spelling);
+      request[i] = OSSL_PARAM_utf8_ptr(spelling, static_cast<void*>(&value), 0);
+    }
+    if (get_params_ == nullptr || get_params_(handle_, request.data()) != 1) return std::nullopt;
   }
-  request.push_back(OSSL_PARAM_END);
-  if (get_params_ == nullptr || get_params_(handle_, request.data()) != 1 || value == nullptr) {
-    return std::nullopt;
-  }
-  return value;
+  return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }
 
 bool Core::WasActivatedByConfiguration() const {
   const std::optional<std::string> activate = Setting("activate");
-  if (!activate) return false;
   // Before 3.3, any value activates.
-  const std::string word = Fold(*activate);
-  return OPENSSL_version_minor() < 3 ||
-         (word != "0" && word != "no" && word != "false" && word != "off");
+  return activate && !(OpenSslIsAtLeast(3, 3) && IsOff(Fold(*activate)));
+}
+
+bool Core::IsDefaultContext() const {
+  return context() == nullptr || context() == OSSL_LIB_CTX_get0_global_default();
 }
 
 void Core::LoadDefaultIfAlone() const {
@@ -89,7 +88,7 @@ void Core::LoadDefaultIfAlone() const {
   if (loaded == nullptr) return;
   // It stays active, and the context's own reference frees it in the right order.
   release_provider_(reinterpret_cast<const OSSL_CORE_HANDLE*>(loaded), /*deactivate=*/0);
-  EVP_set_default_properties(context(), "?provider=gpussl");
+  EVP_set_default_properties(context(), "?provider=gpussl,?gpussl.offload=yes");
 }
 
 const OSSL_PROVIDER* Core::FindDefault() const {
@@ -102,6 +101,18 @@ const OSSL_PROVIDER* Core::FindDefault() const {
   };
   OSSL_PROVIDER_do_all(context(), note_default, static_cast<void*>(&found));
   return found;
+}
+
+void Core::ForEachOtherProvider(const std::function<void(const OSSL_PROVIDER*)>& visit) const {
+  const auto consider = [this, &visit](const OSSL_PROVIDER* provider) {
+    const bool stock = std::strcmp(OSSL_PROVIDER_get0_name(provider), "default") == 0;
+    if (!stock && reinterpret_cast<const OSSL_CORE_HANDLE*>(provider) != handle_) visit(provider);
+  };
+  const auto call = [](OSSL_PROVIDER* provider, void* function) {
+    (*static_cast<decltype(consider)*>(function))(provider);
+    return 1;
+  };
+  OSSL_PROVIDER_do_all(context(), call, const_cast<void*>(static_cast<const void*>(&consider)));
 }
 
 }  // namespace gpussl

@@ -4,6 +4,7 @@
 #include <openssl/core.h>
 #include <openssl/core_dispatch.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -18,6 +19,7 @@ class Core {
   [[nodiscard]] bool IsOurLibcrypto() const;
   // context is the library context that loaded us. Null is the default one.
   [[nodiscard]] OSSL_LIB_CTX* context() const;
+  [[nodiscard]] bool IsDefaultContext() const;
 
   // Setting returns a value from our section of the configuration, however its name is capitalised.
   [[nodiscard]] std::optional<std::string> Setting(const std::string& name) const;
@@ -29,6 +31,8 @@ class Core {
   void LoadDefaultIfAlone() const;
   // FindDefault returns the default provider if it is active in our context. The context keeps it.
   [[nodiscard]] const OSSL_PROVIDER* FindDefault() const;
+  // ForEachOtherProvider leaves out the default provider and this one. `visit` must not throw.
+  void ForEachOtherProvider(const std::function<void(const OSSL_PROVIDER*)>& visit) const;
 
  private:
   const OSSL_CORE_HANDLE* const handle_;

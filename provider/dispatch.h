@@ -1,6 +1,7 @@
 // Dispatch tables: the default provider's, with a few entries replaced.
 #pragma once
 
+#include <cxxabi.h>
 #include <openssl/core.h>
 #include <openssl/core_dispatch.h>
 #include <openssl/err.h>
@@ -10,10 +11,13 @@
 
 namespace gpussl {
 
-// Guard calls `Fn`, turning any exception into an OpenSSL error and 0 or null.
+// Guard calls `Fn`, turning any exception into an OpenSSL error and 0 or null. A thread that is
+// cancelled in the program's own callback unwinds through it, as through the default provider.
 template <auto Fn, typename R, typename... Args>
-R Guard(Args... args) noexcept try {
+R Guard(Args... args) try {
   return Fn(args...);
+} catch (const abi::__forced_unwind&) {
+  throw;
 } catch (...) {
   ERR_raise(ERR_LIB_PROV, ERR_R_INTERNAL_ERROR);
   return R();
@@ -38,12 +42,21 @@ inline void* NotNull(void* context) {
   return context != nullptr ? context : throw std::bad_alloc();
 }
 
+// Whatever gpussl asks of OpenSSL on its own account must leave no error: some calls raise one and
+// still succeed, and SSL_get_error would take that for a failure.
+class ErrorsHidden {
+ public:
+  ErrorsHidden() { ERR_set_mark(); }
+  ErrorsHidden(const ErrorsHidden&) = delete;
+  ErrorsHidden& operator=(const ErrorsHidden&) = delete;
+  ~ErrorsHidden() { ERR_pop_to_mark(); }
+};
+
 // ReadQuietly reads a parameter whose errors are the default provider's to raise.
 template <typename T>
 void ReadQuietly(int (*read)(const OSSL_PARAM*, T*), const OSSL_PARAM* param, T& value) {
-  ERR_set_mark();
+  const ErrorsHidden hidden;
   read(param, &value);
-  ERR_pop_to_mark();
 }
 
 // Find returns a table's function, or null.
@@ -53,6 +66,12 @@ Signature* Find(const OSSL_DISPATCH* table, int id) {
     if (table->function_id == id) return reinterpret_cast<Signature*>(table->function);
   }
   return nullptr;
+}
+
+// Fill returns false if the table lacks the function.
+template <typename Signature>
+bool Fill(Signature*& function, const OSSL_DISPATCH* table, int id) {
+  return (function = Find<Signature>(table, id)) != nullptr;
 }
 
 // Override copies `table`, so that functions newer than our headers pass through. Each of `changes`

@@ -146,6 +146,7 @@ bool HmacStream::MakeReady() {
   } else if (state_.stage == Stage::kFinished) {
     Wiped<std::array<uint8_t, SHA_DIGEST_LENGTH>> unused;
     size_t written = 0;
+    const ErrorsHidden hidden;
     stock_.finish(context_, unused.data(), &written, unused.size());
     state_.stage = Stage::kMisused;
   }

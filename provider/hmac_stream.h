@@ -2,33 +2,20 @@
 // take over at any update.
 #pragma once
 
-#include <openssl/core_dispatch.h>
 #include <openssl/sha.h>
 
 #include <array>
 
 #include "cuda/base/wiped.h"
+#include "provider/stock.h"
 #include "provider/updates.h"
 
 namespace gpussl {
 
-// The default provider's functions. `init_with_object` exists from OpenSSL 3.5.
-struct StockMac {
-  OSSL_FUNC_mac_newctx_fn* create;
-  OSSL_FUNC_mac_freectx_fn* destroy;
-  OSSL_FUNC_mac_dupctx_fn* copy;
-  OSSL_FUNC_mac_init_fn* init;
-  int (*init_with_object)(void* context, void* key, const OSSL_PARAM* params);
-  OSSL_FUNC_mac_update_fn* update;
-  OSSL_FUNC_mac_final_fn* finish;
-  OSSL_FUNC_mac_get_ctx_params_fn* get;
-  OSSL_FUNC_mac_set_ctx_params_fn* set;
-};
-
 // The default provider's context gets every key and parameter, so it gives all errors and can take
 // any stream from its start. It exposes no midstate, so it sees no data of a stream that is ours.
 // The methods are those of provider-mac(7).
-class HmacStream {
+class HmacStream : public InOpenSslHeap {
  public:
   // These two throw std::bad_alloc.
   HmacStream(const StockMac& stock, Instance& instance);

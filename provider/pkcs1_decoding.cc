@@ -10,6 +10,7 @@
 #include "batching/common/padding/pkcs1.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "cuda/base/wiped.h"
+#include "provider/rsa_method.h"
 
 namespace gpussl {
 namespace {
@@ -20,7 +21,7 @@ constexpr int kPkcs1WithoutImplicitRejection = 8;
 // IdentityKey's private operation returns its input.
 RSA* IdentityKey() {
   static RSA* const key = [] {
-    static RSA_METHOD* const method = RSA_meth_dup(RSA_PKCS1_OpenSSL());
+    static RSA_METHOD* const method = RSA_meth_dup(OriginalRsaMethod());
     OsslPtr<RSA, RSA_free> made(RSA_new());
     if (method == nullptr || !made) throw std::bad_alloc();
     RSA_meth_set_mod_exp(method, [](BIGNUM* result, const BIGNUM* input, RSA*, BN_CTX*) {
@@ -62,30 +63,36 @@ Pkcs1Decoder::Rejection Pkcs1Decoder::TryStockMethod(RSA* key, const ImplicitRej
   std::vector<uint8_t> theirs(size);
   ERR_set_mark();
   const int length =
-      RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL())(size, one.data(), theirs.data(), key, padding);
+      RSA_meth_get_priv_dec(OriginalRsaMethod())(size, one.data(), theirs.data(), key, padding);
   const bool bad_padding = ERR_GET_REASON(ERR_peek_last_error()) == RSA_R_PADDING_CHECK_FAILED;
   ERR_pop_to_mark();
   if (length < 0) return bad_padding ? Rejection::kError : Rejection::kUntried;
 
-  Pkcs1Decoder decoder(padding);
-  decoder.implicit_ = &rejection;
-  std::ranges::copy(one, decoder.ciphertext_.begin());
+  std::vector<uint8_t> block = one;
   std::vector<uint8_t> ours(size);
-  const bool same = decoder.Decode(one, ours.data()) == length &&
+  const bool same = static_cast<int>(rejection.Decode(one, block, ours.data())) == length &&
                     CRYPTO_memcmp(ours.data(), theirs.data(), length) == 0;
   Wipe(ours.data(), ours.size());
   Wipe(theirs.data(), theirs.size());
   return same ? Rejection::kImplicit : Rejection::kUnknown;
 }
 
-std::optional<Pkcs1Decoder> Pkcs1Decoder::For(RSA* key, const ImplicitRejection& rejection,
-                                              int padding, std::span<const uint8_t> ciphertext) {
-  if (padding != RSA_PKCS1_PADDING && padding != kPkcs1WithoutImplicitRejection) {
-    return std::nullopt;
-  }
-  static std::array<std::atomic<Rejection>, 2> by_padding;
-  std::atomic<Rejection>& kind = by_padding[padding == RSA_PKCS1_PADDING ? 0 : 1];
-  if (kind == Rejection::kUntried) kind = TryStockMethod(key, rejection, padding);
+std::atomic<Pkcs1Decoder::Rejection>* Pkcs1Decoder::RejectionOf(int padding) {
+  static std::atomic<Rejection> usual, without_implicit;
+  if (padding == RSA_PKCS1_PADDING) return &usual;
+  return padding == kPkcs1WithoutImplicitRejection ? &without_implicit : nullptr;
+}
+
+void Pkcs1Decoder::Learn(RSA* key, const ImplicitRejection& rejection, int padding) {
+  std::atomic<Rejection>* const kind = RejectionOf(padding);
+  if (kind != nullptr && *kind == Rejection::kUntried)
+    *kind = TryStockMethod(key, rejection, padding);
+}
+
+std::optional<Pkcs1Decoder> Pkcs1Decoder::For(const ImplicitRejection& rejection, int padding,
+                                              std::span<const uint8_t> ciphertext) {
+  const Rejection kind =
+      RejectionOf(padding) != nullptr ? RejectionOf(padding)->load() : Rejection::kUnknown;
   if (kind != Rejection::kImplicit && kind != Rejection::kError) return std::nullopt;
 
   Pkcs1Decoder decoder(padding);

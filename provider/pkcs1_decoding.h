@@ -8,6 +8,7 @@
 #include <openssl/rsa.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -19,10 +20,12 @@ namespace gpussl {
 
 class Pkcs1Decoder {
  public:
+  // Learn tries the stock method on `key`, the first time that it meets each padding. That takes as
+  // much stack as a decryption, so it is apart from For.
+  static void Learn(RSA* key, const ImplicitRejection& rejection, int padding);
   // For returns a decoder for one ciphertext, which is as long as the modulus. It returns nothing
-  // if this OpenSSL treats `padding` in any other way. The first call tries the stock method on
-  // `key`.
-  static std::optional<Pkcs1Decoder> For(RSA* key, const ImplicitRejection& rejection, int padding,
+  // unless Learn has found that this OpenSSL treats `padding` in one of the two ways.
+  static std::optional<Pkcs1Decoder> For(const ImplicitRejection& rejection, int padding,
                                          std::span<const uint8_t> ciphertext);
 
   // Decode returns the message's length, or -1 with OpenSSL's errors raised. `to` is as long as the
@@ -35,6 +38,8 @@ class Pkcs1Decoder {
   enum class Rejection : uint8_t { kUntried, kError, kImplicit, kUnknown };
 
   explicit Pkcs1Decoder(int padding) : padding_(padding) {}
+  // RejectionOf returns null for a padding that is not PKCS#1 v1.5.
+  static std::atomic<Rejection>* RejectionOf(int padding);
   static Rejection TryStockMethod(RSA* key, const ImplicitRejection& rejection, int padding);
 
   int padding_;

@@ -4,26 +4,42 @@
 
 #include <memory>
 
+#include "batching/common/system/guest.h"
 #include "batching/common/system/say.h"
 #include "provider/algorithms.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
+#include "provider/legacy_api.h"
 #include "provider/parameters.h"
+#include "provider/rsa_method.h"
+#include "provider/stock.h"
+#include "provider/version.h"
 
 namespace gpussl {
 namespace {
 
 const OSSL_ALGORITHM* QueryOperation(void* provider_context, int operation, int* no_cache) {
   Instance& instance = Instance::From(provider_context);
+  // A second copy of gpussl in this context asks this one in turn.
+  thread_local bool is_asking_others = false;
   *no_cache = 0;
-  if (!instance.unusable.empty() || !OffersOperation(operation)) return nullptr;
+  if (!OffersOperation(operation) || is_asking_others) return nullptr;
+  *no_cache = 1;  // The default provider may be loaded later, and memory may be short just now.
   const OSSL_PROVIDER* const stock = instance.core.FindDefault();
-  if (stock == nullptr) {
-    *no_cache = 1;  // It may be loaded later.
-    return nullptr;
-  }
+  if (stock == nullptr) return nullptr;
   instance.default_context = OSSL_PROVIDER_get0_provider_ctx(stock);
-  return AlgorithmsFor(operation, stock);
+  const OSSL_ALGORITHM* const ours = AlgorithmsFor(operation, stock);
+  *no_cache = 0;
+  if (ours == nullptr) return nullptr;
+
+  bool contested = false;
+  const std::function ask = [&](const OSSL_PROVIDER* other) {
+    is_asking_others = true;
+    contested = contested || Contests(other, operation, ours);
+    is_asking_others = false;
+  };
+  instance.core.ForEachOtherProvider(ask);
+  return AlgorithmsFor(operation, stock, contested);
 }
 
 // Schedulers and counters belong to the process, and end when it exits.
@@ -33,18 +49,40 @@ void ApplySettings(Instance& instance) {
   Settings& settings = instance.settings;
   settings = ReadSettings([&](const std::string& name) { return instance.core.Setting(name); },
                           FromEnvironment);
-  try {
-    if (!settings.stats_file.empty()) Process::AppendStatsAtExit(settings.stats_file);
-  } catch (const std::system_error& error) {
-    settings.problems.push_back("stats_file = \"" + settings.stats_file +
-                                "\" is wrong: " + error.what());
+  instance.routing = &Routing::For(settings);
+  if (!settings.stats_file.empty()) {
+    if (const std::string problem = Process::AppendStatsAtExit(settings.stats_file);
+        !problem.empty()) {
+      instance.warnings.push_back("stats_file = \"" + settings.stats_file +
+                                  "\" is wrong: " + problem);
+    }
+  }
+  // The legacy API has no library context, so it follows the default one's settings.
+  if (settings.legacy_api && !instance.routing->why_never && instance.core.IsDefaultContext() &&
+      !ServeLegacyApi(*instance.routing)) {
+    instance.warnings.emplace_back("legacy_api = on has no effect with this build of OpenSSL");
   }
   for (const std::string& problem : settings.problems) SayOnce(problem + "; using the CPU");
-  instance.routing = std::make_shared<Routing>(settings);
+  for (const std::string& warning : instance.warnings) SayOnce(warning);
+}
+
+// Whatever objects on OpenSSL's heap may point to is made now, before the program forks.
+void PrepareProcess() {
+  Process::Current().NoteCaller();
+  Stock::Get();
+  PrepareRsaMethod();
+  LockedNumbers::Prepare();
+  NoteStandardError();
 }
 
 int Initialise(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls,
                const OSSL_DISPATCH** table, void** provider_context) {
+  static const OSSL_DISPATCH kRefusal[] = {
+      Entry<OSSL_FUNC_provider_gettable_params_fn, GettableParameters>(
+          OSSL_FUNC_PROVIDER_GETTABLE_PARAMS),
+      Entry<OSSL_FUNC_provider_get_params_fn, GetParametersOfRefusal>(
+          OSSL_FUNC_PROVIDER_GET_PARAMS),
+      {0, nullptr}};
   static const OSSL_DISPATCH kTable[] = {
       Entry<OSSL_FUNC_provider_teardown_fn, Teardown>(OSSL_FUNC_PROVIDER_TEARDOWN),
       Entry<OSSL_FUNC_provider_query_operation_fn, QueryOperation>(
@@ -54,16 +92,23 @@ int Initialise(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls,
       Entry<OSSL_FUNC_provider_get_params_fn, GetParameters>(OSSL_FUNC_PROVIDER_GET_PARAMS),
       {0, nullptr}};
 
-  Process::Prepare();
+  // In a static program even the C library that we link is a second one, and barely works. So
+  // nothing comes before this.
+  const char* const refusal =
+      Core(handle, upcalls).IsOurLibcrypto()
+          ? WhyNotThisVersion(OPENSSL_version_major(), OPENSSL_VERSION_MAJOR)
+          : "this program has another copy of OpenSSL than the one that gpussl was built for";
+  if (refusal != nullptr) {
+    *table = kRefusal;
+    *provider_context = const_cast<char*>(refusal);
+    return 1;
+  }
+
+  const Guest guest;
+  PrepareProcess();
   auto instance = std::make_unique<Instance>(handle, upcalls);
   ApplySettings(*instance);
-  if (!instance->core.IsOurLibcrypto()) {
-    instance->unusable = "this program has a private copy of OpenSSL, which gpussl cannot serve";
-  } else if (OPENSSL_version_major() != OPENSSL_VERSION_MAJOR) {
-    instance->unusable = "gpussl was built for another major version of OpenSSL: rebuild it";
-  } else if (!instance->core.WasActivatedByConfiguration()) {
-    instance->core.LoadDefaultIfAlone();
-  }
+  if (!instance->core.WasActivatedByConfiguration()) instance->core.LoadDefaultIfAlone();
   *table = kTable;
   *provider_context = instance.release();
   return 1;

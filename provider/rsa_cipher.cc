@@ -14,20 +14,19 @@
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/rsa_keymgmt.h"
+#include "provider/stock.h"
 
 namespace gpussl {
 namespace {
 
-const OSSL_DISPATCH* stock_table = nullptr;
-
-// Stock returns one of the default provider's functions.
+// Theirs returns one of the default provider's functions.
 template <typename Signature, int kId>
-Signature* Stock() {
-  static Signature* const function = Find<Signature>(stock_table, kId);
+Signature* Theirs() {
+  static Signature* const function = Find<Signature>(Stock::Get().rsa_cipher, kId);
   return function;
 }
 
-struct Cipher {
+struct Cipher : InOpenSslHeap {
   static Cipher& From(void* context) { return *static_cast<Cipher*>(context); }
 
   void* stock = nullptr;
@@ -49,7 +48,8 @@ uint32_t UsualOaepDigest(void* stock) {
       OSSL_PARAM_utf8_string(OSSL_ASYM_CIPHER_PARAM_MGF1_DIGEST, mask_digest, sizeof(digest) - 1),
       OSSL_PARAM_octet_ptr(OSSL_ASYM_CIPHER_PARAM_OAEP_LABEL, &label, 0), OSSL_PARAM_END};
   const auto get =
-      Stock<OSSL_FUNC_asym_cipher_get_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_GET_CTX_PARAMS>();
+      Theirs<OSSL_FUNC_asym_cipher_get_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_GET_CTX_PARAMS>();
+  const ErrorsHidden hidden;
   if (get(stock, asked) != 1 || padding != RSA_PKCS1_OAEP_PADDING || label != nullptr) return 0;
   for (const auto& [name, size] : kDigests) {
     if (name == digest && name == mask_digest) return size;
@@ -59,28 +59,30 @@ uint32_t UsualOaepDigest(void* stock) {
 
 void* New(void* provider_context) {
   auto cipher = std::make_unique<Cipher>();
-  cipher->stock = Stock<OSSL_FUNC_asym_cipher_newctx_fn, OSSL_FUNC_ASYM_CIPHER_NEWCTX>()(
+  cipher->stock = Theirs<OSSL_FUNC_asym_cipher_newctx_fn, OSSL_FUNC_ASYM_CIPHER_NEWCTX>()(
       Instance::From(provider_context).default_context);
   return cipher->stock != nullptr ? cipher.release() : nullptr;
 }
 
 void* Dup(void* context) {
   auto copy = std::make_unique<Cipher>(Cipher::From(context));
-  copy->stock = Stock<OSSL_FUNC_asym_cipher_dupctx_fn, OSSL_FUNC_ASYM_CIPHER_DUPCTX>()(copy->stock);
+  copy->stock =
+      Theirs<OSSL_FUNC_asym_cipher_dupctx_fn, OSSL_FUNC_ASYM_CIPHER_DUPCTX>()(copy->stock);
   return copy->stock != nullptr ? copy.release() : nullptr;
 }
 
 void Free(void* context) {
   const std::unique_ptr<Cipher> cipher(static_cast<Cipher*>(context));
   if (cipher) {
-    Stock<OSSL_FUNC_asym_cipher_freectx_fn, OSSL_FUNC_ASYM_CIPHER_FREECTX>()(cipher->stock);
+    Theirs<OSSL_FUNC_asym_cipher_freectx_fn, OSSL_FUNC_ASYM_CIPHER_FREECTX>()(cipher->stock);
   }
 }
 
 template <int kId>
 int Init(void* context, void* key, const OSSL_PARAM params[]) {
   Cipher& cipher = Cipher::From(context);
-  const int status = Stock<OSSL_FUNC_asym_cipher_decrypt_init_fn, kId>()(cipher.stock, key, params);
+  const int status =
+      Theirs<OSSL_FUNC_asym_cipher_decrypt_init_fn, kId>()(cipher.stock, key, params);
   cipher.key = status == 1 ? RsaOf(key) : nullptr;
   cipher.oaep_digest = params != nullptr ? UsualOaepDigest(cipher.stock) : 0;
   return status;
@@ -90,20 +92,20 @@ int Init(void* context, void* key, const OSSL_PARAM params[]) {
 int Set(void* context, const OSSL_PARAM params[]) {
   Cipher& cipher = Cipher::From(context);
   const int status =
-      Stock<OSSL_FUNC_asym_cipher_set_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_SET_CTX_PARAMS>()(
+      Theirs<OSSL_FUNC_asym_cipher_set_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_SET_CTX_PARAMS>()(
           cipher.stock, params);
   cipher.oaep_digest = UsualOaepDigest(cipher.stock);
   return status;
 }
 
 int Get(void* context, OSSL_PARAM params[]) {
-  return Stock<OSSL_FUNC_asym_cipher_get_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_GET_CTX_PARAMS>()(
+  return Theirs<OSSL_FUNC_asym_cipher_get_ctx_params_fn, OSSL_FUNC_ASYM_CIPHER_GET_CTX_PARAMS>()(
       Cipher::From(context).stock, params);
 }
 
 template <int kId>
 const OSSL_PARAM* List(void* context, void* provider_context) {
-  return Stock<OSSL_FUNC_asym_cipher_gettable_ctx_params_fn, kId>()(
+  return Theirs<OSSL_FUNC_asym_cipher_gettable_ctx_params_fn, kId>()(
       context != nullptr ? Cipher::From(context).stock : nullptr,
       Instance::From(provider_context).default_context);
 }
@@ -111,15 +113,16 @@ const OSSL_PARAM* List(void* context, void* provider_context) {
 template <int kId>
 int Apply(void* context, uint8_t* out, size_t* out_length, size_t out_size, const uint8_t* in,
           size_t in_length) {
-  return Stock<OSSL_FUNC_asym_cipher_decrypt_fn, kId>()(Cipher::From(context).stock, out,
-                                                        out_length, out_size, in, in_length);
+  return Theirs<OSSL_FUNC_asym_cipher_decrypt_fn, kId>()(Cipher::From(context).stock, out,
+                                                         out_length, out_size, in, in_length);
 }
 
 // Secret: the message, its length, and what is wrong with bad padding.
 // Public: whether the padding is good, which OAEP is designed to reveal.
 int Decrypt(void* context, uint8_t* out, size_t* out_length, size_t out_size, const uint8_t* in,
             size_t in_length) {
-  const auto& [stock, key, digest] = Cipher::From(context);
+  RSA* const key = Cipher::From(context).key;
+  const uint32_t digest = Cipher::From(context).oaep_digest;
   const size_t size =
       key != nullptr && digest != 0 && RSA_get0_n(key) != nullptr ? RSA_size(key) : 0;
   if (out == nullptr || size < 2 * digest + 2 || size > rsa::kMaxModulusBytes || out_size < size) {
@@ -168,7 +171,7 @@ std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISP
   for (const OSSL_DISPATCH& entry : ours) {
     if (Find<void()>(stock, entry.function_id) == nullptr) return {};
   }
-  stock_table = stock;
+  Stock::Get().rsa_cipher = stock;
   ours.push_back({0, nullptr});
   return ours;
 }

@@ -15,6 +15,11 @@ namespace gpussl {
 std::vector<OSSL_DISPATCH> AdaptRsaKeymgmt(std::string_view name, const OSSL_DISPATCH* stock,
                                            void* stock_context);
 
+// AdaptRsaEncoder does the same for an encoder, which then writes gpussl's keys as they are. The
+// default provider's own would work on a partial copy, and its text encoder crashes on one.
+std::vector<OSSL_DISPATCH> AdaptRsaEncoder(std::string_view name, const OSSL_DISPATCH* stock,
+                                           void* stock_context);
+
 // RsaOf takes the key data that an operation is given. It adds no reference.
 [[nodiscard]] RSA* RsaOf(void* key_data);
 

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstring>
-#include <vector>
 
 #include "batching/calls/client/rsa_call.h"
 #include "batching/common/padding/blocks.h"
@@ -16,138 +15,137 @@ namespace gpussl {
 namespace {
 
 using Block = Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>>;
+using PrivateOperation = WaitingCall<RsaCall>;
 
 // Only the default provider's code ever sees a hooked key, so its application data is ours.
 constexpr int kStateIndex = 0;
 
-// What follows from a key's numbers. It is made at the first private operation, so public keys cost
-// nothing.
-struct Derived {
-  explicit Derived(const RSA* rsa)
-      : key(NumbersOf(rsa)), modulus(RSA_size(rsa)), rejection(RSA_get0_d(rsa), modulus.size()) {
-    BN_bn2binpad(RSA_get0_n(rsa), modulus.data(), static_cast<int>(modulus.size()));
-  }
-
-  Key key;
-  std::vector<uint8_t> modulus;
-  const ImplicitRejection rejection;
+struct Arguments {
+  int length;
+  const uint8_t* from;
+  uint8_t* to;
+  RSA* rsa;
+  int padding;
 };
-
-class KeyState {
- public:
-  explicit KeyState(KeyOrigin origin) : origin_(std::move(origin)) {}
-  KeyState(const KeyState&) = delete;
-  KeyState& operator=(const KeyState&) = delete;
-  ~KeyState() { Forget(); }
-
-  static KeyState& Of(const RSA* rsa) {
-    return *static_cast<KeyState*>(RSA_get_ex_data(rsa, kStateIndex));
-  }
-
-  [[nodiscard]] const KeyOrigin& origin() const { return origin_; }
-
-  static Derived& DerivedFrom(const RSA* rsa) {
-    std::atomic<Derived*>& kept = Of(rsa).derived_;
-    Derived* derived = kept;
-    if (derived != nullptr) return *derived;
-    auto fresh = std::make_unique<Derived>(rsa);
-    return kept.compare_exchange_strong(derived, fresh.get()) ? *fresh.release() : *derived;
-  }
-
-  void Forget() noexcept try {
-    const std::unique_ptr<Derived> derived(derived_.exchange(nullptr));
-    if (derived) origin_.routing->gateway.Get().Forget(derived->key);
-  } catch (const std::bad_alloc&) {
-    // Only a forked child allocates here, and it has no key on a device yet.
-  }
-
- private:
-  const KeyOrigin origin_;
-  std::atomic<Derived*> derived_ = nullptr;
-};
-
-using PrivateOperation = WaitingCall<RsaCall>;
-
-PrivateOperation Begin(const RSA* rsa, Key& key) {
-  Routing& routing = *KeyState::Of(rsa).origin().routing;
-  ASYNC_WAIT_CTX* const context = PausableContext();
-  PrivateOperation operation(context, routing.gateway.Get(),
-                             routing.usable ? routing.offload : Offload::kNever, key,
-                             /*in_job=*/context != nullptr);
-  if (!routing.usable) operation->Decline(CpuReason::kBadSetting);
-  return operation;
-}
 
 // RunOnDevice raises `block` to the private exponent, or leaves it unchanged and returns false.
 bool RunOnDevice(PrivateOperation& operation, const RSA* rsa, std::span<uint8_t> block) {
   return operation.SubmitAndWait(NumbersOf(rsa), block) && operation->Collect(block);
 }
 
-int Sign(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
-  auto& [key, modulus, rejection] = KeyState::DerivedFrom(rsa);
-  PrivateOperation operation = Begin(rsa, key);
-  if (operation->for_device()) {
-    Block buffer;
-    const std::span<uint8_t> block = std::span(buffer).first(modulus.size());
-    if (length < 0 || !PadForSigning(block, {from, static_cast<size_t>(length)}, padding) ||
-        !IsBelow(block, modulus)) {
-      operation->Decline(CpuReason::kBadInput);
-    } else if (RunOnDevice(operation, rsa, block)) {
-      if (padding == RSA_X931_PADDING) TakeLesserRoot(block, modulus);
-      std::memcpy(to, block.data(), block.size());
-      return static_cast<int>(block.size());
-    }
-  }
-  return operation->RunOnCpu(
-      [&] { return RSA_meth_get_priv_enc(RSA_PKCS1_OpenSSL())(length, from, to, rsa, padding); });
+// Whether the padding is good is public, as OAEP is designed to allow.
+int DecodeLegacyOaep(std::span<const uint8_t> block, uint8_t* to) {
+  const auto size = static_cast<int>(block.size());
+  const int length = RSA_padding_check_PKCS1_OAEP(to, size, block.data(), size, size, nullptr, 0);
+  if (length < 0) ERR_raise(ERR_LIB_RSA, RSA_R_PADDING_CHECK_FAILED);
+  return length;
 }
 
-int Decrypt(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
-  auto& [key, modulus, rejection] = KeyState::DerivedFrom(rsa);
-  PrivateOperation operation = Begin(rsa, key);
-  if (operation->for_device()) {
-    Block buffer;
-    const std::span<uint8_t> block = std::span(buffer).first(modulus.size());
-    // OAEP and TLS premaster secrets come with no padding, and are checked by the caller.
-    const bool valid = length >= 0 && PadCiphertext(block, {from, static_cast<size_t>(length)}) &&
-                       IsBelow(block, modulus);
-    const std::optional<Pkcs1Decoder> decoder =
-        valid ? Pkcs1Decoder::For(rsa, rejection, padding, block) : std::nullopt;
-    if (!valid) {
-      operation->Decline(CpuReason::kBadInput);
-    } else if (padding != RSA_NO_PADDING && !decoder) {
-      operation->Decline(CpuReason::kPadding);
-    } else if (RunOnDevice(operation, rsa, block)) {
-      if (decoder) return decoder->Decode(block, to);
-      std::memcpy(to, block.data(), block.size());
-      return static_cast<int>(block.size());
-    }
+// These two return nothing if the CPU must answer. They are not inlined, so that their buffers are
+// off the stack by then.
+[[gnu::noinline]] std::optional<int> SignOnDevice(PrivateOperation& operation,
+                                                  const Derived& derived, const Arguments& call) {
+  const auto [length, from, to, rsa, padding] = call;
+  Block buffer;
+  const std::span<uint8_t> block = std::span(buffer).first(derived.modulus().size());
+  if (length < 0 || !PadForSigning(block, {from, static_cast<size_t>(length)}, padding) ||
+      !IsBelow(block, derived.modulus())) {
+    operation->Decline(CpuReason::kBadInput);
+    return std::nullopt;
   }
-  return operation->RunOnCpu(
-      [&] { return RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL())(length, from, to, rsa, padding); });
+  if (!RunOnDevice(operation, rsa, block)) return std::nullopt;
+  if (padding == RSA_X931_PADDING) TakeLesserRoot(block, derived.modulus());
+  std::memcpy(to, block.data(), block.size());
+  return static_cast<int>(block.size());
+}
+
+[[gnu::noinline]] std::optional<int> DecryptOnDevice(PrivateOperation& operation,
+                                                     const Derived& derived,
+                                                     const Arguments& call) {
+  const auto [length, from, to, rsa, padding] = call;
+  Block buffer;
+  const std::span<uint8_t> block = std::span(buffer).first(derived.modulus().size());
+  if (length < 0 || !PadCiphertext(block, {from, static_cast<size_t>(length)}) ||
+      !IsBelow(block, derived.modulus())) {
+    operation->Decline(CpuReason::kBadInput);
+    return std::nullopt;
+  }
+  // A provider's OAEP and TLS premaster secrets come with no padding, and are checked by the
+  // caller.
+  const std::optional<Pkcs1Decoder> decoder = Pkcs1Decoder::For(derived.rejection, padding, block);
+  if (padding != RSA_NO_PADDING && padding != RSA_PKCS1_OAEP_PADDING && !decoder) {
+    operation->Decline(CpuReason::kPadding);
+    return std::nullopt;
+  }
+  if (!RunOnDevice(operation, rsa, block)) return std::nullopt;
+  if (decoder) return decoder->Decode(block, to);
+  if (padding == RSA_PKCS1_OAEP_PADDING) return DecodeLegacyOaep(block, to);
+  std::memcpy(to, block.data(), block.size());
+  return static_cast<int>(block.size());
+}
+
+// StaysOnCpu counts a call that needs no routing. It makes no system call.
+bool StaysOnCpu(const Routing& routing, const RSA* rsa) {
+  Process& process = Process::Current();
+  std::optional<CpuReason> reason = routing.why_never;
+  if (RSA_get0_n(rsa) == nullptr) reason = CpuReason::kBadInput;
+  if (!reason && routing.offload == Offload::kAuto) {
+    reason = process.quiet_spell().WhyQuiet(RSA_bits(rsa));
+  }
+  if (!reason) return false;
+  process.Record(nullptr, [&](Counters& counters) { counters[kRsa].RecordCpu(*reason); });
+  return true;
 }
 
 // Nothing is written to `to` before the last point that can throw, so the stock method can take
 // over.
-template <auto Operation, auto GetStock>
-int OrStock(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) noexcept try {
-  return Operation(length, from, to, rsa, padding);
-} catch (...) {
-  return GetStock(RSA_PKCS1_OpenSSL())(length, from, to, rsa, padding);
+template <auto OnDevice, auto GetStock>
+int Run(KeyState& state, const Arguments& call) {
+  const auto on_cpu = [&call] {
+    return GetStock(OriginalRsaMethod())(call.length, call.from, call.to, call.rsa, call.padding);
+  };
+  try {
+    Routing& routing = *state.origin().routing;
+    if (!StaysOnCpu(routing, call.rsa)) {
+      Derived& derived = state.DerivedFrom(call.rsa);
+      ASYNC_WAIT_CTX* const context = PausableContext();
+      PrivateOperation operation(context, routing.gateway.Get(), routing.offload, derived.key,
+                                 /*in_job=*/context != nullptr);
+      if (operation->for_device() && OnDevice == DecryptOnDevice) {
+        Pkcs1Decoder::Learn(call.rsa, derived.rejection, call.padding);
+      }
+      const std::optional<int> result =
+          operation->for_device() ? OnDevice(operation, derived, call) : std::nullopt;
+      return result ? *result : operation->RunOnCpu(on_cpu);
+    }
+  } catch (const std::exception&) {
+    // The process is short of memory.
+  }
+  return on_cpu();
+}
+
+template <auto Operation>
+int WithHookedState(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
+  return Operation(*static_cast<KeyState*>(RSA_get_ex_data(rsa, kStateIndex)), length, from, to,
+                   rsa, padding);
 }
 
 int Finish(RSA* rsa) noexcept {
   delete static_cast<KeyState*>(RSA_get_ex_data(rsa, kStateIndex));
   RSA_set_ex_data(rsa, kStateIndex, nullptr);
-  return RSA_meth_get_finish(RSA_PKCS1_OpenSSL())(rsa);
+  return RSA_meth_get_finish(OriginalRsaMethod())(rsa);
+}
+
+RSA_METHOD* CopyOf(const RSA_METHOD* method) {
+  RSA_METHOD* const copy = RSA_meth_dup(method);
+  return copy != nullptr ? copy : throw std::bad_alloc();
 }
 
 const RSA_METHOD* Method() {
   static const RSA_METHOD* const method = [] {
-    RSA_METHOD* const made = RSA_meth_dup(RSA_PKCS1_OpenSSL());
-    if (made == nullptr) throw std::bad_alloc();
-    RSA_meth_set_priv_enc(made, OrStock<Sign, RSA_meth_get_priv_enc>);
-    RSA_meth_set_priv_dec(made, OrStock<Decrypt, RSA_meth_get_priv_dec>);
+    RSA_METHOD* const made = CopyOf(OriginalRsaMethod());
+    RSA_meth_set_priv_enc(made, WithHookedState<PrivateEncrypt>);
+    RSA_meth_set_priv_dec(made, WithHookedState<PrivateDecrypt>);
     RSA_meth_set_finish(made, Finish);
     return made;
   }();
@@ -156,23 +154,36 @@ const RSA_METHOD* Method() {
 
 }  // namespace
 
+void PrepareRsaMethod() { Method(); }
+
+const RSA_METHOD* OriginalRsaMethod() {
+  static const RSA_METHOD* const original = CopyOf(RSA_PKCS1_OpenSSL());
+  return original;
+}
+
+int PrivateEncrypt(KeyState& state, int length, const uint8_t* from, uint8_t* to, RSA* rsa,
+                   int padding) {
+  return Run<SignOnDevice, RSA_meth_get_priv_enc>(state, {length, from, to, rsa, padding});
+}
+
+int PrivateDecrypt(KeyState& state, int length, const uint8_t* from, uint8_t* to, RSA* rsa,
+                   int padding) {
+  return Run<DecryptOnDevice, RSA_meth_get_priv_dec>(state, {length, from, to, rsa, padding});
+}
+
 bool CanHookKey(const RSA* key) { return RSA_get_method(key) == RSA_PKCS1_OpenSSL(); }
 
 void HookKey(RSA* key, const KeyOrigin& origin) {
   if (!CanHookKey(key)) return;
-  const RSA_METHOD* const method = Method();
   auto state = std::make_unique<KeyState>(origin);
   if (RSA_set_ex_data(key, kStateIndex, state.get()) != 1) throw std::bad_alloc();
-  RSA_set_method(key, method);
+  RSA_set_method(key, Method());
   [[maybe_unused]] const KeyState* const freed_by_finish = state.release();
 }
 
-const KeyOrigin* OriginOfKey(const RSA* key) {
-  return RSA_get_method(key) == Method() ? &KeyState::Of(key).origin() : nullptr;
-}
-
-void ForgetKeyNumbers(RSA* key) {
-  if (key != nullptr && OriginOfKey(key) != nullptr) KeyState::Of(key).Forget();
+KeyState* StateOfHookedKey(const RSA* key) {
+  const bool hooked = RSA_get_method(key) == Method();
+  return hooked ? static_cast<KeyState*>(RSA_get_ex_data(key, kStateIndex)) : nullptr;
 }
 
 }  // namespace gpussl

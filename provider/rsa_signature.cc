@@ -3,16 +3,15 @@
 #include "batching/common/system/text.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
+#include "provider/stock.h"
 
 namespace gpussl {
 namespace {
 
-OSSL_FUNC_signature_newctx_fn* stock_new_signature = nullptr;
-
 void* NewSignature(void* provider_context, const char* query) {
   void* const stock_context = Instance::From(provider_context).default_context;
-  return stock_new_signature(stock_context,
-                             query != nullptr ? WithoutGpussl(query).c_str() : nullptr);
+  return Stock::Get().new_signature(stock_context,
+                                    query != nullptr ? WithoutGpussl(query).c_str() : nullptr);
 }
 
 }  // namespace
@@ -24,7 +23,10 @@ std::string WithoutGpussl(std::string_view query) {
     std::erase_if(bare, [](char c) { return c == ' ' || c == '\t' || c == '"' || c == '\''; });
     if (clause.data() != query.data()) result += ',';
     // "-provider" also cancels the same demand in the context's default query.
-    result += bare == "provider=gpussl" ? "-provider" : clause;
+    const bool demands_offload = bare == "gpussl.offload" || bare == "gpussl.offload=yes";
+    result += bare == "provider=gpussl" ? "-provider"
+              : demands_offload         ? "-gpussl.offload"
+                                        : clause;
   });
   return result;
 }
@@ -34,8 +36,9 @@ std::vector<OSSL_DISPATCH> AdaptRsaSignature(std::string_view name, const OSSL_D
   // From OpenSSL 3.4 there are also names such as RSA-SHA256, which share one constructor.
   if (name != "RSA" && !name.starts_with("RSA-")) return {};
   auto* const create = Find<OSSL_FUNC_signature_newctx_fn>(stock, OSSL_FUNC_SIGNATURE_NEWCTX);
-  if (stock_new_signature == nullptr) stock_new_signature = create;
-  if (create == nullptr || create != stock_new_signature) return {};
+  auto*& known = Stock::Get().new_signature;
+  if (known == nullptr) known = create;
+  if (create == nullptr || create != known) return {};
   return Override(stock,
                   {Entry<OSSL_FUNC_signature_newctx_fn, NewSignature>(OSSL_FUNC_SIGNATURE_NEWCTX)});
 }

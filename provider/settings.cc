@@ -48,11 +48,47 @@ void ParseDeadline(std::string_view value, Settings& settings) {
 
 void ParseStatsFile(std::string_view value, Settings& settings) { settings.stats_file = value; }
 
+void ParseSkipPrograms(std::string_view value, Settings& settings) {
+  std::vector<std::string> usual = std::exchange(settings.skip_programs, {});
+  std::string list = Fold(value);
+  std::ranges::replace_if(list, [](char c) { return c == ' ' || c == '\t'; }, ',');
+  ForEachPart(list, ',', [&](std::string_view name) {
+    name = Unquote(name);
+    if (name.find_first_of("/;") != std::string_view::npos) {
+      throw std::invalid_argument(
+          "give programs' names, without their folders, and with commas between them");
+    }
+    if (name == "default") {
+      std::ranges::move(std::exchange(usual, {}), std::back_inserter(settings.skip_programs));
+    } else if (!name.empty() && name != "none") {
+      settings.skip_programs.emplace_back(name);
+    }
+  });
+}
+
+void ParseLegacyApi(std::string_view value, Settings& settings) {
+  const std::string word = Fold(value);
+  settings.legacy_api = word == "on" || word == "yes" || word == "true" || word == "1";
+  if (!settings.legacy_api && !IsOff(word)) throw std::invalid_argument("use on or off");
+}
+
+std::string Joined(const std::vector<std::string>& parts, char separator) {
+  std::string text;
+  for (const std::string& part : parts) text += text.empty() ? part : separator + part;
+  return text;
+}
+
 constexpr std::pair<const char*, void (*)(std::string_view, Settings&)> kParsers[] = {
-    {"offload", ParseMode},         {"device", ParseDevice},
-    {"socket", ParseSocket},        {"daemon_user", ParseDaemonUser},
-    {"deadline_ms", ParseDeadline}, {"stats_file", ParseStatsFile},
-    {"tuning", ParseTuningFile},    {"cores", ParseNearCores},
+    {"offload", ParseMode},
+    {"device", ParseDevice},
+    {"socket", ParseSocket},
+    {"daemon_user", ParseDaemonUser},
+    {"deadline_ms", ParseDeadline},
+    {"stats_file", ParseStatsFile},
+    {"tuning", ParseTuningFile},
+    {"cores", ParseNearCores},
+    {"skip_programs", ParseSkipPrograms},
+    {"legacy_api", ParseLegacyApi},
 };
 
 }  // namespace
@@ -84,15 +120,17 @@ std::string FormatSettings(const Settings& settings) {
   constexpr const char* kOffloadNames[] = {"auto", "always", "never"};
   const Target& target = settings.target;
   const std::string& tuning = target.hardware.tuning_file;
-  std::string cores;
-  for (const std::string& list : target.hardware.cores) cores += (cores.empty() ? "" : "/") + list;
+  const std::string skipped = Joined(settings.skip_programs, ',');
   return std::string("offload = ") + kOffloadNames[static_cast<int>(settings.offload)] +
          "\ndevice = " + FormatDevices(target.hardware.devices) +
          "\nsocket = " + (target.socket.empty() ? "none" : target.socket) +
          "\ndaemon_user = " + target.daemon_user +
          "\ndeadline_ms = " + std::to_string(target.deadline / 1ms) +
          "\nstats_file = " + settings.stats_file +
-         "\ntuning = " + (tuning.empty() ? "none" : tuning) + "\ncores = " + cores + "\n";
+         "\ntuning = " + (tuning.empty() ? "none" : tuning) +
+         "\ncores = " + Joined(target.hardware.cores, '/') +
+         "\nskip_programs = " + (skipped.empty() ? "none" : skipped) +
+         "\nlegacy_api = " + (settings.legacy_api ? "on" : "off") + "\n";
 }
 
 }  // namespace gpussl

@@ -16,6 +16,11 @@ struct Settings {
   Offload offload = Offload::kAuto;
   Target target;
   std::string stats_file;
+  // In lower case. These install a seccomp filter without libseccomp, or have one that is known to
+  // forbid what gpussl needs.
+  std::vector<std::string> skip_programs = {"sshd", "sshd-session", "sshd-auth", "vsftpd",
+                                            "tor",  "dhcpcd",       "kore"};
+  bool legacy_api = false;
   // One sentence for each bad value. If there is any, the CPU does all the work.
   std::vector<std::string> problems;
 };

@@ -7,9 +7,7 @@ namespace gpussl {
 UpdateGate::UpdateGate(Routing& routing, Algorithm algorithm)
     : routing_(routing),
       algorithm_(algorithm),
-      why_small_(!routing.usable                      ? CpuReason::kBadSetting
-                 : routing.offload == Offload::kNever ? CpuReason::kNever
-                                                      : CpuReason::kSmallInput),
+      why_small_(routing.why_never.value_or(CpuReason::kSmallInput)),
       passes_below_(routing.offload == Offload::kAlways ? kLeastBytes : BulkTrial::kLeastBytes) {}
 
 // A thread that blocks never gains: its core does the update in a hundredth of the device's time.

@@ -11,17 +11,25 @@ namespace {
 //
 // An application may free the context and never resume its job, so a paused call lives here and not
 // on the job's stack.
-struct Waiter {
+struct Waiter : InOpenSslHeap {
   Alarm alarm;
-  const Process* process = &Process::Current();  // A forked child shares the alarm with its parent.
-  std::unique_ptr<Call> paused;                  // Destroyed before the alarm.
+  const uint64_t process = Process::Current().serial();  // No other may use the alarm.
+  std::unique_ptr<Call> paused;                          // Destroyed before the alarm.
 };
 
 constexpr char kWaiterKey = 0;  // Its address names our entry.
 
 void FreeWaiter(ASYNC_WAIT_CTX* /*context*/, const void* /*key*/, OSSL_ASYNC_FD /*fd*/,
-                void* waiter) noexcept {
-  delete static_cast<Waiter*>(waiter);
+                void* data) noexcept try {
+  const Guest guest;
+  auto* const waiter = static_cast<Waiter*>(data);
+  // Where OpenSSL's heap is shared, the call may be in another worker's memory.
+  if (waiter->paused && !Process::Current().HasMemoryOf(waiter->process)) {
+    std::ignore = waiter->paused.release();
+  }
+  delete waiter;
+} catch (const std::bad_alloc&) {
+  // A forked child that cannot get memory leaves its parent's waiter alone.
 }
 
 Waiter* FindWaiter(ASYNC_WAIT_CTX* context) {
@@ -47,18 +55,18 @@ ASYNC_WAIT_CTX* PausableContext() {
   ASYNC_WAIT_CTX* const context = job != nullptr ? ASYNC_get_wait_ctx(job) : nullptr;
   if (context == nullptr) return nullptr;
   const Waiter* const waiter = FindWaiter(context);
-  return waiter == nullptr || (!waiter->paused && waiter->process->is_current()) ? context
-                                                                                 : nullptr;
+  if (waiter == nullptr) return context;
+  return !waiter->paused && Process::IsCurrent(waiter->process) ? context : nullptr;
 }
 
 // An event loop learns of a descriptor only at a pause, and HAProxy aborts if it closes a context
 // with one that it never learnt of. So a descriptor is added only when a pause is certain.
-bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call,
+bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call, Guest& guest,
                     const std::function<bool(const Alarm*)>& submit) {
   std::unique_ptr<Waiter> fresh;
   Waiter* waiter = FindWaiter(context);
   if (waiter == nullptr) waiter = (fresh = std::make_unique<Waiter>()).get();
-  if (!waiter->alarm) {
+  if (!waiter->alarm.IsOpen()) {
     call->Decline(CpuReason::kNoDescriptor);
     return false;
   }
@@ -68,7 +76,9 @@ bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call,
 
   // An application may resume a job at any time, so each resumption only prompts a look.
   do {
+    guest.Release();
     ASYNC_pause_job();
+    guest.Hold();
   } while (!waiter->paused->IsOver());
   call = std::move(waiter->paused);
   return true;

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "batching/calls/client/call.h"
+#include "batching/common/system/guest.h"
 
 namespace gpussl {
 
@@ -16,7 +17,7 @@ namespace gpussl {
 // SubmitAndPause returns true once the call is over, or false if it could not be submitted. If it
 // throws, `call` may be gone.
 [[nodiscard]] bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call,
-                                  const std::function<bool(const Alarm*)>& submit);
+                                  Guest& guest, const std::function<bool(const Alarm*)>& submit);
 
 // A WaitingCall is a call of one kind, and its caller's way to wait.
 template <typename Kind>
@@ -32,13 +33,14 @@ class WaitingCall {
   // If SubmitAndWait returns true the call is for Collect, and otherwise for RunOnCpu.
   [[nodiscard]] bool SubmitAndWait(const auto&... request) {
     const auto submit = [&](const Alarm* alarm) { return (*this)->Submit(request..., alarm); };
-    if (context_ != nullptr) return SubmitAndPause(context_, call_, std::cref(submit));
+    if (context_ != nullptr) return SubmitAndPause(context_, call_, guest_, std::cref(submit));
     if (!submit(nullptr)) return false;
     call_->SleepUntilOver();
     return true;
   }
 
  private:
+  Guest guest_;  // It outlasts every system call that is made for this one.
   ASYNC_WAIT_CTX* const context_;
   std::unique_ptr<Call> call_;
 };

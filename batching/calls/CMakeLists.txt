@@ -18,9 +18,11 @@ target_link_libraries(gpussl_calls PUBLIC gpussl_common)
 gpussl_precompile(gpussl_calls)
 
 add_library(gpussl_daemon STATIC
+  daemon/admission.cc
   daemon/core_usage.cc
   daemon/daemon.cc
   daemon/listener.cc
+  daemon/reception.cc
   daemon/roster.cc
   daemon/status_json.cc
   daemon/status_prometheus.cc

@@ -13,7 +13,9 @@ add_library(gpussl_common STATIC
   system/alarm.cc
   system/cores.cc
   system/files.cc
+  system/held_descriptor.cc
   system/mapping.cc
+  system/sandbox.cc
   system/say.cc
   system/threads.cc
   system/unix_socket.cc

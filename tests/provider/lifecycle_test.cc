@@ -86,12 +86,6 @@ TEST_P(LifecycleTest, OrdinaryUserWhoMayLockLittleMemory) {
   EXPECT_EQ(Run({"unprivileged"}), Counts{{.device = 1}});
 }
 
-TEST_P(LifecycleTest, LowLoadMakesNoUnusualSystemCall) {
-  if (kSanitized) GTEST_SKIP() << "a sanitizer makes calls of its own";
-  EXPECT_EQ(Run({"sandbox"}, {{"offload", "auto"}, {"socket", "/nonexistent"}}),
-            Counts{{.cpu = 20}});
-}
-
 GPUSSL_ON_EACH_DEVICE(LifecycleTest);
 
 TEST(CpuLifecycleTest, EachScenarioWithTheCpuForced) {

@@ -3,6 +3,7 @@
 
 #include "provider/rsa_signature.h"
 #include "provider/settings.h"
+#include "provider/version.h"
 #include "tests/support/provider_fixture.h"
 
 namespace gpussl::test {
@@ -10,9 +11,9 @@ namespace {
 
 using ProviderPtr = OsslPtr<OSSL_PROVIDER, OSSL_PROVIDER_unload>;
 
-std::string SignerIn(OSSL_LIB_CTX* context) {
+std::string SignerIn(OSSL_LIB_CTX* context, const char* query = nullptr) {
   const OsslPtr<EVP_SIGNATURE, EVP_SIGNATURE_free> signature(
-      EVP_SIGNATURE_fetch(context, "RSA", nullptr));
+      EVP_SIGNATURE_fetch(context, "RSA", query));
   ERR_clear_error();
   return signature ? OSSL_PROVIDER_get0_name(EVP_SIGNATURE_get0_provider(signature.get())) : "none";
 }
@@ -92,6 +93,48 @@ TEST(ConfigurationTest, DefaultProviderMayComeSecond) {
   EXPECT_EQ(SignerIn(Context(text).get()), "gpussl");
 }
 
+TEST(ConfigurationTest, ProgramsOwnQueryKeepsGpusslUnlessItAsksForAnother) {
+  const Context context = Context::With({});
+  EXPECT_EQ(SignerIn(context.get(), "provider!=fips"), "gpussl");
+  EXPECT_EQ(SignerIn(context.get(), "provider=default"), "default");
+  EXPECT_EQ(SignerIn(context.get(), "?provider=default"), "default");
+}
+
+// The rival has the default provider's signatures, under its own name.
+TEST(ConfigurationTest, QueryThatPrefersAnotherProviderOfRsaGetsIt) {
+  static std::array<OSSL_ALGORITHM, 2> offered = {};
+  static const OSSL_DISPATCH kRival[] = {
+      {OSSL_FUNC_PROVIDER_QUERY_OPERATION,
+       reinterpret_cast<void (*)()>(+[](void* /*context*/, int operation, int* no_cache) {
+         *no_cache = 0;
+         return operation == OSSL_OP_SIGNATURE ? offered.data() : nullptr;
+       })},
+      {0, nullptr}};
+  const Context context = Context::With({});
+  const ProviderPtr stock(OSSL_PROVIDER_load(context.get(), "default"));
+  int no_cache = 0;
+  const OSSL_ALGORITHM* const theirs =
+      OSSL_PROVIDER_query_operation(stock.get(), OSSL_OP_SIGNATURE, &no_cache);
+  offered[0] = {"rsaEncryption:RSA", "provider=rival", theirs->implementation};
+  OSSL_PROVIDER_add_builtin(
+      context.get(), "rival",
+      [](const OSSL_CORE_HANDLE*, const OSSL_DISPATCH*, const OSSL_DISPATCH** table, void**) {
+        *table = kRival;
+        return 1;
+      });
+  const ProviderPtr rival(OSSL_PROVIDER_load(context.get(), "rival"));
+  EXPECT_EQ(SignerIn(context.get(), "?provider=rival"), "rival");
+  EXPECT_EQ(SignerIn(context.get()), "gpussl");
+}
+
+TEST(VersionTest, OnlyAKnownMajorVersionThatWasBuiltForIsServed) {
+  EXPECT_EQ(WhyNotThisVersion(3, 3), nullptr);
+  EXPECT_EQ(WhyNotThisVersion(4, 4), nullptr);
+  EXPECT_NE(std::string(WhyNotThisVersion(4, 3)).find("rebuild"), std::string::npos);
+  EXPECT_NE(std::string(WhyNotThisVersion(5, 5)).find("newer than gpussl knows"),
+            std::string::npos);
+}
+
 TEST(ConfigurationTest, DefaultProviderIsNotActivatedBehindTheOperatorsBack) {
   const Context context(Without(Configuration({}), "default = default_provider\n"));
   EXPECT_EQ(SignerIn(context.get()), "none");
@@ -105,10 +148,13 @@ TEST(ConfigurationTest, NamesAndValuesIgnoreCase) {
                                          {"Daemon_USER", "Root"},
                                          {"deadLine_ms", "250"},
                                          {"Tuning", "None"},
-                                         {"CORES", "0-1 / 2"}});
+                                         {"CORES", "0-1 / 2"},
+                                         {"SKIP_programs", "Mine, other"},
+                                         {"Legacy_API", "ON"}});
   EXPECT_EQ(context.Text("settings"),
             "offload = always\ndevice = emulator,1\nsocket = /Some/Path\ndaemon_user = root\n"
-            "deadline_ms = 250\nstats_file = \ntuning = none\ncores = 0-1/2\n");
+            "deadline_ms = 250\nstats_file = \ntuning = none\ncores = 0-1/2\n"
+            "skip_programs = mine,other\nlegacy_api = on\n");
   EXPECT_EQ(context.Text("problems"), "");
 }
 
@@ -121,7 +167,8 @@ TEST(ConfigurationTest, BadValueIsNamedOnceAndTheCpuServes) {
                                                           {"deadline_ms", "1s"},
                                                           {"socket", std::string(200, 'x')},
                                                           {"daemon_user", "a b"},
-                                                          {"stats_file", "/no/such/folder/stats"}};
+                                                          {"skip_programs", "/usr/sbin/sshd"},
+                                                          {"legacy_api", "maybe"}};
   for (const auto& [name, value] : mistakes) {
     SettingMap settings = {{name, value}};
     settings.insert({{"offload", "always"}, {"device", "emulator"}});
@@ -158,6 +205,8 @@ TEST(QueryTest, OnlyTheDemandForGpusslIsDropped) {
   EXPECT_EQ(WithoutGpussl("fips=no,provider='gpussl',x"), "fips=no,-provider,x");
   EXPECT_EQ(WithoutGpussl("?provider=gpussl"), "?provider=gpussl");
   EXPECT_EQ(WithoutGpussl("provider!=gpussl"), "provider!=gpussl");
+  EXPECT_EQ(WithoutGpussl("gpussl.offload=yes,?gpussl.offload=yes"),
+            "-gpussl.offload,?gpussl.offload=yes");
 }
 
 }  // namespace

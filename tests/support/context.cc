@@ -46,7 +46,7 @@ std::string Configuration(SettingMap settings) {
   for (const auto& [name, value] : settings) {
     if (!value.empty()) text.append(name).append(" = ").append(value).append("\n");
   }
-  return text + "[algorithms]\ndefault_properties = ?provider=gpussl\n";
+  return text + "[algorithms]\ndefault_properties = ?provider=gpussl,?gpussl.offload=yes\n";
 }
 
 std::string StockConfiguration() { return std::string(kHeader) + "[algorithms]\n"; }

@@ -1,6 +1,8 @@
 // A running `gpussl serve` on a socket of its own.
 #pragma once
 
+#include <sys/wait.h>
+
 #include <csignal>
 #include <optional>
 #include <string>
@@ -22,6 +24,11 @@ class DaemonProcess {
     process_->ReadUntil("serving");
   }
   void Signal(int signal) { kill(process().pid(), signal); }
+  void Pause() {
+    Signal(SIGSTOP);
+    siginfo_t stopped = {};
+    waitid(P_PID, process().pid(), &stopped, WSTOPPED);
+  }
 
   [[nodiscard]] std::string Status(const std::string& form = "--json") const {
     return Subprocess(Command({"status", form})).ReadAll();

@@ -27,7 +27,8 @@ using Parameters = std::vector<std::pair<std::string, std::string>>;
 struct Party {
   Party(const Context& where, PkeyPtr its_key) : context(where.get()), key(std::move(its_key)) {}
   Party(const Context& where, const RawKey& raw) : Party(where, raw.Import(where.get())) {}
-  Party(OSSL_LIB_CTX* where, const RawKey& raw) : context(where), key(raw.Import(where)) {}
+  Party(OSSL_LIB_CTX* where, PkeyPtr its_key) : context(where), key(std::move(its_key)) {}
+  Party(OSSL_LIB_CTX* where, const RawKey& raw) : Party(where, raw.Import(where)) {}
 
   [[nodiscard]] Observed Sign(const Bytes& input, const Parameters& parameters = {}) const;
   [[nodiscard]] Observed Decrypt(const Bytes& input, const Parameters& parameters = {}) const;

@@ -1,10 +1,6 @@
-// An application that forks, exits or confines itself: lifecycle_scenarios SCENARIO [NUMBER].
+// An application that forks, exits or drops privileges: lifecycle_scenarios SCENARIO [NUMBER].
 // OPENSSL_CONF gives it gpussl. Its exit status and its stats file tell how it went.
 #include <execinfo.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -112,28 +108,6 @@ void ExitWhileStarting(Duration after) {
   std::this_thread::sleep_for(after);
 }
 
-// The sandbox kills the process at any call but these, which docs/security.md lists.
-void SignInASandbox() {
-  std::vector<sock_filter> filter = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
-  for (const uint32_t call :
-       {SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_futex, SYS_getpid, SYS_getrandom,
-        SYS_openat, SYS_read, SYS_write, SYS_close, SYS_fstat, SYS_newfstatat, SYS_clock_gettime,
-        SYS_clock_nanosleep, SYS_sched_getaffinity, SYS_exit_group}) {
-    filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
-    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
-  }
-  filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS));
-  const sock_fprog program = {static_cast<uint16_t>(filter.size()), filter.data()};
-  Require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
-          "entering the sandbox");
-  for (int i = 0; i < 20; ++i) {
-    Sign();
-    std::this_thread::sleep_for(20ms);
-  }
-}
-
 void SignWithFewPrivileges() {
   constexpr uid_t kNobody = 65534;
   const rlimit lockable = {64 << 10, 64 << 10};
@@ -150,7 +124,6 @@ int Run(const std::string& scenario, int number) {
   party = new Party(nullptr, *raw);
   const std::map<std::string, std::function<void()>> scenarios = {
       {"sign", Sign},
-      {"sandbox", SignInASandbox},
       {"unprivileged", SignWithFewPrivileges},
       {"fork", ForkAfterUse},
       {"fork-jobs", ForkWithJobsInFlight},

@@ -1,14 +1,11 @@
 // A suite that compares gpussl, forced onto a device, with the default provider alone.
 #pragma once
 
-#include <chrono>
-#include <filesystem>
-#include <functional>
-#include <thread>
 #include <utility>
 
 #include "tests/support/each_device.h"
 #include "tests/support/evp.h"
+#include "tests/support/waiting.h"
 
 namespace gpussl::test {
 
@@ -33,19 +30,5 @@ class ProviderFixture : public EachDevice {
  private:
   Split seen_ = ours_.counts();
 };
-
-// Eventually polls `condition` for up to a minute.
-inline bool Eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return true;
-}
-
-inline ptrdiff_t CountEntries(const std::filesystem::path& directory) {
-  return std::distance(std::filesystem::directory_iterator(directory), {});
-}
 
 }  // namespace gpussl::test

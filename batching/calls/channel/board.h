@@ -17,6 +17,10 @@ inline DeviceState AwaitStart(const Board& board, Time deadline, Sharing sharing
   return board.state;
 }
 
+inline void WakeEmbeddedScheduler(const Board& board) {
+  if (board.sleeping.exchange(0) != 0) FutexWakeAll(board.sleeping, Sharing::kThisProcess);
+}
+
 // SlowestLatency is that of the largest key on the idle device, which must have started.
 inline Duration SlowestLatency(const Board& board) {
   return Duration(board.latency_ns[rsa::kSizes - 1].load(std::memory_order_relaxed));

@@ -48,8 +48,9 @@ struct Board {
   std::atomic<uint32_t> contending_callers, contended_cores;
   std::atomic<uint32_t> cores_are_full;  // The scheduler's time is then taken from the callers.
 
-  // While this is set, a client rings its doorbell after adding to its ring.
-  alignas(64) std::atomic<uint32_t> sleeping;
+  // While this is set, a client rings its doorbell after adding to its ring. An embedded scheduler
+  // has no doorbells, and sleeps on this futex.
+  alignas(64) mutable std::atomic<uint32_t> sleeping;
   std::atomic<uint32_t> backlog;  // Requests that the scheduler has taken and not answered.
 };
 
@@ -95,6 +96,7 @@ enum class Command : uint8_t {
   kDropKey,      // The index is a handle.
   kRsa,          // The slot holds an input for the private operation.
   kBulk,         // The slot holds a BulkRequest.
+  kRetryKey,  // As kLoadKey, for a handle that was refused. It is ignored if that has been mended.
 };
 
 constexpr uint32_t RingEntry(Command command, uint32_t index) {

@@ -27,6 +27,7 @@ struct Welcome {
     kStatus,   // With the descriptor of a file of text.
     kOtherVersion,
     kFull,
+    kNotAdmitted,  // By its abstract name, to a user whom the socket's file would not admit.
   };
 
   uint32_t magic = kMagic;

@@ -1,5 +1,6 @@
 #include "batching/calls/client/bulk_call.h"
 
+#include "batching/calls/client/process.h"
 #include "batching/calls/routing/bulk_trial.h"
 
 namespace gpussl {
@@ -18,8 +19,12 @@ std::optional<CpuReason> BulkCall::Route() {
   if (mode_ == Offload::kAuto && !trial.WantsDevice(start_)) {
     return trial.busy() ? CpuReason::kCpuQuicker : CpuReason::kLowLoad;
   }
-  links_ = offloader_.LinksFor(mode_, start_);
-  std::optional<CpuReason> reason = ChooseLink();
+  std::optional<CpuReason> reason =
+      mode_ == Offload::kAuto ? offloader_.process().quiet_spell().End() : std::nullopt;
+  if (!reason) {
+    links_ = offloader_.LinksFor(mode_, start_);
+    reason = ChooseLink();
+  }
   if (!reason && mode_ == Offload::kAuto) {
     const Tuning& tuning = link_->board().tuning;
     const BulkTuning& tuned = op_ == bulk::Op::kHmac ? tuning.hmac : tuning.aes;

@@ -26,8 +26,8 @@ class Call {
 
   // A caller that submitted with an alarm waits for that to ring, and then asks IsOver. One without
   // calls SleepUntilOver.
-  [[nodiscard]] bool IsOver() const { return forked() || link_->IsOver(ticket_.value()); }
-  void SleepUntilOver() const { link_->SleepUntilOver(ticket_.value(), expected_); }
+  [[nodiscard]] bool IsOver() { return forked() || link_->IsOver(ticket_.value()); }
+  void SleepUntilOver() { link_->SleepUntilOver(ticket_.value(), expected_); }
 
  protected:
   Call(Offloader& offloader, Offload mode)

@@ -1,7 +1,6 @@
 #include "batching/calls/client/daemon_connector.h"
 
 #include <pwd.h>
-#include <sys/stat.h>
 
 #include <cstdio>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/common/system/say.h"
 #include "batching/common/system/text.h"
+#include "batching/common/system/threads.h"
 #include "batching/common/system/unix_socket.h"
 
 namespace gpussl {
@@ -18,28 +18,30 @@ namespace {
 
 constexpr size_t kPasswdBuffer = 4096;
 
-struct Connection {
-  Connection(Descriptor connected, std::vector<Descriptor>& files)
-      : socket(std::move(connected)),
-        board(files[0], Access::kRead),
-        channel(files[1], Access::kReadWrite),
-        doorbell(std::move(files[2])) {}
-
-  Descriptor socket;
-  Mapping<Board> board;
-  Mapping<Channel> channel;
-  Descriptor doorbell;
-};
-
-std::optional<uid_t> AnyUid(const std::string& user) {
+// The user database may load libraries and take more stack than the caller has.
+std::optional<uid_t> AnyUid(const std::string& user) try {
   std::vector<char> buffer(kPasswdBuffer);
   passwd entry = {};
   passwd* found = nullptr;
-  getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  StartThread("gpussl-user", [&] {
+    getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  }).join();
   return found != nullptr ? std::optional(entry.pw_uid) : std::nullopt;
+} catch (const std::system_error&) {
+  return std::nullopt;
+}
+
+bool IsShortage(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
 }
 
 }  // namespace
+
+struct DaemonConnector::Connection {
+  Link::DaemonLine line;
+  std::optional<Mapping<Board>> board;
+  std::optional<Mapping<Channel>> channel;
+};
 
 std::optional<uid_t> LocalUid(const std::string& user) {
   if (const auto number = ParseNumber(user)) return number;
@@ -54,9 +56,8 @@ std::optional<uid_t> LocalUid(const std::string& user) {
 }
 
 void DaemonConnector::Update(Duration patience) {
-  // The daemon sends nothing after its welcome, so a readable socket has been hung up.
-  if (link_ && AwaitReadable(link_->socket(), 0s)) {
-    socket_ = doorbell_ = -1;
+  if (link_ && link_->IsLost()) {
+    line_ = nullptr;
     link_.reset();
   }
   if (link_ || target_.socket.empty()) return;
@@ -65,46 +66,61 @@ void DaemonConnector::Update(Duration patience) {
   } else {
     Connect();
   }
-  if (pending_ && AwaitReadable(pending_.get(), patience)) ReadWelcome();
+  if (!pending_) return;
+  const int socket = pending_->line.socket.get();
+  if (socket < 0 || AwaitReadable(socket, patience)) ReadWelcome();
 }
 
 void DaemonConnector::Connect() {
   why_absent_ = had_link_ ? std::optional(CpuReason::kNoDaemon) : std::nullopt;
+  const bool was_not_admitted = std::exchange(not_admitted_, false);
   problem_.clear();
-  // Looking first keeps socket() out of sandboxed processes on hosts with no daemon.
-  struct stat status = {};
-  Descriptor socket;
-  if (stat(target_.socket.c_str(), &status) == 0) socket = ConnectTo(target_.socket);
-  if (!socket) {
-    if (errno == EAGAIN) why_absent_ = CpuReason::kNoDaemon;
-    if (errno == EACCES) {
-      Refuse(why_absent_, "may not open " + target_.socket + "; add this user to its group");
+  Descriptor socket = ConnectTo(target_.socket);
+  const bool by_file = static_cast<bool>(socket);
+  if (!by_file) {
+    const int error = errno;
+    if (error == EAGAIN) why_absent_ = CpuReason::kNoDaemon;
+    if (IsShortage(error)) why_absent_ = CpuReason::kNoDescriptor;
+    // A chroot hides the file, and a server may have dropped the group that could open it.
+    if (error != EAGAIN && target_.socket.starts_with('/')) {
+      socket = ConnectTo(AbstractNameOf(target_.socket));
     }
-    return;
+    // A chroot's own folder may be closed to the user too, so the file must be seen to be blamed.
+    const auto is_seen = [this] { return access(target_.socket.c_str(), F_OK) == 0; };
+    if (error == EACCES && (!socket || (!Trusts(PeerOf(socket).uid, by_file) && is_seen()))) {
+      return NoteNotAdmitted();
+    }
+    if (!socket) return;
   }
-  if (const uid_t owner = PeerOf(socket).uid; !Trusts(owner)) {
+  if (const uid_t owner = PeerOf(socket).uid; !Trusts(owner, by_file)) {
     return Refuse(why_absent_, "will not hand keys to " + target_.socket +
+                                   (by_file ? "" : ", by its abstract name") +
                                    ": it is served by uid " + std::to_string(owner) +
-                                   ", not by root, this user or " + "daemon_user (" +
-                                   target_.daemon_user + ")");
+                                   ", not by root" + (by_file ? ", this user" : "") +
+                                   " or daemon_user (" + target_.daemon_user + ")");
   }
-  if (!SendMessage(socket.get(), Hello())) return;
   why_absent_ = had_link_ ? CpuReason::kNoDaemon : CpuReason::kStarting;
-  pending_ = std::move(socket);
-  socket_ = pending_.get();
+  if (!SendMessage(socket.get(), Hello())) return;
+  pending_ = std::make_shared<Connection>();
+  pending_->line.socket.Hold(std::move(socket));
+  line_ = &pending_->line;
+  if (was_not_admitted) NoteNotAdmitted();  // Until the answer says otherwise.
 }
 
-bool DaemonConnector::Trusts(uid_t owner) const {
-  if (owner == 0 || owner == geteuid()) return true;
+// Anyone can take the abstract name while the daemon is down, another program of this user too.
+bool DaemonConnector::Trusts(uid_t owner, bool by_file) const {
+  if (owner == 0 || (by_file && owner == geteuid())) return true;
   return owner == (target_.daemon_uid ? target_.daemon_uid : AnyUid(target_.daemon_user));
 }
 
 void DaemonConnector::ReadWelcome() {
-  socket_ = -1;
-  Descriptor socket = std::move(pending_);
+  line_ = nullptr;
+  const std::shared_ptr<Connection> connection = std::move(pending_);
   Welcome welcome = {.magic = 0};
-  Packet packet = ReceiveMessage(socket.get(), welcome);
+  Packet packet = ReceiveMessage(connection->line.socket.get(), welcome);
   why_absent_ = CpuReason::kNoDaemon;
+  not_admitted_ = false;
+  problem_.clear();
   if (packet.size < sizeof(welcome) || welcome.magic != kMagic) return;
 
   if (welcome.version != kChannelVersion) {
@@ -114,20 +130,27 @@ void DaemonConnector::ReadWelcome() {
                       std::to_string(kChannelVersion) +
                       "; the CPU serves until both are restarted from one release");
   }
+  if (welcome.answer == Welcome::Answer::kNotAdmitted) return NoteNotAdmitted();
   if (welcome.answer == Welcome::Answer::kFull) {
     why_absent_ = CpuReason::kClientLimit;
     problem_ = "the daemon has reached its limit on clients";
   }
   if (welcome.answer != Welcome::Answer::kChannel || packet.files.size() != 3) return;
 
-  const auto connection = std::make_shared<Connection>(std::move(socket), packet.files);
-  link_ = std::make_shared<Link>(
-      Link::Ends{*connection->board, *connection->channel, connection->doorbell.get(),
-                 connection->socket.get(), connection},
-      /*position=*/0, target_.deadline);
+  Board& board = *connection->board.emplace(packet.files[0], Access::kRead);
+  Channel& channel = *connection->channel.emplace(packet.files[1], Access::kReadWrite);
+  connection->line.doorbell.Hold(std::move(packet.files[2]));
+  link_ = std::make_shared<Link>(Link::Ends{board, channel, &connection->line, connection},
+                                 target_.deadline);
   had_link_ = true;
-  socket_ = connection->socket.get();
-  doorbell_ = connection->doorbell.get();
+  line_ = &connection->line;
+}
+
+// Such a process may still drive a GPU itself.
+void DaemonConnector::NoteNotAdmitted() {
+  not_admitted_ = true;
+  Refuse(had_link_ ? std::optional(CpuReason::kNotAdmitted) : std::nullopt,
+         "may not open " + target_.socket + "; add this user to its group");
 }
 
 void DaemonConnector::Refuse(std::optional<CpuReason> reason, std::string problem) {
@@ -137,8 +160,9 @@ void DaemonConnector::Refuse(std::optional<CpuReason> reason, std::string proble
 }
 
 void DaemonConnector::CloseInChild() {
-  for (std::atomic<int>* fd : {&socket_, &doorbell_}) {
-    if (*fd >= 0) close(fd->exchange(-1));
+  if (Link::DaemonLine* const line = line_.exchange(nullptr)) {
+    line->socket.Close();
+    line->doorbell.Close();
   }
 }
 

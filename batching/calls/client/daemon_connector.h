@@ -7,7 +7,6 @@
 
 #include "batching/calls/client/link.h"
 #include "batching/calls/client/target.h"
-#include "batching/common/system/descriptor.h"
 
 namespace gpussl {
 
@@ -21,10 +20,12 @@ class DaemonConnector {
   void Update(Duration patience);
 
   [[nodiscard]] const std::shared_ptr<Link>& link() const { return link_; }
-  [[nodiscard]] bool awaits_welcome() const { return static_cast<bool>(pending_); }
+  [[nodiscard]] bool awaits_welcome() const { return pending_ != nullptr; }
   // While there is no link, why_absent is set if this host has a daemon, so that the process should
   // not start a device of its own.
   [[nodiscard]] std::optional<CpuReason> why_absent() const { return why_absent_; }
+  // not_admitted is set if the daemon is there, and this user may not use it.
+  [[nodiscard]] bool not_admitted() const { return not_admitted_; }
   // problem says why the daemon at the socket cannot be used, or is empty.
   [[nodiscard]] const std::string& problem() const { return problem_; }
 
@@ -33,19 +34,22 @@ class DaemonConnector {
   void CloseInChild();
 
  private:
+  struct Connection;
+
   void Connect();
   void ReadWelcome();
-  [[nodiscard]] bool Trusts(uid_t owner) const;
+  [[nodiscard]] bool Trusts(uid_t owner, bool by_file) const;
+  void NoteNotAdmitted();
   void Refuse(std::optional<CpuReason> reason, std::string problem);
 
   const Target& target_;
-  Descriptor pending_;
+  std::shared_ptr<Connection> pending_;
   std::shared_ptr<Link> link_;
   std::optional<CpuReason> why_absent_;
   std::string problem_;
   bool had_link_ = false;
-  std::atomic<int> socket_ = -1;  // Of `pending_` or `link_`.
-  std::atomic<int> doorbell_ = -1;
+  bool not_admitted_ = false;
+  std::atomic<Link::DaemonLine*> line_ = nullptr;  // Of `pending_` or `link_`.
 };
 
 // LocalUid looks a user up by number, or by name in /etc/passwd. Unlike getpwnam it loads no

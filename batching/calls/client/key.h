@@ -1,12 +1,11 @@
-// What a client remembers about one RSA key. It holds no secret.
+// What a client remembers about one RSA key. It holds no secret, and nothing of one process's own.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <optional>
 
-#include "batching/calls/client/target.h"
 #include "batching/common/devices/key_numbers.h"
+#include "batching/common/system/ossl_heap.h"
 
 namespace gpussl {
 
@@ -18,17 +17,20 @@ class Key {
     prime_bits_ = std::max(BN_num_bits(numbers.prime[0]), BN_num_bits(numbers.prime[1]));
   }
 
-  // A key that fails the device's check several times running is at fault itself.
-  [[nodiscard]] std::optional<CpuReason> WhyCpuOnly() const {
-    constexpr int kTolerated = 3;
-    if (failures_.load(std::memory_order_relaxed) >= kTolerated) return CpuReason::kKeyInvalid;
-    return unsupported_;
+  // A key that fails the device's check several times running is probably at fault itself. Since
+  // it may have been the device, it gets another try now and then.
+  [[nodiscard]] std::optional<CpuReason> WhyCpuOnly() {
+    constexpr unsigned kTolerated = 3;
+    constexpr unsigned kRetryEvery = 1024;
+    const bool suspect = failures_.load(std::memory_order_relaxed) >= kTolerated;
+    return suspect && ++passed_over_ % kRetryEvery != 0 ? CpuReason::kKeyInvalid : unsupported_;
   }
   void RecordCheck(bool passed) {
     if (!passed) ++failures_;
     if (passed && failures_.load(std::memory_order_relaxed) != 0) failures_ = 0;
   }
 
+  [[nodiscard]] uint64_t id() const { return id_; }
   // These are 0 for an unsupported key.
   [[nodiscard]] int bits() const { return bits_; }
   [[nodiscard]] int prime_bits() const { return prime_bits_; }
@@ -36,16 +38,12 @@ class Key {
     return unsupported_ ? 0 : rsa::SizeFor(prime_bits_, prime_bits_);
   }
 
-  // A link's id in the high half and the key's handle there in the low half, or 0. There is one for
-  // the daemon's link and one for each embedded scheduler's.
-  [[nodiscard]] std::atomic<uint64_t>& binding(int position) { return bindings_.at(position); }
-
  private:
+  const uint64_t id_ = UniqueNumber();
   const std::optional<CpuReason> unsupported_;
   int bits_ = 0;
   int prime_bits_ = 0;
-  std::atomic<int> failures_ = 0;
-  std::array<std::atomic<uint64_t>, 1 + kMaxDevices> bindings_ = {};
+  std::atomic<unsigned> failures_ = 0, passed_over_ = 0;
 };
 
 }  // namespace gpussl

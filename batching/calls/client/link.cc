@@ -15,12 +15,6 @@ namespace {
 
 constexpr Duration kSilentDaemon = 2s;
 
-// Ids go on counting in a forked child, so a key's binding to the parent's link matches none there.
-uint32_t NextId() {
-  static std::atomic<uint32_t> last = 0;
-  return ++last;
-}
-
 std::optional<CpuReason> FailureOf(Outcome outcome) {
   switch (outcome) {
     case Outcome::kDone:
@@ -40,17 +34,20 @@ std::optional<CpuReason> FailureOf(Outcome outcome) {
 
 }  // namespace
 
-Link::Link(Ends ends, int position, Duration deadline)
-    : ends_(std::move(ends)),
-      position_(position),
-      id_(NextId()),
-      deadline_(deadline),
-      slots_(ends_.channel) {
-  free_handles_.reserve(kChannelKeys);  // So that Forget cannot fail.
+Link::Link(Ends ends, Duration deadline)
+    : ends_(std::move(ends)), deadline_(deadline), slots_(ends_.channel) {}
+
+// The daemon sends nothing after its welcome, so a readable socket has been hung up.
+bool Link::IsLost() {
+  if (ends_.line == nullptr || lost_) return lost_;
+  const int socket = ends_.line->socket.get();
+  if (socket < 0 || AwaitReadable(socket, 0s)) lost_ = true;
+  return lost_;
 }
 
 std::optional<CpuReason> Link::WhyUnavailable(Time now) {
-  const bool daemon = sharing() == Sharing::kOtherProcesses;
+  const bool daemon = ends_.line != nullptr;
+  if (lost_) return CpuReason::kNoDaemon;
   switch (board().state.load()) {
     case DeviceState::kReady:
       break;
@@ -67,55 +64,56 @@ std::optional<CpuReason> Link::WhyUnavailable(Time now) {
   return std::nullopt;
 }
 
-// The allowance is for the largest keys, since those may be ahead in the queue.
-Time Link::DeadlineFrom(Time now) const {
+// Allowance is the longest that an answer should take. It is that for the largest keys, since those
+// may be ahead in the queue.
+Duration Link::Allowance() const {
   constexpr int kMargin = 4;
   const uint32_t ahead = in_flight() + board().backlog.load(std::memory_order_relaxed);
   constexpr Duration kKeySetUp = 1ms;
-  return now + deadline_ + kKeySetUp * slots_.orphans() +
+  return kKeySetUp * slots_.orphans() +
          kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
 }
 
 void Link::Push(Command command, uint32_t index) {
   // Sequentially consistent: either the scheduler sees the entry or this sees that it sleeps.
   ends_.channel.ring[next_entry_++ % kRingEntries] = RingEntry(command, index);
-  if (board().sleeping != 0) eventfd_write(ends_.doorbell, 1);
+  if (board().sleeping == 0) return;
+  if (ends_.line == nullptr) return WakeEmbeddedScheduler(board());
+  const int doorbell = ends_.line->doorbell.get();
+  if (doorbell < 0 || eventfd_write(doorbell, 1) != 0) lost_ = true;
 }
 
-std::variant<uint32_t, CpuReason> Link::HandleOf(Key& key, const KeyNumbers& numbers) {
-  std::atomic<uint64_t>& binding = key.binding(position_);
-  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const KeyNumbers& numbers) {
+  std::optional<uint32_t> known = handles_.Find(key.id());
+  if (known && !handles_.WasRefused(*known)) return *known;
   const std::lock_guard lock(keys_mutex_);
-  if (const uint64_t bound = binding; bound >> 32 == id_) return static_cast<uint32_t>(bound);
+  known = handles_.Find(key.id());
+  if (known && !handles_.WasRefused(*known)) return *known;
 
-  if (free_handles_.empty()) {
-    if (handles_made_ == kChannelKeys) return CpuReason::kKeyLimit;
-    free_handles_.push_back(handles_made_++);
-  }
+  const std::optional<uint32_t> handle = known ? known : handles_.FreeHandleFor(key.id());
+  if (!handle) return CpuReason::kKeyLimit;
   const std::optional<uint32_t> index = slots_.Take();
   if (!index) return CpuReason::kOverflow;
-  const uint32_t handle = free_handles_.back();
-  free_handles_.pop_back();
 
   Slot& slot = ends_.channel.slots[*index];
   CopyKey(numbers, slot.private_key);
-  slot.key.store(handle, std::memory_order_relaxed);
+  slot.key.store(*handle, std::memory_order_relaxed);
   slot.state.store(kAbandoned, std::memory_order_relaxed);
-  Push(Command::kLoadKey, *index);
+  Push(known ? Command::kRetryKey : Command::kLoadKey, *index);
   slots_.FreeWhenReturned(*index, /*overdue=*/false);
-  binding = uint64_t{id_} << 32 | handle;  // The ring puts every use of it after the load.
-  return handle;
+  handles_.Set(*handle, key.id());  // The ring puts every use of it after the load.
+  return *handle;
 }
 
-void Link::Forget(Key& key) {
-  const uint64_t bound = key.binding(position_).exchange(0);
-  if (bound >> 32 != id_) return;
+void Link::Forget(const Key& key) {
   const std::lock_guard lock(keys_mutex_);
-  Push(Command::kDropKey, static_cast<uint32_t>(bound));
-  free_handles_.push_back(static_cast<uint32_t>(bound));
+  const std::optional<uint32_t> handle = handles_.Find(key.id());
+  if (!handle) return;
+  Push(Command::kDropKey, *handle);
+  handles_.Free(*handle);
 }
 
-std::variant<Link::Ticket, CpuReason> Link::Submit(Key& key, const KeyNumbers& numbers,
+std::variant<Link::Ticket, CpuReason> Link::Submit(const Key& key, const KeyNumbers& numbers,
                                                    std::span<const uint8_t> input,
                                                    const Alarm* alarm, Time now) {
   const auto handle = HandleOf(key, numbers);
@@ -144,18 +142,22 @@ std::variant<Link::Ticket, CpuReason> Link::Submit(const BulkRequest& request,
 std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now) {
   const std::optional<uint32_t> index = slots_.Take();
   if (!index) return CpuReason::kOverflow;
-  const Ticket ticket = {*index, DeadlineFrom(now), alarm};
+  const Duration allowance = Allowance();
+  const Time deadline = now + deadline_ + allowance;
+  const Duration between_looks = std::clamp<Duration>(allowance, 5ms, 100ms);
+  const Time first_look =
+      ends_.line != nullptr ? std::min(now + between_looks, deadline) : deadline;
+  if (alarm == nullptr) return Ticket{*index, deadline, alarm, first_look, between_looks};
 
-  if (alarm != nullptr) {
-    const int fd = alarm->fd();
-    if (socket() >= 0 && !SendMessage(socket(), AlarmMessage{*index}, {&fd, 1})) {
-      const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
-      slots_.Free(*index);
-      return full ? CpuReason::kOverflow : CpuReason::kNoDaemon;
-    }
-    alarm->Set(ticket.deadline);
+  const int fd = alarm->fd();
+  if (ends_.line != nullptr &&
+      !SendMessage(ends_.line->socket.get(), AlarmMessage{*index}, {&fd, 1})) {
+    const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
+    slots_.Free(*index);
+    return full ? CpuReason::kOverflow : CpuReason::kNoDaemon;
   }
-  return ticket;
+  alarm->Set(first_look);
+  return Ticket{*index, deadline, alarm, first_look, between_looks};
 }
 
 void Link::Send(const Ticket& ticket, Command command, size_t length) {
@@ -166,14 +168,24 @@ void Link::Send(const Ticket& ticket, Command command, size_t length) {
   Push(command, ticket.slot);
 }
 
-bool Link::IsOver(const Ticket& ticket) const {
-  const uint32_t state = SlotOf(ticket).state;
-  // Leaving before the alarm has rung would let it ring with no job to resume.
-  return state == kReturned || (state == kRinging && ticket.alarm->IsRinging()) ||
-         Clock::now() >= ticket.deadline;
+bool Link::IsOver(Ticket& ticket) {
+  const auto is_answered = [&] {
+    const uint32_t state = SlotOf(ticket).state;
+    // Leaving before the alarm has rung would let it ring with no job to resume.
+    return state == kReturned || (state == kRinging && ticket.alarm->IsRinging());
+  };
+  if (is_answered() || lost_) return true;
+  const Time now = Clock::now();
+  if (now < ticket.next_look) return false;
+  if (now >= ticket.deadline || IsLost()) return true;
+  ticket.next_look = std::min(now + ticket.between_looks, ticket.deadline);
+  if (ticket.alarm == nullptr) return false;
+  if (!ticket.alarm->IsOpen()) return true;
+  ticket.alarm->Set(ticket.next_look);
+  return is_answered();  // Setting the alarm undoes a ring that has just come.
 }
 
-void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
+void Link::SleepUntilOver(Ticket& ticket, Time expected) {
   // A core that has idled for long takes 50 us or more to wake, from a deep state or from the
   // hypervisor. Where cores are likely to idle, a first sleep ends early and takes that delay out
   // of the way.
@@ -188,14 +200,16 @@ void Link::SleepUntilOver(const Ticket& ticket, Time expected) const {
            board().cores_are_full.load(std::memory_order_relaxed) == 0;
   };
   const auto sleep_until = [&](Time time) {
+    time = std::min(time, ticket.next_look);
     if (Clock::now() < time) FutexWait(SlotOf(ticket).state, kWaiting, time, sharing());
   };
   if (fewer_than(kFewInFlight)) sleep_until(expected - kEarly);
   if (fewer_than(2)) {
     sleep_until(expected - kSlack);
-    while (!IsOver(ticket) && Clock::now() < expected + kPollAfterDue) std::this_thread::yield();
+    const Time poll_until = std::min(expected, Clock::now() + kSlack) + kPollAfterDue;
+    while (!IsOver(ticket) && Clock::now() < poll_until) std::this_thread::yield();
   }
-  while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.deadline, sharing());
+  while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.next_look, sharing());
 }
 
 Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {
@@ -203,9 +217,10 @@ Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk
   const uint32_t state = slot.state;
   if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
     Abandon(ticket, /*overdue=*/true);
-    return {CpuReason::kDeadline};
+    return {lost_ ? CpuReason::kNoDaemon : CpuReason::kDeadline};
   }
   const Answer answer = {FailureOf(slot.outcome), slot.batch, FromNanos(slot.answered_ns)};
+  if (answer.failure == CpuReason::kKeyLimit) handles_.MarkRefused(slot.key);
   uint8_t* const data = chain != nullptr ? ends_.channel.buffers[ticket.slot] : slot.bytes;
   if (!answer.failure) std::copy_n(data, output.size(), output.begin());
   if (!answer.failure && chain != nullptr) *chain = slot.bulk.chain;
@@ -226,7 +241,7 @@ void Link::Abandon(const Ticket& ticket, bool overdue) {
   if (!state.compare_exchange_strong(found, kAbandoned)) {
     // An embedded scheduler rings the caller's own descriptor, which must stay open until it has.
     // The daemon has a copy, and may be stopped.
-    const Time give_up = socket() < 0 ? Time::max() : Clock::now() + 10ms;
+    const Time give_up = ends_.line == nullptr ? Time::max() : Clock::now() + 10ms;
     while (state == kRinging && Clock::now() < give_up) std::this_thread::sleep_for(10us);
   }
   if (ticket.alarm != nullptr) ticket.alarm->Clear();

@@ -6,24 +6,28 @@
 #include <optional>
 #include <span>
 #include <variant>
-#include <vector>
 
 #include "batching/calls/channel/format.h"
+#include "batching/calls/client/handle_table.h"
 #include "batching/calls/client/key.h"
 #include "batching/calls/client/slot_pool.h"
 #include "batching/common/system/alarm.h"
 #include "batching/common/system/futex.h"
+#include "batching/common/system/held_descriptor.h"
 
 namespace gpussl {
 
 // Any thread may use a Link.
 class Link {
  public:
+  struct DaemonLine {
+    HeldDescriptor socket, doorbell;
+  };
+
   struct Ends {
     const Board& board;
     Channel& channel;
-    int doorbell;
-    int socket;                         // -1 for an embedded scheduler.
+    const DaemonLine* line;             // Null for an embedded scheduler.
     std::shared_ptr<const void> owner;  // Keeps all of the above alive.
   };
 
@@ -32,6 +36,9 @@ class Link {
     uint32_t slot;
     Time deadline;
     const Alarm* alarm;  // Null for a blocking caller.
+    // A daemon that is killed wakes nobody, so a caller whose answer is late looks at its socket.
+    Time next_look;
+    Duration between_looks;
   };
 
   struct Answer {
@@ -40,29 +47,29 @@ class Link {
     Time at;
   };
 
-  // `position` chooses which of each key's bindings is this link's.
-  Link(Ends ends, int position, Duration deadline);
+  Link(Ends ends, Duration deadline);
 
   [[nodiscard]] const Board& board() const { return ends_.board; }
   [[nodiscard]] Report& report() const { return ends_.channel.report; }
-  [[nodiscard]] int socket() const { return ends_.socket; }
   [[nodiscard]] Sharing sharing() const {
-    return socket() < 0 ? Sharing::kThisProcess : Sharing::kOtherProcesses;
+    return ends_.line == nullptr ? Sharing::kThisProcess : Sharing::kOtherProcesses;
   }
   [[nodiscard]] uint32_t in_flight() const { return slots_.in_use(); }
   [[nodiscard]] std::optional<CpuReason> WhyUnavailable(Time now);
+  // IsLost asks whether the daemon has hung up, or the program has closed our descriptors.
+  [[nodiscard]] bool IsLost();
 
   // Submit loads the key if need be and sends `input`, which is below the modulus and as long.
-  std::variant<Ticket, CpuReason> Submit(Key& key, const KeyNumbers& numbers,
+  std::variant<Ticket, CpuReason> Submit(const Key& key, const KeyNumbers& numbers,
                                          std::span<const uint8_t> input, const Alarm* alarm,
                                          Time now);
   // This one sends whole blocks, at most bulk::kRequestBytes.
   std::variant<Ticket, CpuReason> Submit(const BulkRequest& request, std::span<const uint8_t> input,
                                          const Alarm* alarm, Time now);
-  // IsOver returns whether the answer is there or the deadline has passed.
-  [[nodiscard]] bool IsOver(const Ticket& ticket) const;
+  // IsOver returns whether the answer is there, or will not come in time.
+  [[nodiscard]] bool IsOver(Ticket& ticket);
   // `expected` is when an idle device would answer.
-  void SleepUntilOver(const Ticket& ticket, Time expected) const;
+  void SleepUntilOver(Ticket& ticket, Time expected);
   // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.
   // For a BulkRequest it needs `chain` too, and HMAC has no output.
   Answer Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain = nullptr);
@@ -70,29 +77,27 @@ class Link {
   void Abandon(const Ticket& ticket, bool overdue = false);
 
   // Forget drops the key from the device. No call may be using it.
-  void Forget(Key& key);
+  void Forget(const Key& key);
 
  private:
-  std::variant<uint32_t, CpuReason> HandleOf(Key& key, const KeyNumbers& numbers);
+  std::variant<uint32_t, CpuReason> HandleOf(const Key& key, const KeyNumbers& numbers);
   // Reserve takes a slot and hands over the alarm. Send must follow.
   std::variant<Ticket, CpuReason> Reserve(const Alarm* alarm, Time now);
   void Send(const Ticket& ticket, Command command, size_t length);
-  [[nodiscard]] Time DeadlineFrom(Time now) const;
+  [[nodiscard]] Duration Allowance() const;
   [[nodiscard]] Slot& SlotOf(const Ticket& ticket) const {
     return ends_.channel.slots[ticket.slot];
   }
   void Push(Command command, uint32_t index);
 
   const Ends ends_;
-  const int position_;
-  const uint32_t id_;
   const Duration deadline_;
+  std::atomic<bool> lost_ = false;
   SlotPool slots_;
   alignas(64) std::atomic<uint32_t> next_entry_ = 0;
 
   std::mutex keys_mutex_;
-  uint32_t handles_made_ = 0;
-  std::vector<uint32_t> free_handles_;
+  HandleTable handles_;
 };
 
 }  // namespace gpussl

@@ -1,14 +1,15 @@
 #include "batching/calls/client/offloader.h"
 
 #include "batching/calls/client/process.h"
+#include "batching/common/system/guest.h"
 
 namespace gpussl {
 namespace {
 
-// A process that signs once or twice never looks for the daemon.
-constexpr int kCallsBeforeConnecting = 3;
 constexpr Duration kMaintainEvery = 100ms;
 constexpr Duration kWelcomePollEvery = 5ms;
+constexpr Duration kAskAgainEvery =
+    1s;  // Each refusal costs the daemon a look at the user database.
 constexpr Duration kWelcomePatience = 2s;
 
 Offloader::DeviceReport ReportOf(const char* via, const Board& board) {
@@ -22,10 +23,7 @@ Offloader::DeviceReport ReportOf(const char* via, const Board& board) {
 }  // namespace
 
 Offloader::Offloader(Target target, Process& process)
-    : target_(std::move(target)),
-      process_(process),
-      router_(CountProcessCores()),
-      connector_(target_) {}
+    : target_(std::move(target)), process_(process), connector_(target_) {}
 
 std::shared_ptr<const Links> Offloader::CurrentLinks() {
   Replica& replica = replicas_[ThreadShard()];
@@ -34,78 +32,80 @@ std::shared_ptr<const Links> Offloader::CurrentLinks() {
 }
 
 std::shared_ptr<const Links> Offloader::LinksFor(Offload mode, Time now) {
-  const bool always = mode == Offload::kAlways;
-  if (always && !settled_for_always_) {
+  process_.NoteCaller();
+  if (mode == Offload::kAlways && !settled_for_always_) {
     const std::lock_guard lock(mutex_);
     if (!settled_for_always_) Maintain(mode, now);
     settled_for_always_ = true;
-  } else if (now >= next_maintenance_.load(std::memory_order_relaxed) &&
-             (always || IsPastEarlyCalls())) {
+  } else if (now >= next_maintenance_.load(std::memory_order_relaxed)) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) Maintain(mode, now);
   }
   return CurrentLinks();
 }
 
-bool Offloader::IsPastEarlyCalls() {
-  if (early_calls_ >= kCallsBeforeConnecting) return true;
-  ++early_calls_;
-  return false;
-}
-
+// Whatever fails here is tried again at a later visit.
 void Offloader::Maintain(Offload mode, Time now) {
   const bool always = mode == Offload::kAlways;
-  const Links before = links_;
+  router_.set_cores(CountProcessCores());
   try {
     connector_.Update(always ? kWelcomePatience : 0s);
-    const bool wanted = !connector_.link() && !connector_.why_absent() && stations_.empty();
-    if (wanted && !stopped_ && (always || meter_.IsWorthADevice(now))) StartEmbedded();
-    for (size_t i = 0; i < links_.embedded.size() && !stopped_; ++i) {
-      if (stations_[i].Revive(now)) links_.embedded[i] = LinkTo(i);
-    }
+    const bool no_daemon = !connector_.link() && !connector_.why_absent();
+    if (no_daemon && !stopped_ && (always || meter_.IsWorthADevice(now))) MaintainEmbedded(now);
   } catch (const std::exception& error) {
     embedded_problem_ = error.what();
     links_.why_no_embedded = CpuReason::kNoDevice;
   }
   links_.daemon = connector_.link();
-  links_.why_no_daemon = connector_.why_absent();
-  if (links_.daemon && links_.daemon != before.daemon) {
-    links_.daemon->report().counters.AddAll(process_.TakeUnreported());
-  }
-  if (links_ != before) Publish(links_);
-  next_maintenance_ = now + (connector_.awaits_welcome() ? kWelcomePollEvery : kMaintainEvery);
+  links_.why_no_daemon =
+      connector_.not_admitted() ? CpuReason::kNotAdmitted : connector_.why_absent();
+  if (links_ != published_) Publish();
+  next_maintenance_ = now + (connector_.awaits_welcome() ? kWelcomePollEvery
+                             : connector_.not_admitted() ? kAskAgainEvery
+                                                         : kMaintainEvery);
 }
 
-void Offloader::StartEmbedded() {
-  if (!process_.ClaimEmbeddedDevice()) {
+void Offloader::MaintainEmbedded(Time now) {
+  if (stations_.empty() && !process_.ClaimEmbeddedDevice()) {
     links_.why_no_embedded = CpuReason::kForked;
     return;
   }
   for (size_t i = 0; i < target_.hardware.devices.size(); ++i) {
-    stations_.emplace_back(Process::OpenEmbeddedDevice, target_.hardware.At(i),
-                           Sharing::kThisProcess);
-    links_.embedded.push_back(LinkTo(i));
+    if (i == stations_.size()) {
+      stations_.emplace_back(Process::OpenEmbeddedDevice, target_.hardware.At(i),
+                             &process_.callers());
+    }
+    stations_[i].Revive(now);
+    if (i == links_.embedded.size()) {
+      links_.embedded.push_back(LinkTo(i));
+    } else if (&links_.embedded[i]->board() != &stations_[i].scheduler().board()) {
+      links_.embedded[i] = LinkTo(i);
+    }
   }
 }
 
 std::shared_ptr<Link> Offloader::LinkTo(size_t station) const {
   Scheduler& scheduler = stations_[station].scheduler();
   auto endpoint = std::make_shared<Endpoint>(Descriptor());
-  scheduler.Attach(endpoint);
-  const Link::Ends ends = {scheduler.board(), *endpoint->channel(), endpoint->doorbell().get(), -1,
+  const Link::Ends ends = {scheduler.board(), *endpoint->channel(), nullptr,
                            std::make_shared<std::array<std::shared_ptr<void>, 2>>(
                                std::array<std::shared_ptr<void>, 2>{endpoint, scheduler.shared()})};
-  return std::make_shared<Link>(ends, 1 + static_cast<int>(station), target_.deadline);
+  auto link = std::make_shared<Link>(ends, target_.deadline);
+  scheduler.Attach(endpoint);
+  return link;
 }
 
-void Offloader::Publish(const Links& links) {
+void Offloader::Publish() {
   for (Replica& replica : replicas_) {
-    std::shared_ptr<const Links> copy = std::make_shared<Links>(links);
+    std::shared_ptr<const Links> copy = std::make_shared<Links>(links_);
     const std::lock_guard lock(replica.mutex);
     replica.links.swap(copy);
   }
+  if (links_.daemon) process_.HandUnreportedTo(links_.daemon->report().counters);
+  published_ = links_;
 }
 
-void Offloader::Forget(Key& key) {
+void Offloader::Forget(const Key& key) {
+  const Guest guest;
   const std::shared_ptr<const Links> links = CurrentLinks();
   if (!links) return;
   if (links->daemon) links->daemon->Forget(key);
@@ -113,6 +113,7 @@ void Offloader::Forget(Key& key) {
 }
 
 void Offloader::SettleTallies() {
+  const Guest guest;  // This may be the last use of a link, which closes its descriptors.
   const std::shared_ptr<const Links> links = CurrentLinks();
   tallies_.Drain([&](Algorithm algorithm, size_t reason, uint64_t count) {
     process_.Record(links.get(),
@@ -136,6 +137,11 @@ std::vector<Offloader::DeviceReport> Offloader::Devices() {
     reports.push_back({"embedded", "", unavailable, embedded_problem_});
   }
   return reports;
+}
+
+void Offloader::WakeEmbedded() {
+  const std::lock_guard lock(mutex_);
+  for (const Station& station : stations_) station.scheduler().shared()->Wake();
 }
 
 void Offloader::StopEmbedded() {

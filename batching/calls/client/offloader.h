@@ -42,7 +42,7 @@ class Offloader {
   // LinksFor returns the links for a call that starts now, or null if there are none yet. From time
   // to time it looks for the daemon, or starts a device. Only kAlways waits for either.
   std::shared_ptr<const Links> LinksFor(Offload mode, Time now);
-  void Forget(Key& key);
+  void Forget(const Key& key);
 
   // Tally counts AES or HMAC updates on the CPU. They reach the process's counters, and the daemon,
   // with a later Tally or with SettleTallies.
@@ -56,6 +56,7 @@ class Offloader {
   };
   [[nodiscard]] std::vector<DeviceReport> Devices();
 
+  void WakeEmbedded();
   void StopEmbedded();
   void CloseInChild() { connector_.CloseInChild(); }
 
@@ -67,26 +68,24 @@ class Offloader {
   };
 
   [[nodiscard]] std::shared_ptr<const Links> CurrentLinks();
-  [[nodiscard]] bool IsPastEarlyCalls();
   void Maintain(Offload mode, Time now);
-  void StartEmbedded();
+  void MaintainEmbedded(Time now);
   [[nodiscard]] std::shared_ptr<Link> LinkTo(size_t station) const;
-  void Publish(const Links& links);
+  void Publish();
 
   const Target target_;
   Process& process_;
-  Router router_;
+  Router router_{1};
   LoadMeter meter_;
   Tallies tallies_;
   std::array<Replica, kThreadShards> replicas_;
-  std::atomic<int> early_calls_ = 0;
   std::atomic<Time> next_maintenance_ = Time();
   std::atomic<bool> settled_for_always_ = false;
 
   std::mutex mutex_;  // Guards what follows.
   DaemonConnector connector_;
   std::deque<Station> stations_;
-  Links links_;
+  Links links_, published_;
   std::string embedded_problem_;
   bool stopped_ = false;
 };

@@ -10,6 +10,7 @@
 #include "batching/common/devices/open.h"
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/stats/stats_file.h"
+#include "batching/common/system/guest.h"
 
 namespace gpussl {
 namespace {
@@ -18,6 +19,7 @@ constinit Beacon beacon;
 
 std::atomic<Process*> current = nullptr;
 std::atomic<const Process*> inherited = nullptr;
+pthread_key_t caller_key;  // Its value is the Process that has counted this thread.
 
 // The pid that holds the family's embedded device, in a page that forks share.
 std::atomic<pid_t>* device_holder = nullptr;
@@ -32,6 +34,7 @@ struct StatsEntry {
 std::atomic<StatsEntry*> stats_files = nullptr;
 
 void WriteStatsFiles() noexcept try {
+  const Guest guest;
   const std::string line = Process::Current().StatsJson();
   for (StatsEntry* entry = stats_files; entry != nullptr; entry = entry->next) {
     entry->file.Append(line);
@@ -49,7 +52,10 @@ void Process::Prepare() {
                             MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) throw std::bad_alloc();
     device_holder = static_cast<std::atomic<pid_t>*>(page);
-    if (pthread_atfork(nullptr, nullptr, AfterForkInChild) != 0) throw std::bad_alloc();
+    if (pthread_key_create(&caller_key, CallerEnds) != 0 ||
+        pthread_atfork(nullptr, nullptr, AfterForkInChild) != 0) {
+      throw std::bad_alloc();
+    }
   });
 }
 
@@ -65,7 +71,33 @@ Process& Process::Current() {
 
 bool Process::is_current() const { return current.load(std::memory_order_relaxed) == this; }
 
+bool Process::IsCurrent(uint64_t serial) {
+  const Process* const process = current;
+  return process != nullptr && process->serial_ == serial;
+}
+
+bool Process::HasMemoryOf(uint64_t serial) const {
+  const Process* each = this;
+  while (each != nullptr && each->serial_ != serial) each = each->parent_;
+  return each != nullptr;
+}
+
+void Process::NoteCaller() {
+  if (pthread_getspecific(caller_key) != this && pthread_setspecific(caller_key, this) == 0) {
+    ++callers_;
+  }
+}
+
+void Process::CallerEnds(void* process) {
+  Process& self = *static_cast<Process*>(process);
+  if (!self.is_current() || --self.callers_ != 0) return;
+  for (Entry* entry = self.entries_; entry != nullptr; entry = entry->next) {
+    entry->offloader.WakeEmbedded();
+  }
+}
+
 void Process::AfterForkInChild() {
+  const Guest guest;
   beacon.counters = nullptr;
   const Process* const parent = current.exchange(nullptr);
   if (parent == nullptr) return;
@@ -91,8 +123,9 @@ bool Process::ClaimEmbeddedDevice() {
   pid_t holder = *device_holder;
   if (holder != 0 && holder != self && (kill(holder, 0) == 0 || errno != ESRCH)) return false;
   if (!device_holder->compare_exchange_strong(holder, self)) return false;
+  if (std::atexit(StopEmbeddedDevices) != 0) throw std::bad_alloc();
   device_started_by = self;
-  return std::atexit(StopEmbeddedDevices) == 0;
+  return true;
 }
 
 Device Process::OpenEmbeddedDevice(int number) {
@@ -106,6 +139,7 @@ Device Process::OpenEmbeddedDevice(int number) {
 void Process::SetDeviceOpener(Device (*open)(int)) { device_opener = open; }
 
 void Process::StopEmbeddedDevices() {
+  const Guest guest;
   const Process* const process = current;
   // A child of vfork or clone has this memory without having run the fork handler.
   if (process == nullptr || device_started_by != getpid()) return;
@@ -138,14 +172,15 @@ std::string Process::StatsJson() {
   return json.Finish();
 }
 
-void Process::AppendStatsAtExit(const std::string& path) {
+std::string Process::AppendStatsAtExit(const std::string& path) {
   const std::lock_guard lock(Current().mutex_);
   StatsFile file(path);
   for (StatsEntry* entry = stats_files; entry != nullptr; entry = entry->next) {
-    if (entry->file.IsSameAs(file)) return;
+    if (entry->file.IsSameAs(file)) return file.problem();
   }
   if (stats_files == nullptr && std::atexit(WriteStatsFiles) != 0) throw std::bad_alloc();
   stats_files = new StatsEntry{std::move(file), stats_files};
+  return stats_files.load()->file.problem();
 }
 
 }  // namespace gpussl

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "batching/calls/client/offloader.h"
+#include "batching/calls/client/quiet_spell.h"
 #include "batching/common/stats/counters.h"
 
 namespace gpussl {
@@ -16,10 +17,20 @@ namespace gpussl {
 // child leaves its parent's Process untouched, locks and all, and starts a new one.
 class Process {
  public:
-  // Prepare must come before any fork whose children should share one embedded device.
-  static void Prepare();
+  // The first call must come before any fork whose children should share one embedded device, or
+  // OpenSSL's heap.
   static Process& Current();
   [[nodiscard]] bool is_current() const;
+  // Unlike its address, its serial tells a Process from those of its siblings.
+  [[nodiscard]] uint64_t serial() const { return serial_; }
+  [[nodiscard]] static bool IsCurrent(uint64_t serial);
+  // HasMemoryOf returns whether that serial is this Process's own, or an ancestor's.
+  [[nodiscard]] bool HasMemoryOf(uint64_t serial) const;
+
+  [[nodiscard]] QuietSpell& quiet_spell() { return quiet_spell_; }
+  // NoteCaller counts this thread among the callers until it ends.
+  void NoteCaller();
+  [[nodiscard]] const CallerCount& callers() const { return callers_; }
 
   Offloader& OffloaderFor(const Target& target);
 
@@ -29,12 +40,12 @@ class Process {
     count(counters_);
     count(links != nullptr && links->daemon ? links->daemon->report().counters : unreported_);
   }
-  // TakeUnreported returns what was counted while there was no daemon.
-  Counters TakeUnreported() { return std::exchange(unreported_, {}); }
+  // HandUnreportedTo moves what was counted while there was no daemon.
+  void HandUnreportedTo(Counters& report) { report.TakeAll(unreported_); }
   [[nodiscard]] std::string StatsJson();
-  // AppendStatsAtExit opens the file now, while the process can still reach it, and throws if it
-  // cannot. Forked children append their own lines.
-  static void AppendStatsAtExit(const std::string& path);
+  // AppendStatsAtExit opens the file now, while the process can still reach it, and returns why
+  // it cannot, or nothing. Forked children append their own lines.
+  static std::string AppendStatsAtExit(const std::string& path);
 
   // Of the processes forked from one parent, one at a time may hold an embedded device.
   [[nodiscard]] bool ClaimEmbeddedDevice();
@@ -49,10 +60,15 @@ class Process {
   };
 
   explicit Process(const Process* parent) : parent_(parent) {}
+  static void Prepare();
   static void AfterForkInChild();
+  static void CallerEnds(void* process);
   static void StopEmbeddedDevices();
 
-  [[maybe_unused]] const Process* const parent_;  // Keeps it reachable for leak checkers.
+  const Process* const parent_;
+  const uint64_t serial_ = UniqueNumber();
+  QuietSpell quiet_spell_;
+  CallerCount callers_ = 0;
   Counters counters_ = {};
   Counters unreported_ = {};
   std::mutex mutex_;                       // Guards additions to `entries_`.
@@ -63,6 +79,8 @@ class Process {
 class Gateway {
  public:
   explicit Gateway(Target target) : target_(std::move(target)) {}
+
+  [[nodiscard]] const Target& target() const { return target_; }
 
   Offloader& Get() {
     Offloader* offloader = cached_;

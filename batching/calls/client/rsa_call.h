@@ -10,7 +10,8 @@ namespace gpussl {
 
 class RsaCall final : public Call {
  public:
-  // `key` must last until the call is collected or abandoned.
+  // Under kAuto, the process's quiet spell must be over. `key` must last until the call is
+  // collected or abandoned.
   RsaCall(Offloader& offloader, Offload mode, Key& key, bool in_job);
   ~RsaCall() override;
 

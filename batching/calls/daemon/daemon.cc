@@ -10,6 +10,7 @@
 
 #include "batching/calls/daemon/systemd.h"
 #include "batching/common/devices/nearest.h"
+#include "batching/common/system/sandbox.h"
 #include "batching/common/system/say.h"
 #include "batching/common/system/unix_socket.h"
 
@@ -19,25 +20,37 @@ namespace {
 constexpr Duration kTick = 100ms;
 constexpr Duration kIdleTick = 500ms;  // While no client makes a call.
 constexpr Duration kLongestStart = 120s;
-constexpr Duration kLongestSilence = 5s;  // From a visitor that has not said hello.
-constexpr size_t kMaxVisitors = 256;
 constexpr int kStuckTicksForHung = 20;
 
-Descriptor CatchSignals() {
+// This comes before any thread is started.
+Descriptor TakeOverProcess() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  AlwaysTune();
   return {signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"};
 }
 
+rlim_t Raise(int resource) {
+  rlimit limit = {};
+  getrlimit(resource, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
 void SetLimits() {
-  rlimit files = {};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  Raise(RLIMIT_NOFILE);
+  // Shared memory counts as a file, though few of its pages are ever touched.
+  if (Raise(RLIMIT_FSIZE) < sizeof(Channel)) {
+    throw std::runtime_error(
+        "the limit on file sizes is below the " + std::to_string((sizeof(Channel) >> 20) + 1) +
+        " MiB that a client's shared memory needs; raise ulimit -f or LimitFSIZE");
+  }
   const rlimit no_core = {};
   setrlimit(RLIMIT_CORE, &no_core);
 }
@@ -53,11 +66,11 @@ void StayOutOfSwap() {
 
 }  // namespace
 
-Daemon::Daemon(const DaemonOptions& options) : signals_(CatchSignals()) {
+Daemon::Daemon(const DaemonOptions& options) : signals_(TakeOverProcess()) {
   SetLimits();
-  for (const std::string& path : options.sockets) listeners_.emplace_back(path, options.group);
+  for (const std::string& path : options.sockets) reception_.Listen(path, options.group);
   for (size_t i = 0; i < options.hardware.devices.size(); ++i) {
-    devices_.push_back({{options.open, options.hardware.At(i), Sharing::kOtherProcesses}});
+    devices_.push_back({{options.open, options.hardware.At(i)}});
   }
   for (const Watched& device : devices_) {
     const Board& board = device.scheduler().board();
@@ -83,59 +96,22 @@ void Daemon::Serve() {
     if (!AwaitEvents(next_tick - now)) break;
   }
   NotifySystemd("STOPPING=1");
-  listeners_.clear();
+  reception_.Close();
   for (const Watched& device : devices_) device.scheduler().Stop();
 }
 
 bool Daemon::AwaitEvents(Duration timeout) {
   std::vector<pollfd> watched = {{signals_.get(), POLLIN}};
-  for (const Listener& listener : listeners_) {
-    watched.push_back({accepting_ ? listener.fd() : -1, POLLIN});
-  }
-  for (const Visitor& visitor : visitors_) watched.push_back({visitor.socket.get(), POLLIN});
+  reception_.Watch(watched);
   const timespec limit = ToTimespec(timeout);
   ppoll(watched.data(), watched.size(), &limit, nullptr);
   if (watched[0].revents != 0) return false;
-
-  for (size_t i = 0; i < listeners_.size(); ++i) {
-    if (watched[1 + i].revents != 0) Accept(listeners_[i]);
-  }
-  const Time now = Clock::now();
-  size_t place = visitors_.size();
-  // The oldest silent visitors make room, so that they cannot lock others out.
-  std::erase_if(visitors_, [&](Visitor& visitor) {
-    const bool crowded_out = place-- > kMaxVisitors || now - visitor.arrived > kLongestSilence;
-    if (!Greet(visitor.socket) && !crowded_out) return false;
-    if (visitor.socket) disposer_.Dispose(std::move(visitor.socket));
-    return true;
-  });
+  reception_.Attend(std::span(watched).subspan(1), std::bind_front(&Daemon::Greet, this));
   return true;
 }
 
-void Daemon::Accept(const Listener& listener) {
-  constexpr int kAtOnce = 64;
-  for (int i = 0; i < kAtOnce; ++i) {
-    Descriptor socket(accept4(listener.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket) {
-      if (errno != EMFILE && errno != ENFILE && errno != ENOMEM) return;
-      SayOnce("out of file descriptors or memory, so new clients wait; raise ulimit -n");
-      accepting_ = false;  // Until the next tick.
-      return;
-    }
-    visitors_.push_back({std::move(socket), Clock::now()});
-  }
-}
-
-bool Daemon::Greet(Descriptor& socket) try {
-  Hello hello = {.magic = 0};
-  Packet packet = ReceiveMessage(socket.get(), hello);
-  if (packet.kind == Packet::Kind::kNoneYet) return false;
-  if (!packet.files.empty()) disposer_.Dispose(std::move(packet.files));
-  if (packet.kind == Packet::Kind::kClosed) return true;
-
-  if (packet.size < sizeof(hello) || hello.magic != kMagic) {
-    ++running_.expelled;
-  } else if (hello.purpose != Hello::Purpose::kOffload) {
+void Daemon::Greet(Descriptor& socket, const Hello& hello) {
+  if (hello.purpose != Hello::Purpose::kOffload) {
     SendStatus(socket, hello.purpose);
   } else if (hello.version != kChannelVersion) {
     ++running_.refused_for_version;
@@ -143,10 +119,6 @@ bool Daemon::Greet(Descriptor& socket) try {
   } else {
     Admit(socket);
   }
-  return true;
-} catch (const std::exception& error) {
-  SayOnce(std::string("turned a client away: ") + error.what());
-  return true;
 }
 
 void Daemon::Admit(Descriptor& socket) {
@@ -197,7 +169,7 @@ void Daemon::SendStatus(const Descriptor& socket, Hello::Purpose form) const {
 }
 
 void Daemon::Tick(Time now) {
-  accepting_ = true;
+  reception_.Tick();
   roster_.Sweep();
   PublishHostView(now);
   CheckDevices(now);

@@ -9,7 +9,7 @@
 
 #include "batching/calls/channel/messages.h"
 #include "batching/calls/daemon/disposer.h"
-#include "batching/calls/daemon/listener.h"
+#include "batching/calls/daemon/reception.h"
 #include "batching/calls/daemon/roster.h"
 #include "batching/calls/routing/host_view.h"
 #include "batching/calls/scheduler/station.h"
@@ -35,10 +35,6 @@ class Daemon {
   void Serve();
 
  private:
-  struct Visitor {
-    Descriptor socket;
-    Time arrived;
-  };
   struct Watched {
     Station station;
     int stuck_ticks = 0;
@@ -49,9 +45,7 @@ class Daemon {
 
   // AwaitEvents returns false on a signal to stop.
   bool AwaitEvents(Duration timeout);
-  void Accept(const Listener& listener);
-  // Greet returns false if the visitor has said nothing yet.
-  bool Greet(Descriptor& socket);
+  void Greet(Descriptor& socket, const Hello& hello);
   void Admit(Descriptor& socket);
   [[nodiscard]] std::optional<size_t> DeviceFor(const cpu_set_t& cores) const;
   void SendStatus(const Descriptor& socket, Hello::Purpose form) const;
@@ -66,15 +60,13 @@ class Daemon {
 
   const Time started_ = Clock::now();
   Descriptor signals_;
-  std::deque<Listener> listeners_;
-  std::deque<Watched> devices_;
+  Status running_;  // The rates and the counts of refusals.
   Disposer disposer_;
+  Reception reception_{disposer_, running_};
+  std::deque<Watched> devices_;
   Roster roster_{disposer_};
   HostView view_;
-  std::vector<Visitor> visitors_;
-  bool accepting_ = true;
   bool idle_ = true;
-  Status running_;  // The rates and the counts of refusals.
   std::pair<uint64_t, uint64_t> last_operations_;
   Time last_second_ = started_;
 };

@@ -33,6 +33,12 @@ class Disposer {
     state_->ready.notify_one();
   }
 
+  // waiting counts the things whose turn has not come.
+  [[nodiscard]] size_t waiting() const {
+    const std::lock_guard lock(state_->mutex);
+    return state_->things.size();
+  }
+
  private:
   struct State {
     std::mutex mutex;

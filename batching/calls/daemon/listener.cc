@@ -1,14 +1,30 @@
 #include "batching/calls/daemon/listener.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
+#include <sys/file.h>
 
 #include <filesystem>
 #include <stdexcept>
+#include <thread>
 
+#include "batching/common/system/say.h"
 #include "batching/common/system/unix_socket.h"
 
 namespace gpussl {
 namespace {
+
+// Daemons take turns in a folder, or two could each find a socket stale and remove the other's.
+// Any reader of the folder can hold the lock, so the wait is bounded.
+Descriptor LockFolderOf(const std::string& absolute_path) {
+  const std::string folder = absolute_path.substr(0, absolute_path.rfind('/') + 1);
+  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Time give_up = Clock::now() + 5s;
+  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         Clock::now() < give_up) {
+    std::this_thread::sleep_for(1ms);
+  }
+  return lock;
+}
 
 void RemoveIfStale(const std::string& path) {
   struct stat status = {};
@@ -26,9 +42,11 @@ void RemoveIfStale(const std::string& path) {
 
 }  // namespace
 
-Listener::Listener(std::string path, std::optional<gid_t> group) : path_(std::move(path)) {
+Listener::Listener(std::string path, std::optional<gid_t> group)
+    : path_(std::move(path)), absolute_path_(std::filesystem::absolute(path_)) {
   std::error_code shown_by_bind;
   std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), shown_by_bind);
+  const Descriptor lock = LockFolderOf(absolute_path_);
   RemoveIfStale(path_);
 
   const mode_t mask = umask(0117);
@@ -43,11 +61,28 @@ Listener::Listener(std::string path, std::optional<gid_t> group) : path_(std::mo
     throw std::system_error(cause, std::generic_category(),
                             "cannot give " + path_ + " to that group; this user must be in it");
   }
+  TakeAbstractName();
+}
+
+void Listener::TakeAbstractName() {
+  if (abstract_) return;
+  abstract_ = ListenOn(AbstractNameOf(absolute_path_));
+  if (!abstract_ && errno == EADDRINUSE) {
+    SayOnce("another process has the abstract name of " + path_ +
+            ", so clients in a chroot cannot reach this daemon yet; ss -xlp shows which");
+  }
+}
+
+std::optional<struct stat> Listener::file() const {
+  struct stat status = {};
+  const bool ours = lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_;
+  return ours ? std::optional(status) : std::nullopt;
 }
 
 Listener::~Listener() {
-  struct stat status = {};
-  if (lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_) unlink(path_.c_str());
+  // While this still listens, no other daemon takes the file for stale.
+  abstract_ = {};
+  if (file()) unlink(path_.c_str());
 }
 
 }  // namespace gpussl

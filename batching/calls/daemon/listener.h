@@ -1,7 +1,7 @@
 // A socket on which the daemon accepts clients.
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include <optional>
 #include <string>
@@ -20,10 +20,17 @@ class Listener {
   ~Listener();  // Removes the socket, unless another has taken its place.
 
   [[nodiscard]] int fd() const { return socket_.get(); }
+  // The same socket has an abstract name, for clients in a chroot. While another process has that
+  // name, abstract_fd is -1, and TakeAbstractName tries again.
+  [[nodiscard]] int abstract_fd() const { return abstract_.get(); }
+  void TakeAbstractName();
+  // file returns the socket file's owner, group and mode as they are now, unless it has gone.
+  [[nodiscard]] std::optional<struct stat> file() const;
 
  private:
   const std::string path_;
-  Descriptor socket_;
+  const std::string absolute_path_;
+  Descriptor socket_, abstract_;
   ino_t inode_ = 0;
 };
 

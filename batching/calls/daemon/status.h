@@ -26,11 +26,19 @@ struct ClientStatus {
   Counters counters;  // As the client reports them.
 };
 
+// A user whom the daemon has lately refused.
+struct RefusedUser {
+  uid_t uid = 0;
+  std::string name, remedy;
+  uint64_t connections = 0;
+};
+
 struct Status {
   uint64_t uptime_s = 0;
   bool load_is_high = false, cores_contended = false;
   uint64_t device_per_s = 0, cpu_per_s = 0;  // RSA, over about the last second.
-  uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0;
+  uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0, not_admitted = 0;
+  std::vector<RefusedUser> refused_users;
   Counters totals;  // Of all clients since the daemon started.
   std::vector<DeviceStatus> devices;
   std::vector<ClientStatus> clients;

@@ -30,6 +30,13 @@ std::string StatusJson(const Status& status) {
     json.Add("client_limit", status.refused_at_limit);
     json.Add("version", status.refused_for_version);
     json.Add("protocol_error", status.expelled);
+    json.Add("not_admitted", status.not_admitted);
+  });
+  json.Objects("refused_users", status.refused_users, [&](const RefusedUser& user) {
+    json.Add("uid", user.uid);
+    json.Add("name", user.name);
+    json.Add("connections", user.connections);
+    json.Add("remedy", user.remedy);
   });
   json.Objects("devices", status.devices, [&](const DeviceStatus& device) {
     json.Add("name", device.name);

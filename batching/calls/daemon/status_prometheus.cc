@@ -111,6 +111,7 @@ std::string StatusPrometheus(const Status& status) {
   out.Sample(Label("reason", "client_limit"), status.refused_at_limit);
   out.Sample(Label("reason", "version"), status.refused_for_version);
   out.Sample(Label("reason", "protocol_error"), status.expelled);
+  out.Sample(Label("reason", "not_admitted"), status.not_admitted);
   out.Family("uptime_seconds", "gauge", "Time since the daemon started.");
   out.Sample("", status.uptime_s);
   return out.text();

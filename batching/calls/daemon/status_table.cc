@@ -10,8 +10,8 @@ using std::setw;
 
 std::string Verdict(const Status& status) {
   if (status.clients.empty()) {
-    return "no client is connected. A process connects at its fourth private operation;\n"
-           "gpussl check --pid N says whether it has loaded the provider.";
+    return "no client is connected. A process connects once RSA takes a hundredth of a core;\n"
+           "gpussl check --pid N says what one is doing.";
   }
   if (status.device_per_s + status.cpu_per_s == 0) return "no RSA operation in the last second.";
   return std::to_string(status.device_per_s) + " RSA operations/s on the device and " +
@@ -91,6 +91,10 @@ std::string StatusTable(const Status& status) {
        "refused at the limit of " + std::to_string(kMaxClients) + " clients");
   warn(status.refused_for_version, "refused for another version of the channel");
   warn(status.expelled, "ended for breaking the protocol");
+  for (const RefusedUser& user : status.refused_users) {
+    out << "User " << user.name << " is not admitted, and was refused " << user.connections
+        << " time(s). To admit them: " << user.remedy << '\n';
+  }
   WriteDevices(status, out);
   WriteAlgorithms(status.totals, out);
   WriteClients(status, out);

@@ -1,4 +1,4 @@
-// Tells whether private operations would cost more than a tenth of one core.
+// Tells whether private operations would cost more than a share of one core.
 #pragma once
 
 #include <algorithm>
@@ -8,9 +8,10 @@
 
 namespace gpussl {
 
-// A leaky bucket of CPU time, which drains at a tenth of real time. Any thread may use it; an
-// update lost to a race only makes it fill a little later.
-class LoadMeter {
+// A leaky bucket of CPU time, which drains at 1 / kDrainRatio of real time. Any thread may use it;
+// an update lost to a race only makes it fill a little later.
+template <int kDrainRatio>
+class LoadMeterOf {
  public:
   void Add(Duration work, Time now) {
     const Duration level = Level(now);
@@ -24,7 +25,6 @@ class LoadMeter {
   [[nodiscard]] bool IsWorthADevice(Time now) const { return Level(now) > kStartCost; }
 
  private:
-  static constexpr int kDrainRatio = 10;
   static constexpr Duration kBurst = 15ms;
   static constexpr Duration kStartCost = 200ms;
   static constexpr Duration kFull = 250ms;
@@ -35,5 +35,7 @@ class LoadMeter {
 
   std::atomic<Time> empty_at_ = Time();
 };
+
+using LoadMeter = LoadMeterOf<10>;
 
 }  // namespace gpussl

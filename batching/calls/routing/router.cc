@@ -37,7 +37,7 @@ void Blend(std::atomic<Duration>& estimate, Duration sample, int down_share, int
 
 void Router::Enter(CallFacts& call) {
   if (!call.in_job) {
-    call.crowd = {blocking_callers_.fetch_add(1, kRelaxed) + 1, cores_};
+    call.crowd = {blocking_callers_.fetch_add(1, kRelaxed) + 1, cores_.load(kRelaxed)};
     return;
   }
   ThreadState& thread = threads_[call.shard];
@@ -70,7 +70,9 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   const bool too_few = static_cast<uint32_t>(call.crowd.callers) < lowest_batch;
   if (const auto reason =
           too_few ? CpuReason::kCpuQuicker : gpussl::WhyCpu(cpu, best, call.crowd)) {
-    return ShouldTryPausing(call, cpu.work, best) ? std::nullopt : reason;
+    const bool tries =
+        ShouldTryPausing(call, cpu.work, best) || (!too_few && ShouldProbe(call, cpu.work, best));
+    return tries ? std::nullopt : reason;
   }
 
   if (measured.device.load(kRelaxed) == 0ns) measured.device.store(best, kRelaxed);
@@ -92,6 +94,19 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
     return CpuReason::kMeasuring;
   }
   return std::nullopt;
+}
+
+// Only a real launch can show that the device's latency was measured at a bad moment. One call in
+// several hundred finds out, at a cost of under 1% of the time.
+bool Router::ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration latency) {
+  constexpr int64_t kLeastCalls = 512;
+  constexpr Duration kLongestWait = 10s;  // Of CPU time.
+  if (cpu_cost < kLeastWorthOffloading) return false;
+  std::atomic<uint32_t>& calls = CostsOf(call.bits).calls_since_probe;
+  if (Bump(calls) < std::max(kLeastCalls, std::min(128 * latency, kLongestWait) / cpu_cost))
+    return false;
+  calls.store(0, kRelaxed);
+  return true;
 }
 
 // An event loop shows that it has other jobs only when one pauses. Trying that now and then costs a

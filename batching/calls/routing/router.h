@@ -24,6 +24,8 @@ class Router {
  public:
   explicit Router(int cores) : cores_(cores) {}
 
+  void set_cores(int cores) { cores_.store(cores, std::memory_order_relaxed); }
+
   // Each Enter needs a Leave.
   void Enter(CallFacts& call);
   void Leave(const CallFacts& call);
@@ -53,6 +55,7 @@ class Router {
   struct Costs {
     std::atomic<Duration> cpu;
     std::atomic<uint32_t> cpu_samples;
+    std::atomic<uint32_t> calls_since_probe;
     // Crowds that would queue are measured differently, so they have classes of their own.
     std::array<CrowdCosts, kCrowdClasses> queueing, not_queueing;
   };
@@ -68,9 +71,10 @@ class Router {
 
   [[nodiscard]] Costs& CostsOf(int bits) { return costs_.at(bits / 128); }
   [[nodiscard]] CrowdCosts& CrowdCostsOf(const CallFacts& call);
+  [[nodiscard]] bool ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration latency);
   [[nodiscard]] bool ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency);
 
-  const int cores_;
+  std::atomic<int> cores_;
   std::array<Costs, rsa::kMaxModulusBits / 128 + 1> costs_ = {};
   std::array<ThreadState, kThreadShards> threads_ = {};
   alignas(64) std::atomic<int> blocking_callers_ = 0;

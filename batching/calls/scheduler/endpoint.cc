@@ -12,10 +12,11 @@
 
 namespace gpussl {
 
-Endpoint::Endpoint(Descriptor socket)
-    : socket_(std::move(socket)),
-      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"),
-      channel_(socket_ ? Sharing::kOtherProcesses : Sharing::kThisProcess, Access::kReadWrite) {}
+Endpoint::Endpoint(Descriptor&& socket)
+    : doorbell_(socket ? Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")
+                       : Descriptor()),
+      channel_(socket ? Sharing::kOtherProcesses : Sharing::kThisProcess, Access::kReadWrite),
+      socket_(std::move(socket)) {}
 
 Slot& Endpoint::SlotAt(uint32_t index) const {
   if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
@@ -31,7 +32,8 @@ std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
   place.store(0, std::memory_order_relaxed);
   switch (CommandOf(entry)) {
     case Command::kLoadKey:
-      LoadKey(SlotAt(IndexOf(entry)), keys);
+    case Command::kRetryKey:
+      LoadKey(SlotAt(IndexOf(entry)), keys, CommandOf(entry) == Command::kRetryKey);
       return std::nullopt;
     case Command::kDropKey:
       DropKey(IndexOf(entry), keys);
@@ -39,35 +41,32 @@ std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
     case Command::kRsa:
     case Command::kBulk:
       Request request = ReadRequest(IndexOf(entry), now);
-      if (request.refusal == Outcome::kDone) {
-        CommandOf(entry) == Command::kRsa ? AddKey(request, keys) : AddBulk(request);
-      }
+      CommandOf(entry) == Command::kRsa ? AddKey(request, keys) : AddBulk(request);
       ++unanswered_;
       return request;
   }
   throw ProtocolError("it sent an unknown command");
 }
 
-void Endpoint::LoadKey(Slot& slot, KeyStore& keys) {
+void Endpoint::LoadKey(Slot& slot, KeyStore& keys, bool retry) {
   const Wiped<rsa::PrivateKey> key = slot.private_key;
   const uint32_t handle = slot.key.load(std::memory_order_relaxed);
   Wipe(&slot.private_key, sizeof(slot.private_key));
   slot.state.store(kReturned, std::memory_order_release);
 
   if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");
-  if (handle >= handles_.size()) handles_.resize(handle + 1);
-  if (handles_[handle]) throw ProtocolError("it loaded a key over another");
-  handles_[handle] = {Outcome::kDeviceError};  // Stands if Load throws.
-  ++key_count_;
-  handles_[handle] = keys.Load(key);
+  // The first value stands if Load throws.
+  const auto [entry, fresh] = handles_.try_emplace(handle, KeyStore::Loaded{Outcome::kDeviceError});
+  key_count_ = static_cast<uint32_t>(handles_.size());
+  if (!fresh && !retry) throw ProtocolError("it loaded a key over another");
+  if (entry->second.outcome != Outcome::kDone) entry->second = keys.Load(key);
 }
 
 void Endpoint::DropKey(uint32_t handle, KeyStore& keys) {
-  if (handle >= handles_.size()) throw ProtocolError("it dropped a key that it had not loaded");
-  const auto loaded = std::exchange(handles_[handle], std::nullopt);
-  if (!loaded) throw ProtocolError("it dropped a key twice");
-  if (loaded->outcome == Outcome::kDone) keys.Release(loaded->index);
-  --key_count_;
+  const auto entry = handles_.extract(handle);
+  if (!entry) throw ProtocolError("it dropped a key that it had not loaded");
+  if (entry.mapped().outcome == Outcome::kDone) keys.Release(entry.mapped().index);
+  key_count_ = static_cast<uint32_t>(handles_.size());
 }
 
 Request Endpoint::ReadRequest(uint32_t index, Time now) {
@@ -83,24 +82,23 @@ Request Endpoint::ReadRequest(uint32_t index, Time now) {
     if (!entry) throw ProtocolError("it sent no alarm for a paused job");
     request.alarm_copy = std::move(entry.mapped());
     request.alarm = request.alarm_copy.get();
-    // The descriptor is lost if this process had no room for it. The caller's deadline then rings.
-    if (!request.alarm_copy) request.refusal = Outcome::kBusy;
   }
   return request;
 }
 
 void Endpoint::AddKey(Request& request, KeyStore& keys) const {
   const uint32_t handle = SlotAt(request.slot).key.load(std::memory_order_relaxed);
-  const auto loaded = handle < handles_.size() ? handles_[handle] : std::nullopt;
-  if (!loaded) throw ProtocolError("it named a key that it had not loaded");
-  request.refusal = loaded->outcome;
+  const auto entry = handles_.find(handle);
+  if (entry == handles_.end()) throw ProtocolError("it named a key that it had not loaded");
+  const KeyStore::Loaded& loaded = entry->second;
+  request.refusal = loaded.outcome;
   if (request.refusal != Outcome::kDone) return;
 
-  if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded->index)))) {
+  if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded.index)))) {
     throw ProtocolError("it sent an input longer than its key");
   }
-  keys.AddReference(loaded->index);
-  request.key = loaded->index;
+  keys.AddReference(loaded.index);
+  request.key = loaded.index;
 }
 
 void Endpoint::AddBulk(Request& request) const {
@@ -121,24 +119,23 @@ void Endpoint::AddBulk(Request& request) const {
 bool Endpoint::ReadSocket() {
   for (;;) {
     AlarmMessage message;
-    Packet packet = ReceiveMessage(socket_.get(), message);
+    Packet packet = ScreenMessage(socket_.get(), message, Alarm::IsAlarm);
     if (packet.kind == Packet::Kind::kNoneYet) return true;
-    const bool valid = packet.size == sizeof(message) && message.slot < kChannelSlots &&
-                       !alarms_.contains(message.slot) && packet.files.size() <= 1 &&
-                       (packet.files.empty() || Alarm::IsAlarm(packet.files[0].get()));
-    if (!valid) {
+    if (packet.kind != Packet::Kind::kData || packet.size != sizeof(message) ||
+        message.slot >= kChannelSlots || alarms_.contains(message.slot) ||
+        packet.files.size() != 1) {
       std::ranges::move(packet.files, std::back_inserter(refused_files_));
       if (packet.kind == Packet::Kind::kClosed) return false;
-      throw ProtocolError("it sent an invalid packet");
+      throw ProtocolError(packet.kind == Packet::Kind::kNoRoom
+                              ? "the daemon has no descriptor free for its job; raise ulimit -n"
+                              : "it sent an invalid packet");
     }
-    alarms_[message.slot] = packet.files.empty() ? Descriptor() : std::move(packet.files[0]);
+    alarms_[message.slot] = std::move(packet.files[0]);
   }
 }
 
 void Endpoint::End(KeyStore& keys) {
-  for (uint32_t handle = 0; handle < handles_.size(); ++handle) {
-    if (handles_[handle]) DropKey(handle, keys);
-  }
+  while (!handles_.empty()) DropKey(handles_.begin()->first, keys);
   alarms_.clear();
   if (socket_) shutdown(socket_.get(), SHUT_RDWR);
   ended_ = true;

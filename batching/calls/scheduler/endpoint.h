@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <unordered_map>
 #include <vector>
 
 #include "batching/calls/channel/format.h"
@@ -46,8 +47,9 @@ struct Request {
 // methods are for the scheduler's thread unless they say otherwise.
 class Endpoint : public std::enable_shared_from_this<Endpoint> {
  public:
-  // `socket` leads to the client's process, or is empty for a client in this one.
-  explicit Endpoint(Descriptor socket);
+  // `socket` leads to the client's process, or is empty for a client in this one. If the
+  // constructor throws, it has not taken it.
+  explicit Endpoint(Descriptor&& socket);
 
   // Any thread may use these.
   [[nodiscard]] Mapping<Channel>& channel() { return channel_; }
@@ -79,18 +81,18 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
  private:
   [[nodiscard]] Slot& SlotAt(uint32_t index) const;
-  void LoadKey(Slot& slot, KeyStore& keys);
+  void LoadKey(Slot& slot, KeyStore& keys, bool retry);
   void DropKey(uint32_t handle, KeyStore& keys);
   Request ReadRequest(uint32_t index, Time now);
   void AddKey(Request& request, KeyStore& keys) const;
   void AddBulk(Request& request) const;
 
-  Descriptor socket_;
   Descriptor doorbell_;
   Mapping<Channel> channel_;
+  Descriptor socket_;
   uint32_t next_entry_ = 0;
   uint32_t unanswered_ = 0;
-  std::vector<std::optional<KeyStore::Loaded>> handles_;
+  std::unordered_map<uint32_t, KeyStore::Loaded> handles_;
   std::map<uint32_t, Descriptor> alarms_;  // By slot, until the request is read.
   std::vector<Descriptor> refused_files_;  // Closing a stranger's file may block.
   std::atomic<uint32_t> key_count_ = 0;

@@ -1,7 +1,9 @@
 #include "batching/calls/scheduler/scheduler.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <cstdio>
 
@@ -9,6 +11,7 @@
 #include "batching/common/devices/open.h"
 #include "batching/common/system/threads.h"
 #include "batching/common/tuning/tuning_file.h"
+#include "cuda/base/secret_pages.h"
 
 namespace gpussl {
 namespace {
@@ -28,8 +31,26 @@ void Describe(const Device& device, const std::string& tuning_file, Board& board
   }
 }
 
+// CUDA's runtime never gets over a failed start, so it is not tried during a shortage. New
+// descriptors take the lowest free numbers, so it is enough that the highest are free.
+void RequireRoomForCuda() {
+  std::array<pollfd, 64> highest = {};
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  int number = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, INT_MAX));
+  for (pollfd& entry : highest) entry.fd = --number;
+  poll(highest.data(), highest.size(), 0);
+  if (!std::ranges::all_of(highest,
+                           [](const pollfd& entry) { return entry.revents == POLLNVAL; })) {
+    throw DeviceError("too few file descriptors are free to start CUDA; raise ulimit -n");
+  }
+  constexpr size_t kDriverBytes = size_t{256} << 20;
+  const SecretBytes untouched(kDriverBytes);
+}
+
 void RunThread(const DeviceOpener& open, const Placement& placement, SchedulerShared& shared) {
   try {
+    if (placement.number != kEmulator) RequireRoomForCuda();
     shared.board->near_cores = MoveNear(placement.number, placement.cores);
     Device device = open(placement.number);
     Describe(device, placement.tuning_file, *shared.board);
@@ -46,12 +67,19 @@ void RunThread(const DeviceOpener& open, const Placement& placement, SchedulerSh
 
 }  // namespace
 
-SchedulerShared::SchedulerShared(Sharing sharing)
-    : board(sharing, Access::kRead),
-      poller(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
-      mailbox(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd") {
+SchedulerShared::SchedulerShared(const CallerCount* its_callers)
+    : callers(its_callers),
+      board(callers != nullptr ? Sharing::kThisProcess : Sharing::kOtherProcesses, Access::kRead) {
+  if (callers != nullptr) return;
+  poller = Descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  mailbox = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
   epoll_event event = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
   if (epoll_ctl(poller.get(), EPOLL_CTL_ADD, mailbox.get(), &event) != 0) ThrowErrno("epoll_ctl");
+}
+
+void SchedulerShared::Wake() const {
+  if (!mailbox) return WakeEmbeddedScheduler(*board);
+  eventfd_write(mailbox.get(), 1);
 }
 
 void SchedulerShared::SetState(DeviceState state, const char* problem) {
@@ -61,8 +89,8 @@ void SchedulerShared::SetState(DeviceState state, const char* problem) {
   FutexWakeAll(board->state, board.sharing());
 }
 
-Scheduler::Scheduler(DeviceOpener open, Placement placement, Sharing sharing)
-    : shared_(std::make_shared<SchedulerShared>(sharing)),
+Scheduler::Scheduler(DeviceOpener open, Placement placement, const CallerCount* callers)
+    : shared_(std::make_shared<SchedulerShared>(callers)),
       thread_(StartThread("gpussl", [open = std::move(open), placement = std::move(placement),
                                      shared = shared_] { RunThread(open, placement, *shared); })) {}
 
@@ -72,13 +100,15 @@ void Scheduler::Attach(std::shared_ptr<Endpoint> endpoint) {
     shared_->arrivals.push_back(std::move(endpoint));
     shared_->has_arrivals = true;
   }
-  eventfd_write(shared_->mailbox.get(), 1);
+  shared_->Wake();
 }
 
 void Scheduler::Stop() {
   if (!thread_.joinable()) return;
+  // The last thread of a process runs its exit handlers.
+  if (thread_.get_id() == std::this_thread::get_id()) return thread_.detach();
   shared_->stopping = true;
-  eventfd_write(shared_->mailbox.get(), 1);
+  shared_->Wake();
 
   const DeviceState state =
       AwaitStart(board(), Clock::now() + kLongestStart, shared_->board.sharing());

@@ -18,16 +18,26 @@ namespace gpussl {
 
 using DeviceOpener = std::function<Device(int number)>;
 
+// The live threads of a program that have used gpussl. An embedded scheduler stops once there are
+// none, since its thread would keep alive a process whose own have all ended. The daemon's has
+// null.
+using CallerCount = std::atomic<int>;
+
 // What a scheduler's thread shares with other threads. It outlives a thread that a hung device
 // never lets go.
 struct SchedulerShared {
-  explicit SchedulerShared(Sharing sharing);
+  explicit SchedulerShared(const CallerCount* its_callers);
 
   void SetState(DeviceState state, const char* problem = "");
+  // Wake makes the thread look at `arrivals`, `stopping` and `callers`.
+  void Wake() const;
 
+  const CallerCount* const callers;
   Mapping<Board> board;
+  // Only the daemon has these. An embedded scheduler holds no descriptor that its program could
+  // close.
   Descriptor poller;   // An epoll set, of `mailbox` and of each endpoint's doorbell and socket.
-  Descriptor mailbox;  // An eventfd that announces `arrivals` and `stopping`.
+  Descriptor mailbox;  // An eventfd.
   std::mutex mutex;
   std::vector<std::shared_ptr<Endpoint>> arrivals;
   std::atomic<bool> has_arrivals = false;
@@ -45,7 +55,7 @@ class Scheduler {
  public:
   // The constructor returns at once, and the thread calls `open`. It throws if it cannot get a
   // thread, memory or descriptors.
-  Scheduler(DeviceOpener open, Placement placement, Sharing sharing);
+  Scheduler(DeviceOpener open, Placement placement, const CallerCount* callers);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() { Stop(); }

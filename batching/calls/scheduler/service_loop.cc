@@ -28,6 +28,8 @@ constexpr Duration kPollAfterAnswer = 60us;
 // several.
 constexpr Duration kNapOnFullCores = 200us;
 constexpr Duration kLongestFirstSleep = 1200us;
+// A program that starts a thread for each connection may have none for a moment.
+constexpr Duration kLingerWithoutCallers = 500ms;
 
 uint32_t ClientShare(const Board& board) {
   uint32_t share = kWidthsPerClient * board.width;
@@ -54,8 +56,8 @@ ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device)
 void ServiceLoop::Run() {
   for (;;) {
     const Time now = Clock::now();
-    const bool stopping = shared_.stopping;
-    if (stopping) shared_.SetState(DeviceState::kStopped);
+    stopping_ = shared_.stopping;
+    if (stopping_) shared_.SetState(DeviceState::kStopped);
     bool worked = true;
     try {
       worked = Turn(now);
@@ -67,14 +69,14 @@ void ServiceLoop::Run() {
     }
     Publish(now);
     if (worked) continue;
-    if (stopping && backlog() == 0) return;
+    if (stopping_ && backlog() == 0) return;
     Rest(now);
   }
 }
 
 bool ServiceLoop::Turn(Time now) {
   if (shared_.has_arrivals) AcceptArrivals();
-  if (now >= next_socket_read_) ReadSockets();
+  if (shared_.poller && now >= next_socket_read_) ReadSockets();
   bool worked = Admit(now);
   const bool launched_rsa = rsa_.Launch(now);
   if (bulk_.Launch(now) || launched_rsa) {
@@ -136,8 +138,8 @@ void ServiceLoop::AcceptArrivals() {
     epoll_event rung = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
     epoll_event readable = {.events = EPOLLIN, .data = {.ptr = endpoint.get()}};
     const int poller = shared_.poller.get();
-    if (epoll_ctl(poller, EPOLL_CTL_ADD, endpoint->doorbell().get(), &rung) != 0 ||
-        (endpoint->socket() &&
+    if (endpoint->socket() &&
+        (epoll_ctl(poller, EPOLL_CTL_ADD, endpoint->doorbell().get(), &rung) != 0 ||
          epoll_ctl(poller, EPOLL_CTL_ADD, endpoint->socket().get(), &readable) != 0)) {
       End(*endpoint);
     }
@@ -186,7 +188,7 @@ void ServiceLoop::Publish(Time now) {
 void ServiceLoop::Rest(Time now) {
   const bool full = board_.cores_are_full.load(std::memory_order_relaxed) != 0;
   if (!full && now < last_answer_ + kPollAfterAnswer) return;
-  if (backlog() == 0) return Sleep(std::nullopt);
+  if (backlog() == 0) return Idle(now);
 
   const Time next = std::min(rsa_.NextEvent(), bulk_.NextEvent());
   const Duration early = next - now;
@@ -204,17 +206,43 @@ void ServiceLoop::Rest(Time now) {
   if (-early > kPollAfterDue && backoff > oversleep_) Sleep(backoff);
 }
 
+void ServiceLoop::Idle(Time now) {
+  if (!IsDeserted()) {
+    deserted_since_.reset();
+    return Sleep(std::nullopt);
+  }
+  deserted_since_ = std::max(deserted_since_.value_or(now), last_answer_);
+  const Duration left = *deserted_since_ + kLingerWithoutCallers - now;
+  if (left > 0ns) return Sleep(left);
+  shared_.stopping = true;
+}
+
+// ReadSockets may have taken the wake-up that announced any of these.
+bool ServiceLoop::HasNews() const {
+  return shared_.has_arrivals || shared_.stopping != stopping_ ||
+         (backlog() == 0 && !deserted_since_ && IsDeserted()) ||
+         std::ranges::any_of(endpoints_, [this](const auto& each) { return MayAdmitFrom(*each); });
+}
+
 void ServiceLoop::Sleep(std::optional<Duration> limit) {
-  // Either a client sees this flag after adding to its ring, or the check below sees the entry.
+  // Either the bringer of news sees this flag afterwards, or the check below sees the news.
   board_.sleeping = 1;
-  if (std::ranges::none_of(endpoints_, [this](const auto& each) { return MayAdmitFrom(*each); })) {
+  if (!HasNews()) {
     const Time start = Clock::now();
-    const timespec timeout = ToTimespec(limit.value_or(0ns));
-    pollfd poller = {.fd = shared_.poller.get(), .events = POLLIN};
-    if (ppoll(&poller, 1, limit ? &timeout : nullptr, nullptr) != 0) {
+    bool woken = false;
+    if (shared_.poller) {
+      const timespec timeout = ToTimespec(limit.value_or(0ns));
+      pollfd poller = {.fd = shared_.poller.get(), .events = POLLIN};
+      woken = ppoll(&poller, 1, limit ? &timeout : nullptr, nullptr) != 0;
+    } else {
+      FutexWait(board_.sleeping, 1, limit ? start + *limit : Time::max(), Sharing::kThisProcess);
+      woken = board_.sleeping == 0;
+    }
+    if (woken) {
       next_socket_read_ = {};
     } else if (limit) {
-      oversleep_ += (std::min<Duration>(Clock::now() - start - *limit, 100us) - oversleep_) / 8;
+      oversleep_ +=
+          (std::clamp<Duration>(Clock::now() - start - *limit, 0us, 100us) - oversleep_) / 8;
     }
   }
   board_.sleeping.store(0, std::memory_order_relaxed);

@@ -35,6 +35,11 @@ class ServiceLoop {
   [[nodiscard]] size_t backlog() const { return queued() + rsa_.running() + bulk_.running(); }
 
   void Rest(Time now);
+  void Idle(Time now);
+  [[nodiscard]] bool IsDeserted() const {
+    return shared_.callers != nullptr && *shared_.callers == 0;
+  }
+  [[nodiscard]] bool HasNews() const;
   void Sleep(std::optional<Duration> limit);
 
   SchedulerShared& shared_;
@@ -47,6 +52,8 @@ class ServiceLoop {
   Wakers wakers_;
   std::vector<std::shared_ptr<Endpoint>> endpoints_;
   bool failed_ = false;
+  bool stopping_ = false;
+  std::optional<Time> deserted_since_;
   bool some_ended_ = false;
   Time next_socket_read_;
   Time last_launch_, last_answer_;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "batching/calls/client/target.h"
+#include "batching/calls/daemon/admission.h"
 #include "batching/commands/cli/options.h"
 #include "batching/common/system/environment.h"
 #include "batching/common/system/unix_socket.h"
@@ -26,7 +27,13 @@ std::string FetchStatus(const std::string& socket, Hello::Purpose form) {
     throw std::runtime_error("no daemon is serving " + socket +
                              "; start gpussl serve, or name its socket with --socket");
   }
-  if (!daemon && errno == EACCES) ThrowErrno("join the group of " + socket + " to use it");
+  if (!daemon && errno == EACCES) {
+    struct stat file = {};
+    if (stat(socket.c_str(), &file) != 0) ThrowErrno("cannot enter the folder of " + socket);
+    throw std::runtime_error("user " + UserName(geteuid()) + " may not open " + socket +
+                             ". To admit them: " + HowToAdmit(geteuid(), file.st_gid) +
+                             ", and log in again");
+  }
   if (!daemon || !SendMessage(daemon.get(), Hello{.purpose = form})) {
     ThrowErrno("cannot reach the daemon at " + socket);
   }

@@ -24,6 +24,7 @@ class Count {
 
   [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
   void Add(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  [[nodiscard]] uint64_t Take() { return value_.exchange(0, std::memory_order_relaxed); }
 
  private:
   std::atomic<uint64_t> value_ = 0;
@@ -39,6 +40,11 @@ struct Counts : std::array<Count, kSize> {
   void AddAll(const Counts& other) {
     for (size_t i = 0; i < kSize; ++i) {
       if (const uint64_t count = other[i].get()) (*this)[i].Add(count);
+    }
+  }
+  void TakeAll(Counts& other) {
+    for (size_t i = 0; i < kSize; ++i) {
+      if (other[i].get() != 0) (*this)[i].Add(other[i].Take());
     }
   }
 };
@@ -83,6 +89,14 @@ inline constexpr auto kAlgorithmNames = std::to_array<std::string_view>({"rsa", 
 struct Counters : std::array<AlgorithmCounters, kAlgorithmNames.size()> {
   void AddAll(const Counters& other) {
     for (size_t i = 0; i < size(); ++i) (*this)[i].AddAll(other[i]);
+  }
+  // TakeAll leaves `other` at zero.
+  void TakeAll(Counters& other) {
+    for (size_t i = 0; i < size(); ++i) {
+      (*this)[i].reasons.TakeAll(other[i].reasons);
+      (*this)[i].batch_sizes.TakeAll(other[i].batch_sizes);
+      (*this)[i].latencies.TakeAll(other[i].latencies);
+    }
   }
 };
 

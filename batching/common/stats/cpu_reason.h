@@ -55,7 +55,7 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"cpu_quicker", "the CPU answers sooner at this load"},
     {"measuring", "the CPU's cost was being measured"},
     {"starting", "the device was starting"},
-    {"no_device", "there is no usable GPU; run gpussl check"},
+    {"no_device", "no daemon was found, and this process can use no GPU itself; run gpussl check"},
     {"forked", "a related process holds the GPU; run gpussl serve"},
     {"overflow", "the limit on requests in flight was reached"},
     {"no_descriptor", "no file descriptor was free for an ASYNC job"},

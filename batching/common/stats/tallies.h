@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <ctime>
 
 #include "batching/common/stats/counters.h"
 #include "batching/common/system/threads.h"
@@ -17,9 +16,7 @@ class Tallies {
   bool Add(Algorithm algorithm, CpuReason reason, uint32_t count) {
     shards_[ThreadShard()].counts[algorithm][static_cast<size_t>(reason)].fetch_add(count,
                                                                                     kRelaxed);
-    timespec now = {};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    const int64_t tick = 10 * now.tv_sec + now.tv_nsec / 100'000'000;
+    const int64_t tick = CoarseNow().time_since_epoch() / 100ms;
     return last_tick_.load(kRelaxed) != tick && last_tick_.exchange(tick, kRelaxed) != tick;
   }
 

@@ -14,7 +14,9 @@ void SetTimer(int fd, Duration since_epoch) {
 
 }  // namespace
 
-Alarm::Alarm() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) {}
+Alarm::Alarm() {
+  timer_.Hold(Descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)));
+}
 
 void Alarm::Set(Time deadline) const { SetTimer(fd(), deadline.time_since_epoch()); }
 

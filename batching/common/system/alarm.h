@@ -2,18 +2,19 @@
 #pragma once
 
 #include "batching/common/system/clock.h"
-#include "batching/common/system/descriptor.h"
+#include "batching/common/system/held_descriptor.h"
 
 namespace gpussl {
 
-// An Alarm is a timerfd. The caller sets it to the request's deadline and the scheduler rings it
+// An Alarm is a timerfd. The caller sets it to when it must look again and the scheduler rings it
 // early, so it becomes readable even if the scheduler has died.
 class Alarm {
  public:
-  Alarm();  // False if no descriptor is free.
+  Alarm();
 
-  explicit operator bool() const { return static_cast<bool>(timer_); }
-  [[nodiscard]] int fd() const { return timer_.get(); }
+  // IsOpen is false if no descriptor was free, or if the program has closed it.
+  [[nodiscard]] bool IsOpen() const { return timer_.get() >= 0; }
+  [[nodiscard]] int fd() const { return timer_.number(); }
 
   void Set(Time deadline) const;
   // Clear cancels the deadline and makes the descriptor unreadable.
@@ -25,7 +26,7 @@ class Alarm {
   [[nodiscard]] static bool IsAlarm(int fd);
 
  private:
-  Descriptor timer_;
+  HeldDescriptor timer_;
 };
 
 }  // namespace gpussl

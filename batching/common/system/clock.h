@@ -20,6 +20,13 @@ constexpr timespec ToTimespec(Duration duration) {
   return {.tv_sec = duration / 1s, .tv_nsec = (duration % 1s).count()};
 }
 
+// CoarseNow is a few milliseconds behind. Unlike Clock::now it is no system call on any machine.
+inline Time CoarseNow() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
+}
+
 // ThreadCpuTime leaves out the time for which other threads had the core.
 inline Duration ThreadCpuTime() {
   timespec now = {};

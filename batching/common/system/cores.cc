@@ -6,6 +6,7 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "batching/common/system/sandbox.h"
 #include "batching/common/system/text.h"
 
 namespace gpussl {
@@ -53,7 +54,7 @@ cpu_set_t ParseCores(std::string_view list) {
 void MoveTo(const cpu_set_t& cores) {
   cpu_set_t usable = ProcessCores();
   CPU_AND(&usable, &usable, &cores);
-  if (CPU_COUNT(&usable) != 0) sched_setaffinity(0, sizeof(usable), &usable);
+  if (CPU_COUNT(&usable) != 0 && MayTune()) sched_setaffinity(0, sizeof(usable), &usable);
 }
 
 bool IsOnOneOf(const cpu_set_t& cores) { return CPU_ISSET(sched_getcpu(), &cores); }

@@ -19,7 +19,7 @@ cpu_set_t CoresOfProcess(pid_t pid);
 // ParseCores reads a list such as 0-7,16. It throws std::invalid_argument.
 cpu_set_t ParseCores(std::string_view list);
 
-// MoveTo leaves the thread as it is if the process may use none of `cores`.
+// MoveTo leaves the thread as it is if the process may use none of `cores`, or may not tune.
 void MoveTo(const cpu_set_t& cores);
 [[nodiscard]] bool IsOnOneOf(const cpu_set_t& cores);
 

@@ -8,15 +8,20 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "batching/common/system/sandbox.h"
+
 namespace gpussl {
 
 namespace {
 
 // The first pages are the busiest. Half of what the process may lock is left to the application.
-void KeepOutOfSwap(void* start, size_t size) {
+void KeepOutOfSwap(void* start, size_t size) noexcept try {
+  if (!MayTune()) return;
   rlimit limit = {};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   mlock2(start, std::min<size_t>(size, limit.rlim_cur / 2), MLOCK_ONFAULT);
+} catch (const std::bad_alloc&) {
+  // The pages work without.
 }
 
 }  // namespace

@@ -1,16 +1,52 @@
 #include "batching/common/system/say.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <string>
 
+#include "batching/common/system/guest.h"
+
 namespace gpussl {
+namespace {
+
+std::atomic<bool> is_guest = false;
+std::atomic<ino_t> first_standard_error = 0;
+
+// A server that redirects standard error to its log opens that for appending.
+bool IsStandardErrorForMessages() {
+  struct stat now = {};
+  return !is_guest ||
+         (fstat(STDERR_FILENO, &now) == 0 &&
+          (now.st_ino == first_standard_error || (fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0));
+}
+
+}  // namespace
+
+void WriteWithoutSignals(int fd, std::string_view text) {
+  const Guest guest;
+  const SignalsBlocked blocked;
+  if (write(fd, text.data(), text.size()) >= 0 || (errno != EPIPE && errno != EFBIG)) return;
+  sigset_t raised;
+  sigemptyset(&raised);
+  sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
+  const timespec no_wait = {};
+  sigtimedwait(&raised, nullptr, &no_wait);
+}
+
+void NoteStandardError() {
+  struct stat status = {};
+  fstat(STDERR_FILENO, &status);
+  first_standard_error = status.st_ino;
+  is_guest = true;
+}
 
 void Say(std::string_view message) {
-  const std::string line = "gpussl: " + std::string(message) + "\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+  if (!IsStandardErrorForMessages()) return;
+  WriteWithoutSignals(STDERR_FILENO, "gpussl: " + std::string(message) + "\n");
 }
 
 void SayOnce(std::string_view message) {

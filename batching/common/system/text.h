@@ -34,6 +34,11 @@ inline std::string Fold(std::string_view text) {
   return folded;
 }
 
+// IsOff takes a folded word.
+inline bool IsOff(std::string_view word) {
+  return word == "off" || word == "no" || word == "false" || word == "0";
+}
+
 inline std::optional<uint32_t> ParseNumber(std::string_view text) {
   text = Trim(text);
   uint32_t value = 0;

@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "batching/common/system/guest.h"
+#include "batching/common/system/sandbox.h"
 
 namespace gpussl {
 namespace {
@@ -28,16 +29,23 @@ void AskForShortSlices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+void Tune(const char* name) noexcept try {
+  if (!MayTune()) return;
+  prctl(PR_SET_NAME, name);
+  prctl(PR_SET_TIMERSLACK, 1);
+  const cpu_set_t cores = ProcessCores();
+  sched_setaffinity(0, sizeof(cores), &cores);
+  AskForShortSlices();
+} catch (const std::bad_alloc&) {
+  // The thread works without.
+}
+
 }  // namespace
 
 std::thread StartThread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited;
   return std::thread([name, body = std::move(body)] {
-    prctl(PR_SET_NAME, name);
-    prctl(PR_SET_TIMERSLACK, 1);
-    const cpu_set_t cores = ProcessCores();
-    sched_setaffinity(0, sizeof(cores), &cores);
-    AskForShortSlices();
+    Tune(name);
     body();
   });
 }

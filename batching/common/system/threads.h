@@ -8,8 +8,9 @@
 
 namespace gpussl {
 
-// StartThread runs `body` on any of the process's cores, with every signal blocked and with exact
-// timers. `name` has at most 15 characters. It throws std::system_error if threads are forbidden.
+// StartThread runs `body` with every signal blocked and, where MayTune, on any of the process's
+// cores and with exact timers. `name` has at most 15 characters. It throws std::system_error if
+// threads are forbidden.
 std::thread StartThread(const char* name, std::function<void()> body);
 
 // ThreadShard spreads threads over kThreadShards values. A thread keeps its own.

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace gpussl {
@@ -14,7 +15,8 @@ struct ControlBuffer {
 };
 
 Descriptor OpenAt(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t)) {
-  if (path.size() > kMaxSocketPath) {
+  const bool abstract = path.starts_with('\0');
+  if (path.size() > kMaxSocketPath + (abstract ? 1 : 0)) {
     errno = ENAMETOOLONG;
     return {};
   }
@@ -22,8 +24,36 @@ Descriptor OpenAt(const std::string& path, int (*attach)(int, const sockaddr*, s
   path.copy(address.sun_path, path.size());
   Descriptor result(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!result) return {};
-  if (attach(result.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) return {};
+  const size_t size = abstract ? offsetof(sockaddr_un, sun_path) + path.size() : sizeof(address);
+  if (attach(result.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) return {};
   return result;
+}
+
+Packet Receive(int socket, std::span<std::byte> buffer, int flags, bool& lost_files) {
+  iovec data = {buffer.data(), buffer.size()};
+  ControlBuffer control = {};
+  msghdr message = {.msg_iov = &data,
+                    .msg_iovlen = 1,
+                    .msg_control = control.bytes,
+                    .msg_controllen = sizeof(control.bytes)};
+  const ssize_t size =
+      recvmsg(socket, &message, flags | MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
+  if (size < 0) {
+    return {errno == EAGAIN || errno == EINTR ? Packet::Kind::kNoneYet : Packet::Kind::kClosed};
+  }
+
+  Packet packet = {size == 0 ? Packet::Kind::kClosed : Packet::Kind::kData,
+                   static_cast<size_t>(size)};
+  lost_files = (message.msg_flags & MSG_CTRUNC) != 0;
+  const cmsghdr* const header = CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+    for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len; ++i) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
+      packet.files.emplace_back(fd);
+    }
+  }
+  return packet;
 }
 
 }  // namespace
@@ -63,26 +93,20 @@ bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const in
 }
 
 Packet ReceivePacket(int socket, std::span<std::byte> buffer) {
-  iovec data = {buffer.data(), buffer.size()};
-  ControlBuffer control = {};
-  msghdr message = {.msg_iov = &data,
-                    .msg_iovlen = 1,
-                    .msg_control = control.bytes,
-                    .msg_controllen = sizeof(control.bytes)};
-  const ssize_t size = recvmsg(socket, &message, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
-  if (size < 0) {
-    return {errno == EAGAIN || errno == EINTR ? Packet::Kind::kNoneYet : Packet::Kind::kClosed};
-  }
+  bool lost_files = false;
+  return Receive(socket, buffer, 0, lost_files);
+}
 
-  Packet packet = {size == 0 ? Packet::Kind::kClosed : Packet::Kind::kData,
-                   static_cast<size_t>(size)};
-  const cmsghdr* const header = CMSG_FIRSTHDR(&message);
-  if (header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
-    for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len; ++i) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
-      packet.files.emplace_back(fd);
-    }
+Packet ScreenPacket(int socket, std::span<std::byte> buffer, bool (*is_harmless)(int fd)) {
+  bool lost_files = false;
+  Packet packet = Receive(socket, buffer, MSG_PEEK, lost_files);
+  if (packet.kind != Packet::Kind::kData) return packet;
+  if (lost_files) {
+    packet.kind = packet.files.empty() ? Packet::Kind::kNoRoom : Packet::Kind::kRefused;
+  } else if (!std::ranges::all_of(packet.files, is_harmless, &Descriptor::get)) {
+    packet.kind = Packet::Kind::kRefused;
+  } else if (recv(socket, nullptr, 0, MSG_DONTWAIT) < 0) {
+    packet.kind = Packet::Kind::kClosed;
   }
   return packet;
 }

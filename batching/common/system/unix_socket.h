@@ -16,7 +16,11 @@ namespace gpussl {
 
 inline constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
 
-// These two return an empty descriptor, with errno set, on failure.
+// AbstractNameOf gives a socket's absolute path a second name, which is visible from a chroot and
+// has no permissions.
+inline std::string AbstractNameOf(const std::string& path) { return '\0' + path; }
+
+// These two take either kind of name. They return an empty descriptor, with errno set, on failure.
 Descriptor ConnectTo(const std::string& path);
 Descriptor ListenOn(const std::string& path);
 
@@ -32,7 +36,7 @@ bool SendMessage(int socket, const Message& message, std::span<const int> files 
 }
 
 struct Packet {
-  enum class Kind : uint8_t { kData, kNoneYet, kClosed };
+  enum class Kind : uint8_t { kData, kNoneYet, kClosed, kRefused, kNoRoom };
   Kind kind = Kind::kClosed;
   size_t size = 0;  // As sent. It may exceed the buffer.
   std::vector<Descriptor> files;
@@ -43,6 +47,17 @@ Packet ReceivePacket(int socket, std::span<std::byte> buffer);
 template <typename Message>
 Packet ReceiveMessage(int socket, Message& message) {
   return ReceivePacket(socket, std::as_writable_bytes(std::span(&message, 1)));
+}
+
+// Closing some files blocks, such as a lingering TCP socket, and the kernel closes those of a
+// packet that find no room. So ScreenPacket takes a packet only if all its files arrive and
+// `is_harmless`. One that is kRefused, or for whose files there is kNoRoom, stays in the socket:
+// leave the closing of both to a thread that may wait.
+Packet ScreenPacket(int socket, std::span<std::byte> buffer, bool (*is_harmless)(int fd));
+
+template <typename Message>
+Packet ScreenMessage(int socket, Message& message, bool (*is_harmless)(int fd)) {
+  return ScreenPacket(socket, std::as_writable_bytes(std::span(&message, 1)), is_harmless);
 }
 
 // AwaitReadable sleeps until there is a packet or a hang-up, or until `timeout` has passed.

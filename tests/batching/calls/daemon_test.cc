@@ -1,7 +1,8 @@
 // Providers carry on whatever the daemon does.
+#include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include <deque>
 
@@ -30,12 +31,6 @@ class DaemonTest : public EachDevice {
     const uint64_t before = context_->counts().device;
     EXPECT_TRUE(SignsCorrectly(*party_, raw_));
     return context_->counts().device > before;
-  }
-
-  void StopDaemon() {
-    daemon_.Signal(SIGSTOP);
-    siginfo_t stopped = {};
-    waitid(P_PID, daemon_.process().pid(), &stopped, WSTOPPED);
   }
 
   const RawKey& raw_ = RawKey::OfSize(512);
@@ -77,7 +72,7 @@ TEST_P(DaemonTest, StoppedDaemonCostsOneDeadlineAndLeavesNoDescriptorFiring) {
   daemon_.Start();
   Connect("200");
   EXPECT_TRUE(Eventually([&] { return Sign(); }));
-  StopDaemon();
+  daemon_.Pause();
 
   const Descriptor poller(epoll_create1(0), "epoll_create1");
   epoll_event event = {.events = EPOLLIN};
@@ -96,12 +91,71 @@ TEST_P(DaemonTest, StoppedDaemonCostsOneDeadlineAndLeavesNoDescriptorFiring) {
   EXPECT_EQ(epoll_wait(poller.get(), &event, 1, 50), 0);
 }
 
+// Had they waited for the deadline, they would be counted under that.
+TEST_P(DaemonTest, CallsInFlightNoticeThatItWasKilled) {
+  for (const bool in_job : {false, true}) {
+    daemon_.Start();
+    if (!context_) Connect();
+    EXPECT_TRUE(Eventually([&] { return Sign(); }));
+    daemon_.Pause();
+    const uint64_t before = context_->CpuBecause("no_daemon");
+    const uint64_t late = context_->CpuBecause("deadline");
+    const auto sign = [&] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); };
+    Job job(sign);
+    std::jthread thread;
+    if (in_job) {
+      ASSERT_FALSE(job.Step());
+    } else {
+      thread = std::jthread(sign);
+      std::this_thread::sleep_for(200ms);
+    }
+    daemon_.Signal(SIGKILL);
+    in_job ? job.Finish() : thread.join();
+    daemon_.process().Wait();
+    EXPECT_EQ(context_->CpuBecause("no_daemon"), before + 1);
+    EXPECT_EQ(context_->CpuBecause("deadline"), late);
+  }
+}
+
+TEST_P(DaemonTest, OfSeveralThatFindAStaleSocketOneServes) {
+  ListenOn(daemon_.socket());
+  std::deque<Subprocess> rivals;
+  {
+    // Each is held at the point where it would look at the socket.
+    const std::string folder = std::filesystem::path(daemon_.socket()).parent_path();
+    const Descriptor lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open");
+    ASSERT_EQ(flock(lock.get(), LOCK_EX), 0);
+    while (rivals.size() < 4)
+      rivals.emplace_back(daemon_.Command({"serve", "--device", GetParam()}));
+    std::this_thread::sleep_for(100ms);
+  }
+  const auto is_refused = [](Subprocess& rival) {
+    return rival.ReadLine().value().find("another daemon") != std::string::npos;
+  };
+  EXPECT_EQ(std::ranges::count_if(rivals, is_refused), 3);
+}
+
+TEST_P(DaemonTest, LimitOnFileSizesIsRaisedOrNamed) {
+  const auto under = [&](const std::string& limit) {
+    std::vector<std::string> command = daemon_.Command({"serve", "--device", GetParam()});
+    command.insert(command.begin(), {"sh", "-c", "ulimit " + limit + " 8 && exec \"$@\"", "sh"});
+    return command;
+  };
+  Subprocess hard(under("-f"));
+  hard.ReadUntil("raise ulimit -f");
+  EXPECT_EQ(hard.Wait(), 1);
+  Subprocess soft(under("-S -f"));
+  soft.ReadUntil("serving");
+  Connect();
+  EXPECT_TRUE(Sign());
+}
+
 TEST_P(DaemonTest, SigtermFinishesWhatIsInFlight) {
   daemon_.Start();
   Connect();
   EXPECT_TRUE(Sign());
   const Split before = context_->counts();
-  StopDaemon();
+  daemon_.Pause();
   std::deque<Job> jobs;
   for (int i = 0; i < 12; ++i) {
     ASSERT_FALSE(jobs.emplace_back([&] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); }).Step());
@@ -140,9 +194,9 @@ TEST_P(DaemonTest, OtherVersionMeansTheCpuAndOneMessage) {
       SendMessage(client.get(), Welcome{.version = 77, .answer = Welcome::Answer::kOtherVersion});
     }
   });
+  testing::internal::CaptureStderr();
   Connect();
   const uint64_t before = context_->CpuBecause("daemon_version");
-  testing::internal::CaptureStderr();
   for (int i = 0; i < 3; ++i, std::this_thread::sleep_for(150ms)) EXPECT_FALSE(Sign());
   const std::string said = testing::internal::GetCapturedStderr();
   EXPECT_NE(said.find("speaks channel version 77"), std::string::npos) << said;

@@ -12,6 +12,14 @@ namespace {
 
 Misbehaviour misbehaviour;
 
+// WithLatency makes a device seem to have been held up while it measured itself.
+Device WithLatency(Device device, Duration latency) {
+  for (auto& by_plan : const_cast<DeviceInfo&>(device.rsa->info()).latency) {
+    std::ranges::replace_if(by_plan, [](Duration each) { return each != 0ns; }, latency);
+  }
+  return device;
+}
+
 class FailureTest : public EachDevice {
  protected:
   void SetUp() override {
@@ -72,11 +80,24 @@ TEST_P(FailureTest, FaultAtEachStageIsRedoneOnTheCpu) {
   }
 }
 
+TEST_P(FailureTest, KeyThatFailedOnAFaultyDeviceGetsAnotherTry) {
+  Open();
+  misbehaviour.fault = rsa::Fault::kPower;
+  for (int i = 0; i < 3; ++i) ExpectSigns("failed_check");
+  misbehaviour.fault = rsa::Fault::kNone;
+  const uint64_t before = Count("device");
+  for (int i = 0; i < 1024; ++i) ASSERT_TRUE(SignsCorrectly(*party_, raw_));
+  EXPECT_EQ(Count("device"), before + 1);
+  ExpectSigns("device");
+}
+
 TEST_P(FailureTest, DeviceThatDoesNotOpen) {
   misbehaviour.refuses_to_open = true;
   Open();
   ExpectSigns("no_device");
   EXPECT_EQ(context_->Text("devices"), "unavailable, embedded: out of memory, says the test\n");
+  misbehaviour.refuses_to_open = false;
+  ExpectRecovers();
 }
 
 TEST_P(FailureTest, ErrorInALaunchOrACopy) {
@@ -161,6 +182,9 @@ TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
 TEST_P(FailureTest, OverflowTakesTheCpu) {
   constexpr int kExtra = 5;
   const DescriptorLimit room(kChannelSlots + 1000);
+  // No call may reach its deadline, however slow the machine.
+  Process::SetDeviceOpener(
+      [](int number) { return WithLatency(OpenFaultyDevice(number, misbehaviour), 1h); });
   Open();
   ExpectSigns("device");
   const uint64_t before = Count("overflow");
@@ -172,7 +196,7 @@ TEST_P(FailureTest, OverflowTakesTheCpu) {
       return false;
     });
   });
-  EXPECT_TRUE(Eventually([&] { return right == kExtra; }));
+  while (right < kExtra) std::this_thread::sleep_for(10ms);
   EXPECT_EQ(Count("overflow"), before + kExtra);
   // The emulator would take minutes over the rest.
   misbehaviour.refuses_launches = on_emulator();
@@ -200,6 +224,42 @@ TEST_P(FailureTest, AbandonedJobsGiveBackTheirDescriptors) {
   };
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+// A scheduler that slept until a launch was due would not answer within this test's time limit.
+TEST_P(FailureTest, LatencyThatWasMeasuredAtABadMomentFollowsRealLaunches) {
+  const CallerCount callers = 1;
+  Scheduler scheduler([](int number) { return WithLatency(OpenDevice(number), 1h); },
+                      {device_number()}, &callers);
+  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  ASSERT_EQ(AwaitStart(scheduler.board(), Time::max(), Sharing::kThisProcess), DeviceState::kReady);
+  scheduler.Attach(endpoint);
+  const auto link = std::make_unique<Link>(Link::Ends{scheduler.board(), *endpoint->channel()}, 1s);
+  const Key key(raw_.numbers());
+  Bytes block = raw_.RandomInput();
+  auto ticket =
+      std::get<Link::Ticket>(link->Submit(key, raw_.numbers(), block, nullptr, Clock::now()));
+  link->SleepUntilOver(ticket, Clock::now());
+  EXPECT_EQ(link->Collect(ticket, block).failure, std::nullopt);
+  EXPECT_TRUE(
+      Eventually([&] { return Duration(scheduler.board().latency_ns[key.size()]) < 30min; }));
+}
+
+// Each arrival comes as the daemon's scheduler, having served the last, is about to sleep for good.
+TEST_P(FailureTest, SchedulerSleepsThroughNoArrival) {
+  Scheduler scheduler(OpenDevice, {device_number()}, nullptr);
+  for (int i = 0; i < 200; ++i) {
+    const auto endpoint = std::make_shared<Endpoint>(Descriptor());
+    Channel& channel = *endpoint->channel();
+    channel.slots[0].state = kAbandoned;
+    channel.ring[0] = RingEntry(Command::kLoadKey, 0);
+    scheduler.Attach(endpoint);
+    for (const Time give_up = Clock::now() + 1min; channel.slots[0].state != kReturned;) {
+      ASSERT_LT(Clock::now(), give_up) << "arrival " << i;
+    }
+    for (const Time until = Clock::now() + i % 50 * 100ns; Clock::now() < until;) {
+    }
+  }
 }
 
 TEST_P(FailureTest, FreedKeyIsWipedFromTheDevice) {

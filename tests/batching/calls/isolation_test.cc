@@ -1,5 +1,6 @@
 // Whatever one client does, the daemon's other clients are unharmed; and the limits.
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -124,6 +125,51 @@ TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
   EXPECT_TRUE(Eventually([&] { return Stat("keys") == 1; }));
 }
 
+// The last close of one of these waits for as long as its peer, here on loopback, reads nothing.
+Descriptor LingeringSocket(std::vector<Descriptor>& peers) {
+  sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  const int listener = peers.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get();
+  Descriptor sender(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const linger for_long = {1, 600};
+  Require(bind(listener, generic, size) == 0 && listen(listener, 1) == 0 &&
+              getsockname(listener, generic, &size) == 0 &&
+              connect(sender.get(), generic, size) == 0 &&
+              setsockopt(sender.get(), SOL_SOCKET, SO_LINGER, &for_long, sizeof(for_long)) == 0,
+          "connecting");
+  for (const Bytes filler(1 << 16);
+       send(sender.get(), filler.data(), filler.size(), MSG_DONTWAIT) > 0;) {
+  }
+  return sender;
+}
+
+TEST_P(IsolationTest, FilesWhoseClosingBlocksHoldNobodyUp) {
+  std::vector<Descriptor> peers;
+  const RawClient client(daemon_.socket());
+  const Descriptor visitor = ConnectTo(daemon_.socket());
+  // The daemon is stopped meanwhile, so that the last reference to each file is its own.
+  daemon_.Pause();
+  for (const int socket : {client.socket(), visitor.get()}) {
+    const Descriptor lingering = LingeringSocket(peers);
+    const int files[] = {2, 2, 2, 2, 2, 2, 2, lingering.get()};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(files))];
+    auto* const header = new (control) cmsghdr{CMSG_LEN(sizeof(files)), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(header), files, sizeof(files));
+    AlarmMessage alarm;
+    iovec data = {&alarm, sizeof(alarm)};
+    const msghdr message = {.msg_iov = &data,
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof(control)};
+    ASSERT_GT(sendmsg(socket, &message, 0), 0);
+  }
+  daemon_.Signal(SIGCONT);
+  EXPECT_TRUE(client.IsHungUpOn());
+  EXPECT_TRUE(Eventually([&] { return Stat("protocol_error") == 2; }));
+  ExpectBystanderIsServed();
+}
+
 TEST_P(IsolationTest, GarbageKeysGetNoResult) {
   RawClient client(daemon_.socket());
   for (uint32_t handle = 0; handle < 50; ++handle) {
@@ -207,14 +253,16 @@ TEST_P(IsolationTest, PastTheDevicesKeyLimitTheCpuServesAndStatusSaysSo) {
     client.Push(RingEntry(Command::kLoadKey, index));
   }
   ASSERT_TRUE(Eventually([&] { return Stat("keys") == kMaxDeviceKeys; }));
-  EXPECT_TRUE(SignsCorrectly({context_, other_}, other_));
+  const Party refused(context_, other_);
+  EXPECT_TRUE(SignsCorrectly(refused, other_));
   EXPECT_EQ(Stat("key_limit"), 1U);
   ExpectBystanderIsServed();
 
   hoarders.clear();
   ASSERT_TRUE(Eventually([&] { return Stat("keys") == 1; }));
-  EXPECT_TRUE(SignsCorrectly({context_, other_}, other_));
-  EXPECT_EQ(Stat("key_limit"), 1U);
+  const Split before = context_.counts();
+  EXPECT_TRUE(SignsCorrectly(refused, other_));
+  EXPECT_EQ(context_.counts() - before, Split{.device = 1});
 }
 
 GPUSSL_ON_EACH_DEVICE(IsolationTest);

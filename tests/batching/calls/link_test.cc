@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <map>
+#include <random>
 
 #include "batching/common/system/mapping.h"
 #include "tests/support/keys.h"
@@ -26,7 +28,7 @@ class LinkTest : public testing::Test {
 
   const Mapping<Board> board_{Sharing::kThisProcess, Access::kRead};
   const Mapping<Channel> channel_{Sharing::kThisProcess, Access::kReadWrite};
-  Link link_{{*board_, *channel_, -1, -1, nullptr}, 0, 1s};
+  Link link_{{*board_, *channel_, nullptr, nullptr}, 1s};
   const KeyNumbers numbers_ = RawKey::OfSize(512).numbers();
   const Bytes input_ = Bytes(64, 1);
 };
@@ -39,6 +41,23 @@ TEST_F(LinkTest, KeyLimitLiftsWhenAKeyIsFreed) {
   EXPECT_EQ(Submit(keys.front()), std::nullopt);
   link_.Forget(keys.back());
   EXPECT_EQ(Submit(extra), std::nullopt);
+}
+
+// The model is a map. Freed places must not hide the keys that were put beyond them.
+TEST(HandleTableTest, FindsEachKeyThroughChurnWhileNearlyFull) {
+  const auto table = std::make_unique<HandleTable>();
+  std::map<uint64_t, uint32_t> model;
+  std::mt19937_64 random(1);
+  for (uint64_t id = 1; id < 2 * kChannelKeys; ++id) {
+    if (model.size() == kChannelKeys - 50) {
+      const auto victim = model.lower_bound(random() % (id - 1));
+      table->Free(victim->second);
+      ASSERT_TRUE(id % 64 != 0 || table->Find(victim->first) == std::nullopt);
+      model.erase(victim);
+    }
+    table->Set(model[id] = table->FreeHandleFor(id).value(), id);
+  }
+  for (const auto& [id, handle] : model) ASSERT_EQ(table->Find(id), handle);
 }
 
 TEST_F(LinkTest, AbandonedSlotsAreWipedAndReused) {

@@ -3,10 +3,12 @@
 
 #include <deque>
 
+#include "batching/calls/client/quiet_spell.h"
 #include "batching/calls/routing/bulk_trial.h"
 #include "batching/calls/routing/host_view.h"
 #include "batching/calls/routing/load_meter.h"
 #include "batching/calls/routing/router.h"
+#include "batching/calls/scheduler/latency_estimate.h"
 
 namespace gpussl {
 namespace {
@@ -76,6 +78,22 @@ TEST(LoadMeterTest, ShortBurstStartsNoDevice) {
   EXPECT_FALSE(meter.IsWorthADevice(kStart + 150ms));
 }
 
+TEST(QuietSpellTest, BurstOfThirtyUsualSignaturesFitsAndSteadyLoadDoesNot) {
+  EXPECT_EQ(QuietSpell::NominalCost(2048), 500us);
+  EXPECT_EQ(QuietSpell::NominalCost(16384), 3ms);
+  QuietSpell spell;
+  for (int i = 0; i < 30; ++i) ASSERT_EQ(spell.WhyQuiet(2048), CpuReason::kLowLoad);
+  int more = 0;
+  while (more < 100'000 && spell.WhyQuiet(2048)) ++more;
+  EXPECT_LT(more, 100'000);
+}
+
+TEST(LatencyEstimateTest, FallsAtOnceAndRisesSlowlyWithLoneLaunches) {
+  EXPECT_EQ(FollowLatency(920ms, 33ms, /*alone=*/false), 33ms);
+  EXPECT_EQ(FollowLatency(320us, 1s, /*alone=*/false), 320us);
+  EXPECT_EQ(FollowLatency(320us, 1s, /*alone=*/true), 330us);
+}
+
 class RouterTest : public testing::Test {
  protected:
   // DeviceShare plays `calls` calls, while `others` more callers are in theirs.
@@ -103,13 +121,15 @@ class RouterTest : public testing::Test {
   Time now_ = kStart;
 };
 
-TEST_F(RouterTest, NeverTriesADeviceThatCannotWin) {
-  EXPECT_EQ(DeviceShare(10'000, 0, 250us, 380us), 0);
+TEST_F(RouterTest, OnlyProbesADeviceThatSeemsUnableToWin) {
+  const double share = DeviceShare(10'000, 0, 250us, 380us);
+  EXPECT_GT(share, 0);
+  EXPECT_LT(share, 0.002);
 }
 
 TEST_F(RouterTest, FollowsTheCrowd) {
   EXPECT_GT(DeviceShare(10'000, 63, 250us, 400us), 0.99);
-  EXPECT_EQ(DeviceShare(1000, 3, 250us, 400us), 0);
+  EXPECT_LE(DeviceShare(1000, 3, 250us, 400us), 0.002);
   EXPECT_GT(DeviceShare(1000, 511, 250us, 1ms), 0.99);
 }
 
@@ -121,7 +141,7 @@ TEST_F(RouterTest, LeavesASlowDeviceAndComesBack) {
 TEST_F(RouterTest, NoticesThatTheCpuHasBecomeQuicker) {
   EXPECT_GT(DeviceShare(1000, 0, 520us, 400us), 0.98);
   DeviceShare(3000, 0, 250us, 400us);
-  EXPECT_EQ(DeviceShare(1000, 0, 250us, 400us), 0);
+  EXPECT_LE(DeviceShare(1000, 0, 250us, 400us), 0.002);
 }
 
 TEST_F(RouterTest, LoneJobRarelyPausesAndOverlappingJobsDo) {

@@ -1,0 +1,28 @@
+// What keys and contexts need of the settings.
+#pragma once
+
+#include <optional>
+
+#include "batching/calls/client/process.h"
+#include "provider/settings.h"
+
+namespace gpussl {
+
+// A Routing is made when the provider is loaded and is never freed, so any key or context may point
+// to it, in any forked worker. Equal settings share one.
+class Routing {
+ public:
+  static Routing& For(const Settings& settings);
+
+  // why_never is set if the CPU does everything, and `offload` is then kNever.
+  const std::optional<CpuReason> why_never;
+  const Offload offload;
+  Gateway gateway;
+
+ private:
+  Routing(const Settings& settings, Routing* next);
+
+  Routing* next_;
+};
+
+}  // namespace gpussl
