@@ -8,9 +8,9 @@ source .scripts/setup.sh
 
 require git:git shellcheck:shellcheck
 # Each release of these formats and warns a little differently, so their versions are fixed.
-if ! cmp -s .scripts/lint-requirements.txt "$TOOLS/lint-requirements.txt"; then
-  pip_install -r .scripts/lint-requirements.txt
-  cp .scripts/lint-requirements.txt "$TOOLS/"
+if ! cmp -s .scripts/versions.txt "$TOOLS/lint-versions.txt"; then
+  pip_install clang-format clang-tidy mypy ruff
+  cp .scripts/versions.txt "$TOOLS/lint-versions.txt"
 fi
 PATH=$TOOLS/python/bin:$PATH
 

@@ -3,10 +3,7 @@
 # repository's root. Where everything is present, nothing here uses the network.
 
 # NVIDIA's own wheels, used only where there is no nvcc.
-CUDA_WHEELS=(
-  'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
-  'nvidia-nvvm==13.0.*' 'nvidia-cuda-cccl==13.0.*'
-)
+CUDA_WHEELS=(nvidia-cuda-{cccl,crt,nvcc,runtime} nvidia-nvvm)
 TOOLS=$PWD/build/tools
 export PATH=$PATH:/usr/sbin:/usr/local/cuda/bin:$TOOLS/python/bin
 
@@ -20,7 +17,7 @@ install_packages() {
   echo "Installing $*" >&2
   "${sudo[@]}" apt-get update -qq &&
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+      apt-get install -y -qq --no-install-recommends --no-upgrade "$@" >/dev/null
 }
 
 has_header() { echo "#include <$1>" | c++ -E -x c++ - >/dev/null 2>&1; }
@@ -52,12 +49,35 @@ require_server() {
   (cd "$TOOLS/servers" && apt-get download -qq "$package" && dpkg -x "$package"_*.deb .)
 }
 
+# require_debian PACKAGE... fills a folder with this release of Debian and those packages, set up as
+# on a new machine. None of it runs, or is installed, outside that folder.
+require_debian() {
+  local folder=$TOOLS/debian release
+  [ "$(cat "$folder/packages" 2>/dev/null)" != "$*" ] || return 0
+  require mmdebstrap:mmdebstrap
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  echo "Unpacking $* into build/tools/debian" >&2
+  rm -rf --one-file-system "$folder"
+  install -d -m 700 "$folder" # It has setuid programs.
+  mmdebstrap --quiet --mode=root --variant=essential --include="$*" --dpkgopt=force-unsafe-io \
+    --dpkgopt=path-exclude=/usr/share/{doc,locale,man}/'*' "$release" "$folder/root"
+  echo "$*" >"$folder/packages"
+}
+
+# require_openssl MAJOR fetches the newest release of that series into build/tools/openssl-MAJOR.
+require_openssl() {
+  local prefix=$TOOLS/openssl-$1
+  [ -x "$prefix/bin/openssl" ] ||
+    micromamba create -qy -p "$prefix" -c conda-forge --no-deps "openssl=$1" >/dev/null
+  "$prefix/bin/openssl" version
+}
+
 pip_install() {
   if [ ! -x "$TOOLS/python/bin/pip" ]; then
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
     python3 -m venv "$TOOLS/python"
   fi
-  "$TOOLS/python/bin/pip" install -q --disable-pip-version-check "$@"
+  "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -c .scripts/versions.txt "$@"
 }
 
 require_nvcc() {
@@ -73,7 +93,7 @@ require_nvcc() {
 require_disassembler() {
   PATH=$PATH:$TOOLS/disassembler/nvidia/cu13/bin
   command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null && return
-  pip_install --target "$TOOLS/disassembler" 'nvidia-cuda-cuobjdump==13.*' 'nvidia-cuda-nvdisasm==13.*'
+  pip_install --target "$TOOLS/disassembler" nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 }
 
 require_toolchain() {

@@ -1,18 +1,23 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests: tests/run.sh [STAGE]...
 #
+# With no stage named it runs these, as CI does:
 #   unit               the C++ suites, on the emulator and, if there is one, on the GPU
-#   programs           openssl, gpussl, nginx and HAProxy as users run them
-#   asan, tsan         the C++ suites on the emulator, under the sanitizers
-#   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#   programs           gpussl's commands, openssl, and nginx and HAProxy under load
+#   real-programs      Debian's servers, set up by the manual on a throwaway host; needs root
 #   machine-code       the compiled kernels, for branches and addresses that follow from secrets
-#   fuzz               gpussl's parsers under libFuzzer, seeded, for FUZZ_RUNS inputs (default 60000)
 #   newest-openssl     the provider's suites, with the same binaries, on the newest OpenSSL 3
-#   leaks              each injected fault again, under ASan; not in the default
-#   timing             statistical tests for secrets in timing, on an idle machine; not in the default
-#   soak               nginx and HAProxy for SOAK_SECONDS (default 300); not in the default
-#   install            both ways to install, from a clone of what is committed; not in the default
-#   lint               formatters, linters and type checks; CI runs it, the default does not
+#   fuzz               gpussl's parsers under libFuzzer, seeded, for FUZZ_RUNS inputs (default 60000)
+#   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
+#
+# These run only by name:
+#   lint               formatters, linters and type checks; CI runs this too
+#   openssl-4          the provider's suites, built against the newest OpenSSL 4
+#   asan, tsan         the C++ suites on the emulator, under the sanitizers
+#   leaks              each injected fault again, under ASan
+#   timing             statistical tests for secrets in timing, on an idle machine
+#   soak               nginx and HAProxy for SOAK_SECONDS (default 300)
+#   install            both ways to install, from a clone of what is committed
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=.scripts/setup.sh
@@ -21,6 +26,7 @@ source .scripts/setup.sh
 # Several suites mostly wait, so one more than the cores runs at a time.
 CTEST_OPTIONS=(--parallel "$(($(nproc) + 1))" --output-on-failure)
 PYTEST=(pytest -q -ra -p no:cacheprovider)
+mapfile -t PROVIDER_SUITES < <(basename -s .cc tests/provider/*_test.cc)
 
 build_everything() {
   configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON}
@@ -43,6 +49,19 @@ prepare_programs() {
 stage_programs() {
   prepare_programs
   "${PYTEST[@]}" tests/e2e
+}
+
+stage_real-programs() {
+  if [ "$(id -u)" != 0 ] || ! grep -qx ID=debian /etc/os-release || ! unshare -mnpf true; then
+    echo "Skipped: this needs Debian, and root with the right to make namespaces."
+    [ -z "${CI:-}" ] # CI must have them.
+    return
+  fi
+  build_everything
+  command -v pytest >/dev/null || pip_install pytest
+  require_debian apache2 curl haproxy iproute2 nginx nodejs openssh-server postfix postgresql procps \
+    python3 redis-server stunnel4 tor vsftpd
+  "${PYTEST[@]}" tests/programs
 }
 
 stage_soak() {
@@ -105,19 +124,32 @@ stage_fuzz() {
     -verbosity=0 -print_funcs=0 -dict=tests/fuzz/words -artifact_prefix=build/tests/fuzz/
 }
 
+has_micromamba() {
+  command -v micromamba >/dev/null && return
+  echo "Skipped: this needs micromamba, to fetch OpenSSL from conda-forge."
+  return 1
+}
+
+# on_openssl MAJOR FOLDER SUITE...
+on_openssl() {
+  local IFS='|'
+  LD_LIBRARY_PATH=$TOOLS/openssl-$1/lib \
+    ctest --test-dir "$2" -R "^(${*:3})\$" --no-tests=error "${CTEST_OPTIONS[@]}"
+}
+
 stage_newest-openssl() {
-  if ! command -v micromamba >/dev/null; then
-    echo "Skipped: this needs micromamba, to fetch OpenSSL from conda-forge."
-    return
-  fi
+  has_micromamba || return 0
+  require_openssl 3
   build_everything
-  local prefix=$TOOLS/openssl
-  [ -d "$prefix" ] || micromamba create -qy -p "$prefix" -c conda-forge 'openssl<4' >/dev/null
-  mkdir -p "$prefix/alone" # Without conda's C++ runtime.
-  cp "$prefix"/lib/lib{crypto,ssl}.so.3 "$prefix/alone"
-  "$prefix/bin/openssl" version
-  LD_LIBRARY_PATH=$prefix/alone ctest --test-dir build -R '^(batch_rsa|keys|lifecycle|loading|padding|rsa_calls|streams)_test$' \
-    "${CTEST_OPTIONS[@]}"
+  on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test
+}
+
+stage_openssl-4() {
+  has_micromamba || return 0
+  require_openssl 4
+  configure build/openssl-4 -DOPENSSL_ROOT_DIR="$TOOLS/openssl-4" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
+  build build/openssl-4 gpussl gpussl_provider lifecycle_scenarios tests/provider/all
+  on_openssl 4 build/openssl-4 "${PROVIDER_SUITES[@]}"
 }
 
 stage_install() {
@@ -130,11 +162,11 @@ stage_lint() {
   .scripts/lint.sh
 }
 
-[ $# != 0 ] || set -- unit programs machine-code newest-openssl fuzz asan tsan compute-sanitizer
+[ $# != 0 ] || set -- unit programs real-programs machine-code newest-openssl fuzz compute-sanitizer
 for stage; do
   if ! declare -F "stage_$stage" >/dev/null; then
     echo "There is no stage \"$stage\"." >&2
-    sed -n '2,15s/^# \?//p' tests/run.sh >&2
+    sed -n '2,/^set /s/^# \?//p' tests/run.sh >&2
     exit 2
   fi
 done
@@ -144,5 +176,7 @@ require gtest/gtest.h:libgtest-dev benchmark/benchmark.h:libbenchmark-dev
 require mpicc:libopenmpi-dev mpirun:openmpi-bin valgrind:valgrind || [ -z "${CI:-}" ]
 for stage; do
   printf '\n== %s\n' "$stage"
+  SECONDS=0
   "stage_$stage"
+  echo "== $stage took $SECONDS s"
 done
