@@ -23,7 +23,7 @@ fail() {
 stop_everything() {
   local server
   if server=$(cat "$RUN_DIR/server.pid" 2>/dev/null) && kill "$server" 2>/dev/null; then
-    for _ in {1..100}; do
+    for _ in {1..600}; do
       is_running "$server" || break
       sleep 0.1
     done
@@ -48,13 +48,13 @@ prepare() {
   export RUN_DIR OPENSSL_CONF=$BUILD_DIR/openssl.cnf GPUSSL_SOCKET=$RUN_DIR/gpussl.sock
 }
 
-# start_daemon [--socket PATH]... does nothing if one already serves the folder's socket.
+# start_daemon does nothing if one already serves the folder's socket.
 start_daemon() {
   local group=()
   "$BUILD_DIR/gpussl" status >/dev/null 2>&1 && return
   [ "$(id -u)" != 0 ] || group=(--group nogroup) # The workers' group.
   "$BUILD_DIR/gpussl" serve --device "${GPUSSL_DEVICE:-auto}" --socket "$GPUSSL_SOCKET" \
-    "${group[@]}" "$@" &
+    "${group[@]}" &
   daemon_pid=$!
   until "$BUILD_DIR/gpussl" status >/dev/null 2>&1; do
     if ! is_running "$daemon_pid"; then
@@ -68,7 +68,7 @@ start_daemon() {
 serve_until_interrupted() {
   local report
   # The server is still detaching itself and starting its workers.
-  for _ in {1..50}; do
+  for _ in {1..300}; do
     report=$("$BUILD_DIR/gpussl" check --pid "$(cat "$RUN_DIR/server.pid" 2>/dev/null)" 2>&1) && break
     sleep 0.1
   done

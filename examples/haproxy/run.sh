@@ -14,13 +14,10 @@ if [ "${ASYNC:-0}" = 0 ]; then
 fi
 export WORKERS=${WORKERS:-$((threads > 64 ? 64 : threads))}
 
-# A worker looks for the socket after it has entered its chroot, so the daemon also listens there.
-second_socket=()
 if [ "$(id -u)" = 0 ]; then
   export CHROOT=$RUN_DIR/jail
   mkdir -p "$CHROOT"
-  second_socket=(--socket "$CHROOT$GPUSSL_SOCKET")
 fi
-start_daemon "${second_socket[@]}"
+start_daemon
 haproxy -W -D -p "$RUN_DIR/server.pid" -f "$here/haproxy.cfg" -f "$RUN_DIR/conf.d"
 serve_until_interrupted

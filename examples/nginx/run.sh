@@ -6,7 +6,6 @@ here=$(cd "$(dirname "$0")" && pwd)
 source "$here/../proxy.sh"
 
 prepare nginx
-# shellcheck disable=SC2119 # It needs no second socket.
 start_daemon
 # A reload runs old and new workers together, and nginx allows 1,024 processes.
 workers=${WORKERS:-$(($(nproc) > 32 ? 256 : 8 * $(nproc)))}

@@ -29,7 +29,7 @@ class Proxy:
         self.program = kind.split("-")[0]
         self.folder = folder
         self.port, backend, self.second_port = free_ports(3)
-        self.variables = forced(device, GPUSSL_DEADLINE_MS=200) | {
+        self.variables = forced(device) | {
             "PORT": self.port,
             "BACKEND_PORT": backend,
             "RUN_DIR": folder,

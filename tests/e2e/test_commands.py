@@ -26,7 +26,8 @@ CONFIGURATION = (BUILD / "openssl.cnf").read_text()
 
 def check(folder, text, *options, **variables):
     (folder / "openssl.cnf").write_text(text, newline="")
-    return run(GPUSSL, "check", *options, OPENSSL_CONF=folder / "openssl.cnf", **variables)
+    variables |= {"OPENSSL_CONF": folder / "openssl.cnf", "GPUSSL_DEADLINE_MS": 60000}
+    return run(GPUSSL, "check", *options, **variables)
 
 
 def sign(folder, variables, user=None):

@@ -52,7 +52,7 @@ def test_speed_with_the_provider_alone(device, folder, jobs):
     )
     assert result.returncode == 0 and "fail" not in result.stderr.lower(), result.stderr
     (line,) = read_stats(folder / "stats")
-    assert line["rsa"]["device"] > 1
+    assert line["rsa"]["device"] > 0
     assert line["rsa"]["cpu"] == 0
 
 

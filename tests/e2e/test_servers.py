@@ -28,8 +28,6 @@ def proxy(request, folder, daemon):
     proxy = Proxy(request.param, folder, daemon.device)
     if not shutil.which(proxy.program, path=os.environ["PATH"] + ":/usr/sbin"):
         pytest.skip(f"{proxy.program} is not installed")
-    if proxy.program == "haproxy":
-        daemon.options += ["--socket", f"{folder}/jail{daemon.socket}"]
     yield proxy
     proxy.stop()
 
@@ -85,6 +83,7 @@ def test_binary_upgrade_under_load(proxy, daemon):
 def test_daemon_killed_stopped_and_restarted_under_load(proxy, daemon):
     if proxy.program == "nginx":  # Or an idle worker would answer for the one that is waiting.
         proxy.variables["WORKERS"] = 1
+    proxy.variables["GPUSSL_DEADLINE_MS"] = 200
     daemon.start()
     proxy.start()
     workers = eventually(proxy.workers)
@@ -136,7 +135,6 @@ def waits_on_a_futex(pid):
 
 @pytest.mark.parametrize("proxy", ["nginx"], indirect=True)
 def test_worker_killed_with_a_request_in_flight(proxy, daemon):
-    proxy.variables["GPUSSL_DEADLINE_MS"] = 60000
     daemon.start()
     proxy.start()
     with proxy.load():
@@ -157,6 +155,7 @@ def test_worker_killed_with_a_request_in_flight(proxy, daemon):
 
 @pytest.mark.parametrize("proxy", ["haproxy-async"], indirect=True)
 def test_clients_that_reset_during_a_pause(proxy, daemon):
+    proxy.variables["GPUSSL_DEADLINE_MS"] = 200
     daemon.start()
     proxy.start()
     assert HELLO in proxy.fetch()
@@ -212,7 +211,6 @@ def test_many_certificates_by_sni_and_client_certificates(proxy, daemon, folder)
         haproxy=f"frontend members\n bind 127.0.0.1:{proxy.second_port} ssl crt {own}"
         f" ca-file {visitor} verify required\n default_backend application",
     )
-    proxy.variables["GPUSSL_DEADLINE_MS"] = 60000
     daemon.start()
     proxy.start()
 
@@ -260,7 +258,6 @@ def test_files_arrive_intact_on_cbc_suites(proxy, daemon, folder, suite):
             haproxy=f"listen files\n bind 127.0.0.1:{proxy.second_port} ssl crt {own}\n"
             f" server one 127.0.0.1:{files.server_port}",
         )
-        proxy.variables["GPUSSL_DEADLINE_MS"] = 60000
         daemon.start()
         proxy.start()
         threading.Thread(target=files.handle_request).start()

@@ -52,8 +52,8 @@ def make_proxy(kind, folder, daemon):
     """Its second port has a response long enough for AES and HMAC to reach the device."""
     folder.mkdir()
     proxy = Proxy(kind, folder, daemon.device)
-    socket = folder / "gpussl.sock"
-    daemon.options += ["--socket", socket, "--socket", f"{folder}/jail{socket}"]
+    proxy.variables["GPUSSL_DEADLINE_MS"] = 200
+    daemon.options += ["--socket", folder / "gpussl.sock"]
     own, body = folder / "certs/localhost.pem", "x" * 2000
     proxy.add_configuration(
         nginx=f"server {{ listen 127.0.0.1:{proxy.second_port} ssl; ssl_certificate {own};"
