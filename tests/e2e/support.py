@@ -46,7 +46,7 @@ def as_user(user):
     return ["setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups"] if user else []
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

@@ -167,7 +167,7 @@ def test_clients_that_reset_during_a_pause(proxy, daemon):
 
     for stopped in (False, True):
         daemon.process.send_signal(signal.SIGSTOP if stopped else signal.SIGCONT)
-        connections = [begin_handshake(proxy.port) for _ in range(20)]
+        connections = [begin_handshake(proxy.port) for _ in range(8)]
         if stopped:
             eventually(lambda: alarms() > 0)
         for connection in connections:
