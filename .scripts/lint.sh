@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Formatters and linters on all code, and type checks on all but the tests. It needs a configured
-# build folder; tests/run.sh lint makes one.
+# Formatters, linters and the rule on layers for all code, and type checks on all but the tests. It
+# needs a configured build folder; tests/run.sh lint makes one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=.scripts/setup.sh
@@ -20,7 +20,8 @@ files '*.c' '*.cc' '*.h' '*.cu' | xargs -0 clang-format --dry-run --Werror
 files '*.sh' '*.bash' .ci/run | xargs -0 shellcheck --external-sources
 ruff format --check --quiet .
 ruff check --quiet .
-files 'benchmarks/*.py' | xargs -0 mypy --strict --cache-dir build/mypy-cache
+files '*.c' '*.cc' '*.h' '*.cu' | xargs -0 python3 .scripts/layers.py
+files 'benchmarks/*.py' '.scripts/*.py' | xargs -0 mypy --strict --cache-dir build/mypy-cache
 # The kernels' source is checked where the emulator includes it.
 files '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
 echo "Lint is clean."

@@ -11,7 +11,7 @@
 #   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
 #
 # These run only by name:
-#   lint               formatters, linters and type checks; CI runs this too
+#   lint               formatters, linters, type checks and the layers of includes; CI runs this too
 #   openssl-4          the provider's suites, built against the newest OpenSSL 4
 #   asan, tsan         the C++ suites on the emulator, under the sanitizers
 #   leaks              each injected fault again, under ASan
