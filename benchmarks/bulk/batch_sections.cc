@@ -6,6 +6,7 @@
 #include "batching/common/system/threads.h"
 #include "benchmarks/bulk/sections.h"
 #include "benchmarks/bulk/workload.h"
+#include "benchmarks/peak_memory.h"
 #include "tests/support/callers.h"
 
 namespace gpussl::test {
@@ -70,7 +71,7 @@ void RatesSection(const Bench& bench) {
     const double size = workload.gigabytes();
     const double pinned = size / workload.Seconds(kPinned, 7);
     const double resident = size / workload.Seconds(kResident, 7);
-    const double ordinary = size / workload.Seconds(kOrdinaryMemory, 1);
+    const double ordinary = size / workload.Seconds(kOrdinaryMemory, 3);
     const double one = size / workload.OpenSslSeconds(1);
     std::vector<double> all(3);
     for (double& rate : all) rate = size / workload.OpenSslSeconds(CountProcessCores());
@@ -121,6 +122,47 @@ void MixedSection(const Bench& bench) {
     for (Workload& part : parts) apart += part.Seconds(kind, 5);
     std::printf("| %s | %.1f | %.1f | %.2f |\n", kind == kPinned ? "Pinned" : "On the device",
                 mixed.gigabytes() / together, mixed.gigabytes() / apart, apart / together);
+  }
+}
+
+void OrdinarySection(const Bench& bench) {
+  const EnginePtr automatic = OpenEngine({{"device", bench.device}, {"offload", "auto"}});
+  const int cores = CountProcessCores();
+  Heading(
+      "GB/s in ordinary memory, messages of 16 KiB; medians of interleaved rounds",
+      {"Operation", "MiB", "always", "auto", "OpenSSL, all cores", "auto / OpenSSL", "Control"});
+  for (const gpussl_operation operation : {GPUSSL_AES_CTR, GPUSSL_AES_CBC_ENCRYPT}) {
+    for (const size_t bytes : {TheArena(bench).bytes() / 8, TheArena(bench).bytes()}) {
+      Workload workload = Uniform(bench, operation, std::max<size_t>(bytes / kMessage, 1));
+      std::array<std::vector<double>, 5> columns;
+      for (int round = 0; round < 7; ++round) {
+        const double always = workload.Seconds(kOrdinaryMemory, 1);
+        const double both = workload.Seconds(kOrdinaryMemory, 1, automatic.get());
+        const double peer = workload.OpenSslSeconds(cores);
+        const double size = workload.gigabytes();
+        const std::array row = {size / always, size / both, size / peer, peer / both,
+                                peer / workload.OpenSslSeconds(cores)};
+        for (size_t i = 0; i < row.size(); ++i) columns[i].push_back(row[i]);
+      }
+      std::printf("| %s | %zu |", kNames[operation], bytes >> 20);
+      for (const std::vector<double>& column : columns) std::printf(" %.2f |", Median(column));
+      std::puts("");
+    }
+  }
+}
+
+void GrowthSection(const Bench& bench) {
+  const size_t count = std::max<size_t>(TheArena(bench).bytes() / kMessage / 10, 1);
+  Heading("Ten times the input, CTR", {"Memory", "Messages", "ms", "Peak resident MiB"});
+  for (const gpussl_memory kind : {kOrdinaryMemory, kPinned}) {
+    std::array workloads = {Uniform(bench, GPUSSL_AES_CTR, count),
+                            Uniform(bench, GPUSSL_AES_CTR, 10 * count)};
+    for (const int i : {0, 1}) {
+      double seconds = 0;
+      const double peak = PeakMibDuring([&] { seconds = workloads[i].Seconds(kind, 5); });
+      std::printf("| %s | %zu | %.1f | %.0f |\n", kind == kPinned ? "Pinned" : "Ordinary",
+                  i == 0 ? count : 10 * count, 1e3 * seconds, peak);
+    }
   }
 }
 

@@ -3,10 +3,10 @@
 
 int main(int argc, char** argv) {
   namespace test = gpussl::test;
-  constexpr test::Section kSections[] = {{"rates", test::RatesSection},
-                                         {"sizes", test::SizesSection},
-                                         {"mixed", test::MixedSection},
-                                         {"provider", test::ProviderSection},
-                                         {"jobs", test::JobsSection}};
+  constexpr test::Section kSections[] = {
+      {"rates", test::RatesSection},   {"sizes", test::SizesSection},
+      {"mixed", test::MixedSection},   {"ordinary", test::OrdinarySection},
+      {"growth", test::GrowthSection}, {"provider", test::ProviderSection},
+      {"jobs", test::JobsSection}};
   return test::RunSections(argc, argv, kSections);
 }

@@ -9,6 +9,8 @@ namespace gpussl::test {
 void RatesSection(const Bench& bench);
 void SizesSection(const Bench& bench);
 void MixedSection(const Bench& bench);
+void OrdinarySection(const Bench& bench);
+void GrowthSection(const Bench& bench);
 
 // These use the provider.
 void ProviderSection(const Bench& bench);

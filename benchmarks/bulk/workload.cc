@@ -114,7 +114,7 @@ void Workload::Add(gpussl_operation operation, size_t length) {
   messages_.push_back(message);
 }
 
-double Workload::Seconds(gpussl_memory kind, int runs) {
+double Workload::Seconds(gpussl_memory kind, int runs, gpussl_engine* other) {
   results_.resize(messages_.size());
   const gpussl_payload payload = {arena_.input(kind), arena_.room(),   arena_.output(kind),
                                   arena_.room(),      keys_.data(),    keys_.size(),
@@ -123,7 +123,7 @@ double Workload::Seconds(gpussl_memory kind, int runs) {
   for (int run = 0; run < runs; ++run) {
     const Time start = Clock::now();
     gpussl_job* job = nullptr;
-    Check(gpussl_submit(arena_.engine(), &payload, &job, nullptr));
+    Check(gpussl_submit(other != nullptr ? other : arena_.engine(), &payload, &job, nullptr));
     Check(gpussl_wait(job));
     times.push_back(SecondsSince(start));
   }

@@ -36,8 +36,8 @@ class Workload {
   [[nodiscard]] double gigabytes() const { return static_cast<double>(input_size_) / 1e9; }
 
   // Seconds is the median time from gpussl_submit until gpussl_wait returns. It checks a sample of
-  // the outputs, and that the device did all the work.
-  [[nodiscard]] double Seconds(gpussl_memory kind, int runs);
+  // the outputs, and that the device did all the work unless another engine is given.
+  [[nodiscard]] double Seconds(gpussl_memory kind, int runs, gpussl_engine* other = nullptr);
   // OpenSslSeconds is the time that EVP takes for all, judging by a quarter of a second's worth at
   // most.
   [[nodiscard]] double OpenSslSeconds(int threads) const;

@@ -15,6 +15,8 @@ int main(int argc, char** argv) {
       {"batch", test::BatchSection},
       {"peers", test::PeersSection},
       {"sizes", test::SizesSection},
+      {"keys", test::KeysSection},
+      {"steps", test::StepsSection},
       {"growth", test::GrowthSection},
   };
   return test::RunSections(argc, argv, kSections);

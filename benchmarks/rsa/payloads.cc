@@ -1,15 +1,13 @@
 // Sections that use the batch API, from ordinary host memory to ordinary host memory.
-#include <unistd.h>
-
-#include <atomic>
+#include <cmath>
 #include <cstdio>
-#include <fstream>
-#include <thread>
+#include <deque>
 
-#include "batching/calls/client/target.h"
 #include "batching/commands/cli/measure.h"
+#include "batching/common/devices/choices.h"
 #include "batching/common/devices/open.h"
 #include "batching/common/system/cores.h"
+#include "benchmarks/peak_memory.h"
 #include "benchmarks/rsa/crypto_mb.h"
 #include "benchmarks/rsa/energy.h"
 #include "benchmarks/rsa/sections.h"
@@ -20,29 +18,36 @@
 namespace gpussl::test {
 namespace {
 
-// A payload of one operation. Its inputs repeat, and each has an output of its own.
+// A payload of one operation. Its inputs repeat, and each has an output of its own. Signatures may
+// take several keys in turn.
 class RsaPayload {
  public:
-  RsaPayload(const Bench& bench, gpussl_engine* engine, int bits, Operation operation, size_t count)
-      : engine_(engine),
-        party_(bench.stock, RawKey::OfSize(bits)),
-        operation_(operation),
-        results_(count) {
+  RsaPayload(const Bench& bench, gpussl_engine* engine, int bits, Operation operation, size_t count,
+             size_t keys = 1)
+      : engine_(engine), operation_(operation), results_(count) {
+    std::vector<uint32_t> handles;
+    const auto add = [&](const RawKey& key) {
+      const Party& party = parties_.emplace_back(bench.stock, key);
+      Check(gpussl_rsa_import(engine, party.key.get(), &handles.emplace_back()));
+    };
+    add(RawKey::OfSize(bits));
+    if (keys > 1) std::ranges::for_each(RawKey::Many(bits, keys - 1), add);
     const bool signs = operation == Operation::kSign;
     const bool oaep = operation == Operation::kOaep;
     const Bytes one =
-        signs ? message_ : party_.Encrypt(message_, {{"pad-mode", oaep ? "oaep" : "pkcs1"}}).output;
+        signs ? message_
+              : parties_[0].Encrypt(message_, {{"pad-mode", oaep ? "oaep" : "pkcs1"}}).output;
     gpussl_message message = {
         .input_length = one.size(),
         .operation = static_cast<uint8_t>(signs ? GPUSSL_RSA_SIGN : GPUSSL_RSA_DECRYPT),
         .padding = static_cast<uint8_t>(oaep ? GPUSSL_PADDING_OAEP : GPUSSL_PADDING_PKCS1),
         .digest = static_cast<uint8_t>(signs ? GPUSSL_DIGEST_SHA256 : GPUSSL_DIGEST_SHA1)};
-    Check(gpussl_rsa_import(engine, party_.key.get(), &message.rsa_key));
     input_.reserve(count * one.size());
     messages_.reserve(count);
     for (size_t i = 0; i < count; ++i) {
       message.input_offset = input_.size();
       message.output_offset = i * bits / 8;
+      message.rsa_key = handles[i % keys];
       messages_.push_back(message);
       input_.insert(input_.end(), one.begin(), one.end());
     }
@@ -61,7 +66,8 @@ class RsaPayload {
     const double seconds = SecondsSince(start);
     const uint8_t* const last = &output_[messages_[count - 1].output_offset];
     const Bytes got(last, last + results_[count - 1].length);
-    Require(operation_ == Operation::kSign ? party_.Verifies(message_, got, {{"digest", "SHA256"}})
+    const Party& party = parties_[(count - 1) % parties_.size()];
+    Require(operation_ == Operation::kSign ? party.Verifies(message_, got, {{"digest", "SHA256"}})
                                            : got == message_,
             "checking an output");
     return seconds;
@@ -70,7 +76,7 @@ class RsaPayload {
 
  private:
   gpussl_engine* const engine_;
-  const Party party_;
+  std::deque<Party> parties_;
   const Operation operation_;
   const Bytes message_ = RandomBytes(32);
   Bytes input_, output_;
@@ -86,12 +92,6 @@ EnginePtr EngineWith(const Bench& bench, const std::string& offload) {
 size_t CountFor(const Bench& bench, int bits) {
   constexpr double kCounts[] = {1.5e6, 5e5, 2e5, 1e5};
   return std::max<size_t>(1, static_cast<size_t>(kCounts[bits / 1024 - 1] * bench.scale));
-}
-
-double ResidentMib() {
-  double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
 }  // namespace
@@ -189,6 +189,53 @@ void SizesSection(const Bench& bench) {
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
 }
 
+void KeysSection(const Bench& bench) {
+  Heading("Signatures a second with keys taken in turn; the first payload also loads them",
+          {"Bits", "Keys", "Per second", "First payload, per second"});
+  for (const auto& [bits, keys] : {std::pair(2048, 1),
+                                   {2048, 16},
+                                   {2048, 10'000},
+                                   {3072, 1},
+                                   {3072, 16},
+                                   {4096, 1},
+                                   {4096, 16}}) {
+    const EnginePtr gpu = EngineWith(bench, "always");
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, CountFor(bench, bits), keys);
+    payload.Seconds(1);
+    const double first = payload.Rate();
+    std::printf("| %d | %d | %.0f | %.0f |\n", bits, keys,
+                Median({payload.Rate(), payload.Rate(), payload.Rate()}), first);
+    Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
+  }
+}
+
+// The sizes rise by steps of 9%, which fall on both sides of each change of plan.
+void StepsSection(const Bench& bench) {
+  const EnginePtr gpu = EngineWith(bench, "always");
+  const size_t least = std::max<size_t>(1, static_cast<size_t>(8192 * std::min(bench.scale, 1.0)));
+  Heading("The worst time for each signature, against the best of any smaller payload",
+          {"Bits", "From", "To", "Worst ratio", "At", "Against"});
+  for (const int bits : {1024, 2048, 3072, 4096}) {
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, 8 * least);
+    payload.Rate();
+    std::pair<double, size_t> best = {HUGE_VAL, 0};
+    std::tuple<double, size_t, size_t> worst;
+    for (int step = -4; step <= 24; ++step) {
+      const auto count =
+          static_cast<size_t>(std::ceil(static_cast<double>(least) * std::exp2(step / 8.0)));
+      const double each =
+          Median({payload.Seconds(count), payload.Seconds(count), payload.Seconds(count)}) /
+          static_cast<double>(count);
+      if (step >= 0) worst = std::max(worst, {each / best.first, count, best.second});
+      best = std::min(best, {each, count});
+    }
+    const auto [ratio, at, against] = worst;
+    std::printf("| %d | %zu | %zu | %.2f | %zu | %zu |\n", bits, least, 8 * least, ratio, at,
+                against);
+  }
+  Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
+}
+
 void GrowthSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
   const size_t count = std::max<size_t>(1, CountFor(bench, 2048) / 2);
@@ -196,14 +243,8 @@ void GrowthSection(const Bench& bench) {
   payload.Seconds(count);
   Heading("Ten times the input, RSA-2048", {"Signatures", "Seconds", "Peak resident MiB"});
   for (const size_t each : {count, 10 * count}) {
-    std::atomic<bool> done = false;
-    double peak = 0;
-    std::thread watcher([&] {
-      for (; !done; std::this_thread::sleep_for(10ms)) peak = std::max(peak, ResidentMib());
-    });
-    const double seconds = payload.Seconds(each);
-    done = true;
-    watcher.join();
+    double seconds = 0;
+    const double peak = PeakMibDuring([&] { seconds = payload.Seconds(each); });
     std::printf("| %zu | %.3f | %.0f |\n", each, seconds, peak);
   }
 }

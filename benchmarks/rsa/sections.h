@@ -15,6 +15,8 @@ void IdleSection(const Bench& bench);
 void BatchSection(const Bench& bench);
 void PeersSection(const Bench& bench);
 void SizesSection(const Bench& bench);
+void KeysSection(const Bench& bench);
+void StepsSection(const Bench& bench);
 void GrowthSection(const Bench& bench);
 
 // These measure other processes.
