@@ -7,7 +7,6 @@
 #include <cstring>
 #include <span>
 #include <string>
-#include <tuple>
 
 #include "batching/common/system/private_context.h"
 #include "cuda/base/wiped.h"
@@ -41,29 +40,42 @@ const EVP_CIPHER* CipherFor(Op op, uint32_t key_bytes) {
   return all.at(3 * mode + key_bytes / 8 - 2);
 }
 
-// OpenSSL's own HMAC cannot start from a midstate.
+// OpenSSL's own HMAC cannot start from a midstate. A Context begins with the state's words.
+template <typename Context, auto kInit, auto kUpdate, auto kFinal, size_t kBytes, bulk::Hash kHash>
 class Hmac {
  public:
   explicit Hmac(const bulk::KeyMaterial& key) : key_(key) { Start(0x36); }
 
-  void Resume(const bulk::Chain& state, uint64_t position) {
-    const uint32_t* const words = state.word;
-    std::tie(hash_.h0, hash_.h1, hash_.h2, hash_.h3, hash_.h4) =
-        std::tie(words[0], words[1], words[2], words[3], words[4]);
-    const uint64_t bits = 8 * (position + SHA_CBLOCK);
-    hash_.Nl = static_cast<uint32_t>(bits);
-    hash_.Nh = static_cast<uint32_t>(bits >> 32);
-  }
-  [[nodiscard]] bulk::Chain state() const {
-    return {{hash_.h0, hash_.h1, hash_.h2, hash_.h3, hash_.h4}};
+  static void FillKey(std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
+    key.hash = kHash;
+    auto* const block = reinterpret_cast<uint8_t*>(key.mac);
+    if (bytes.size() <= sizeof(key.mac)) return void(std::ranges::copy(bytes, block));
+    Wiped<Context> hash;
+    kInit(&hash);
+    kUpdate(&hash, bytes.data(), bytes.size());
+    kFinal(block, &hash);
   }
 
-  void Update(const uint8_t* data, size_t length) { SHA1_Update(&hash_, data, length); }
+  void Run(const bulk::Task& task, bulk::Result& result) {
+    static_assert(offsetof(bulk::Task, tail) == sizeof(bulk::Chain) &&
+                  offsetof(bulk::Result, tail) == sizeof(bulk::Chain));
+    if (task.resumes) {
+      std::memcpy(static_cast<void*>(&hash_), &task, kBytes);
+      const uint64_t bits = 8 * (task.position + SHA_CBLOCK);
+      hash_.Nl = static_cast<uint32_t>(bits);
+      hash_.Nh = static_cast<uint32_t>(bits >> 32);
+    }
+    Update(task.input, task.length);
+    std::memcpy(static_cast<void*>(&result), &hash_, kBytes);
+    if (task.finishes) Finish(task.output);
+  }
+
+  void Update(const uint8_t* data, size_t length) { kUpdate(&hash_, data, length); }
   void Finish(uint8_t* mac) {
-    SHA1_Final(mac, &hash_);
+    kFinal(mac, &hash_);
     Start(0x5c);
-    Update(mac, kSha1Digest);
-    SHA1_Final(mac, &hash_);
+    Update(mac, kBytes);
+    kFinal(mac, &hash_);
   }
 
  private:
@@ -71,13 +83,14 @@ class Hmac {
     Wiped<std::array<uint8_t, SHA_CBLOCK>> block;
     std::memcpy(block.data(), key_.mac, block.size());
     for (uint8_t& byte : block) byte ^= pad;
-    SHA1_Init(&hash_);
+    kInit(&hash_);
     Update(block.data(), block.size());
   }
 
   const bulk::KeyMaterial& key_;
-  Wiped<SHA_CTX> hash_;
+  Wiped<Context> hash_;
 };
+using HmacSha1 = Hmac<SHA_CTX, SHA1_Init, SHA1_Update, SHA1_Final, kSha1Digest, bulk::Hash::kSha1>;
 
 void PutBigEndian(uint64_t value, uint8_t* to, int bytes) {
   for (int i = 0; i < bytes; ++i) to[i] = static_cast<uint8_t>(value >> 8 * (bytes - 1 - i));
@@ -90,7 +103,7 @@ void RecordMac(const bulk::KeyMaterial& key, uint64_t sequence, const uint8_t* r
   PutBigEndian(sequence, header.data(), 8);
   std::copy_n(record, 3, &header[8]);
   PutBigEndian(covered.size(), &header[11], 2);
-  Hmac hmac(key);
+  HmacSha1 hmac(key);
   hmac.Update(header.data(), header.size());
   hmac.Update(covered.data(), covered.size());
   hmac.Finish(mac);
@@ -177,11 +190,7 @@ bulk::Verdict CpuBulk::Open(const bulk::Task& task, const bulk::KeyMaterial& key
 bulk::Result CpuBulk::Run(const bulk::Task& task, const bulk::KeyMaterial& key) {
   bulk::Result result = {.length = bulk::OutputBytes(task)};
   if (task.op == Op::kHmac) {
-    Hmac hmac(key);
-    if (task.resumes) hmac.Resume(task.chain, task.position);
-    hmac.Update(task.input, task.length);
-    result.chain = hmac.state();
-    if (task.finishes) hmac.Finish(task.output);
+    HmacSha1(key).Run(task, result);
   } else if (task.op == Op::kOpen) {
     result.verdict = Open(task, key);
   } else if (bulk::IsRecord(task.op)) {
@@ -206,17 +215,8 @@ bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu) {
   return true;
 }
 
-void FillMacKey(bulk::Op /*op*/, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
-  key.has_mac = 1;
-  auto* const block = reinterpret_cast<uint8_t*>(key.mac);
-  if (bytes.size() <= sizeof(key.mac)) {
-    std::ranges::copy(bytes, block);
-    return;
-  }
-  Wiped<SHA_CTX> hash;
-  SHA1_Init(&hash);
-  SHA1_Update(&hash, bytes.data(), bytes.size());
-  SHA1_Final(block, &hash);
+void FillMacKey(gpussl_digest /*digest*/, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
+  HmacSha1::FillKey(bytes, key);
 }
 
 }  // namespace gpussl::payloads

@@ -27,7 +27,7 @@ class CpuBulk {
 // FinishBulkOnCpu is an Operation's on_cpu. It throws DeviceError for data on the device.
 bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu);
 
-// FillMacKey puts an operation's MAC key, of any length, into zeros.
-void FillMacKey(bulk::Op op, std::span<const uint8_t> bytes, bulk::KeyMaterial& key);
+// FillMacKey puts a MAC key, of any length, into zeros.
+void FillMacKey(gpussl_digest digest, std::span<const uint8_t> bytes, bulk::KeyMaterial& key);
 
 }  // namespace gpussl::payloads

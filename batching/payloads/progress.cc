@@ -20,6 +20,7 @@ void Progress::NextTask(uint64_t limit, bulk::Task& task) {
   piece_ = static_cast<uint32_t>(std::min(from.input_length - done_, limit));
   // Field by field: a temporary would double the cost of a short message.
   task.chain = chain_;
+  task.tail = tail_;
   if (done_ == 0) std::memcpy(task.chain.word, from.iv, sizeof(from.iv));
   task.length = piece_;
   task.position = operation_->uses_aes ? from.sequence : done_;
@@ -39,7 +40,7 @@ void Progress::FillKey(bulk::KeyMaterial& key) const {
     std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
   }
   if (operation_->mac != GPUSSL_DIGEST_NONE) {
-    FillMacKey(operation_->kernel, {keys + from.mac_key_offset, from.mac_key_length}, key);
+    FillMacKey(operation_->mac, {keys + from.mac_key_offset, from.mac_key_length}, key);
   }
 }
 
@@ -47,6 +48,7 @@ void Progress::Advance(const bulk::Result& result) {
   if (done_ + piece_ != message().input_length) {
     done_ += piece_;
     chain_ = result.chain;
+    tail_ = result.tail;
     return;
   }
   // Whether padding was good is secret until the caller looks.

@@ -62,6 +62,7 @@ class Progress {
   uint64_t done_ = 0;
   uint32_t piece_ = 0;
   bulk::Chain chain_ = {};  // Once there is something done.
+  bulk::ChainTail tail_ = {};
   Fate fate_ = Fate::kOpen;
   CpuReason why_cpu_ = {};
 };

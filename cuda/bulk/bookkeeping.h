@@ -5,6 +5,7 @@
 
 #include "cuda/bulk/padding.h"
 #include "cuda/bulk/parallel.h"
+#include "cuda/bulk/sha1.h"
 #include "cuda/bulk/workspace.h"
 
 namespace gpussl::bulk {
@@ -24,7 +25,8 @@ GPUSSL_DEVICE void Prepare(const Workspace& work, uint32_t i) {
   const KeyMaterial& key = work.keys[i];
   const uint32_t aes_bytes = simt::LoadPublic(key.aes_bytes);
   if (aes_bytes != 0) ExpandKey(key.aes, aes_bytes / 4, work.schedules[i].aes);
-  if (simt::LoadPublic(key.has_mac) != 0) ExpandMacKey(key.mac, work.schedules[i].mac);
+  const Hash hash = simt::LoadPublic(key.hash);
+  if (hash == Hash::kSha1) ExpandMacKey<Sha1>(key.mac, work.schedules[i].mac);
 }
 
 // Conclude is thread `i` of the last kernel, which gives each task its result.
@@ -32,7 +34,7 @@ GPUSSL_DEVICE void Conclude(const Workspace& work, uint32_t i) {
   if (i >= work.counts.tasks) return;
   const Task task = LoadTask(work.tasks[i]);
   const uint32_t bytes = OutputBytes(task);
-  Result result = {task.chain, bytes, task.verdict};
+  Result result = {task.chain, task.tail, bytes, task.verdict};
   if (task.op == Op::kCtr) {
     result.chain = ChainOf(CounterPlus(IvOf(task.chain), bytes / kAesBlock));
   } else if (IsParallel(task.op) && task.op != Op::kOpen && bytes >= kAesBlock) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "cuda/bulk/sha1.h"
 #include "cuda/bulk/workspace.h"
 
 namespace gpussl::bulk {
@@ -60,33 +61,34 @@ GPUSSL_DEVICE Chain EncryptSerially(const Task& task, const AesSchedule& key) {
   return ChainOf(chain);
 }
 
-GPUSSL_DEVICE Chain Authenticate(const Task& task, const HmacSchedule& key) {
-  Chain state = task.resumes ? task.chain : key.inner;
+template <typename H>
+GPUSSL_DEVICE HashState Authenticate(const Task& task, const HmacSchedule& key) {
+  HashState state = task.resumes ? StateOf(task) : key.inner;
   const uint32_t whole = task.length / kSha1Block * kSha1Block;
   GPUSSL_NO_UNROLL
   for (uint32_t at = 0; at < whole; at += kSha1Block) {
-    Sha1Words words;
+    HashBlock words;
     GPUSSL_UNROLL
     for (uint32_t i = 0; i < 4; ++i) {
       const Block bytes = Load(task.input + at + kAesBlock * i);
       GPUSSL_UNROLL
       for (uint32_t j = 0; j < 4; ++j) words.word[4 * i + j] = simt::SwapBytes(bytes.word[j]);
     }
-    state = Compress(state, words);
+    state = H::Compress(state, words);
   }
   if (!task.finishes) return state;
 
-  HmacStream<false> mac(state, kSha1Block + task.position + whole);
+  HmacStream<H, false> mac(state, kSha1Block + task.position + whole);
   BlockReader reader(task.input + whole, task.length - whole);
   GPUSSL_NO_UNROLL
   while (reader.has_whole_block()) mac.Absorb(reader.Next());
-  StoreMac(mac.Finish(reader.peek(), reader.left(), key.outer), task.output);
+  StoreMac<H>(mac.Finish(reader.peek(), reader.left(), key.outer), task.output);
   return {};
 }
 
 // RecordMac starts a MAC with a record's sequence number, type, version and `length`.
-GPUSSL_DEVICE HmacStream<true> RecordMac(const HmacSchedule& key, uint64_t sequence,
-                                         uint32_t type_and_version, uint32_t length) {
+GPUSSL_DEVICE HmacStream<Sha1, true> RecordMac(const HmacSchedule& key, uint64_t sequence,
+                                               uint32_t type_and_version, uint32_t length) {
   return {key.inner,
           kSha1Block,
           {{static_cast<uint32_t>(sequence >> 56), static_cast<uint32_t>(sequence >> 24),
@@ -101,8 +103,8 @@ GPUSSL_DEVICE void Seal(const Task& task, const Schedule& key) {
   const uint32_t type_and_version = uint32_t{task.content_type} << 16 | task.version;
   StorePart({{simt::SwapBytes(type_and_version << 8 | fragment >> 8), fragment}}, task.output,
             kRecordHeader);
-  HmacStream<true> mac = RecordMac(key.mac, task.position, type_and_version,
-                                   kMacFirst ? task.length : fragment - kSha1Digest);
+  HmacStream<Sha1, true> mac = RecordMac(key.mac, task.position, type_and_version,
+                                         kMacFirst ? task.length : fragment - kSha1Digest);
   Block chain = IvOf(task.chain);
   Store(chain, task.output + kRecordHeader);
   if constexpr (!kMacFirst) mac.Absorb(chain);
@@ -123,7 +125,7 @@ GPUSSL_DEVICE void Seal(const Task& task, const Schedule& key) {
     uint8_t* const end = task.output + kRecordHeader + fragment;
     uint8_t* const padding = out + reader.left() + kSha1Digest;
     Store(reader.peek(), out);
-    StoreMac(mac.Finish(reader.peek(), reader.left(), key.mac.outer), out + reader.left());
+    StoreMac<Sha1>(mac.Finish(reader.peek(), reader.left(), key.mac.outer), out + reader.left());
     for (uint8_t* at = padding; at != end; ++at) *at = static_cast<uint8_t>(end - padding - 1);
     GPUSSL_NO_UNROLL
     for (; out != end; out += kAesBlock) Store(chain = Encrypt(key.aes, chain ^ Load(out)), out);
@@ -131,22 +133,24 @@ GPUSSL_DEVICE void Seal(const Task& task, const Schedule& key) {
     const Block last = FillFrom(reader.peek(), reader.left(), kAesBlock - 1 - reader.left());
     Store(chain = Encrypt(key.aes, chain ^ last), out);
     mac.Absorb(chain);
-    StoreMac(mac.Finish({}, 0, key.mac.outer), out + kAesBlock);
+    StoreMac<Sha1>(mac.Finish({}, 0, key.mac.outer), out + kAesBlock);
   }
 }
 
 GPUSSL_DEVICE Verdict CheckRecord(const Task& task, const HmacSchedule& key) {
   const uint8_t* const record = task.input;
   const uint32_t covered = task.length - kRecordHeader - kSha1Digest;
-  HmacStream<true> mac =
+  HmacStream<Sha1, true> mac =
       RecordMac(key, task.position, record[0] << 16 | record[1] << 8 | record[2], covered);
   BlockReader reader(record + kRecordHeader, covered);
   GPUSSL_NO_UNROLL
   while (reader.has_whole_block()) mac.Absorb(reader.Next());
-  const Chain expected = mac.Finish({}, 0, key.outer);
+  const HashState expected = mac.Finish({}, 0, key.outer);
 
   const uint8_t* const given = record + kRecordHeader + covered;
-  const Block head = Load(given) ^ IvOf(expected);
+  const Block head = Load(given) ^ Block {
+    { expected.word[0], expected.word[1], expected.word[2], expected.word[3] }
+  };
   const uint32_t difference = head.word[0] | head.word[1] | head.word[2] | head.word[3] |
                               (LoadPart(given + kAesBlock, 4).word[0] ^ expected.word[4]) |
                               ((record[3] << 8 | record[4]) ^ (covered + kSha1Digest));
@@ -167,8 +171,7 @@ GPUSSL_DEVICE void RunSerial(const Workspace& work, uint32_t thread) {
     case Op::kSealMacLast:
       return Seal<false>(task, key);
     case Op::kHmac:
-      stored.chain = Authenticate(task, key.mac);
-      return;
+      return KeepState(Authenticate<Sha1>(task, key.mac), stored);
     case Op::kOpen:
       stored.verdict = simt::Declassify(CheckRecord(task, key.mac));
       return;

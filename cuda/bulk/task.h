@@ -9,7 +9,7 @@
 namespace gpussl::bulk {
 
 inline constexpr uint32_t kAesBlock = 16;
-inline constexpr uint32_t kSha1Block = 64;
+inline constexpr uint32_t kSha1Block = 64;  // And that of every other hash here.
 inline constexpr uint32_t kSha1Digest = 20;
 inline constexpr uint32_t kRecordHeader = 5;                          // Type, version and length.
 inline constexpr uint32_t kRecordPrefix = kRecordHeader + kAesBlock;  // With the IV.
@@ -48,19 +48,27 @@ struct Chain {
   uint32_t word[5];
 };
 
+// The words of a longer hash's state that follow a Chain's, which the channel's format has fixed.
+struct ChainTail {
+  uint32_t word[3];
+};
+
+enum class Hash : uint32_t { kNone, kSha1 };
+
 // Secret. A length of 0 means that there is no such key.
 struct alignas(16) KeyMaterial {
   uint32_t aes[8];
   uint32_t mac[kSha1Block / 4];  // Hashed if it was longer, and padded with zeros.
   uint32_t aes_bytes;
-  uint32_t has_mac;
+  Hash hash;  // Of the MAC.
 };
 
 enum class Verdict : uint8_t { kGood, kBadPadding, kBadRecord };
 
-// A message, or a piece of one. A piece that is not the last is whole blocks of AES or SHA-1.
+// A message, or a piece of one. A piece that is not the last is whole blocks of AES or the hash.
 struct alignas(16) Task {
   Chain chain;
+  ChainTail tail;
   uint32_t length;    // Of the input.
   uint64_t position;  // HMAC: the bytes before this piece. Records: the sequence number.
   const uint8_t* input;
@@ -76,6 +84,7 @@ struct alignas(16) Task {
 
 struct alignas(16) Result {
   Chain chain;
+  ChainTail tail;
   uint32_t length;  // Of the output, without padding that has been checked. 0 unless kGood.
   Verdict verdict;
 };

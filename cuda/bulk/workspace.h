@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cuda/bulk/aes.h"
-#include "cuda/bulk/sha1.h"
+#include "cuda/bulk/hmac.h"
 #include "cuda/bulk/task.h"
 
 namespace gpussl::bulk {
@@ -32,8 +32,7 @@ struct Workspace {
 GPUSSL_DEVICE Task LoadTask(const Task& stored) {
   Task task = simt::LoadPublic(stored);
   task.chain = stored.chain;
-  // The compiler would otherwise load this word and the length together.
-  task.chain.word[4] = simt::LoadAfresh(stored.chain.word[4]);
+  task.tail = stored.tail;
   return task;
 }
 

@@ -85,8 +85,8 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
                        .op = op,
                        .finishes = true};
     bulk::LaunchBuilder builder(device->streams()[0]);
-    bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = key_bytes, .has_mac = 1};
-    MakeSecret(key.aes, key.mac, task.chain);
+    bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = key_bytes, .hash = bulk::Hash::kSha1};
+    MakeSecret(key.aes, key.mac, task.chain, task.tail);
     VALGRIND_MAKE_MEM_UNDEFINED(input.data(), input.size());
     builder.Add(task, {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
     device->Start(0, builder.launch());

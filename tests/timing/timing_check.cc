@@ -110,7 +110,7 @@ TEST_P(TimingOnGpu, RecordFixedAgainstRandom) {
     const auto prepare = [&](bool random) {
       const Bytes& secrets = inputs.Next(random);
       builder.emplace(device->streams()[0]);
-      bulk::KeyMaterial& key = builder->AddKey() = {.aes_bytes = 16, .has_mac = 1};
+      bulk::KeyMaterial& key = builder->AddKey() = {.aes_bytes = 16, .hash = bulk::Hash::kSha1};
       std::memcpy(key.aes, &secrets[400], 16);
       std::memcpy(key.mac, &secrets[416], 20);
       builder->Add({.length = planted && random ? 272U : 256U,
