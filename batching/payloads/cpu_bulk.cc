@@ -91,6 +91,8 @@ class Hmac {
   Wiped<Context> hash_;
 };
 using HmacSha1 = Hmac<SHA_CTX, SHA1_Init, SHA1_Update, SHA1_Final, kSha1Digest, bulk::Hash::kSha1>;
+using HmacSha256 = Hmac<SHA256_CTX, SHA256_Init, SHA256_Update, SHA256_Final, bulk::kSha256Digest,
+                        bulk::Hash::kSha256>;
 
 void PutBigEndian(uint64_t value, uint8_t* to, int bytes) {
   for (int i = 0; i < bytes; ++i) to[i] = static_cast<uint8_t>(value >> 8 * (bytes - 1 - i));
@@ -191,6 +193,8 @@ bulk::Result CpuBulk::Run(const bulk::Task& task, const bulk::KeyMaterial& key) 
   bulk::Result result = {.length = bulk::OutputBytes(task)};
   if (task.op == Op::kHmac) {
     HmacSha1(key).Run(task, result);
+  } else if (task.op == Op::kHmacSha256) {
+    HmacSha256(key).Run(task, result);
   } else if (task.op == Op::kOpen) {
     result.verdict = Open(task, key);
   } else if (bulk::IsRecord(task.op)) {
@@ -215,8 +219,8 @@ bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu) {
   return true;
 }
 
-void FillMacKey(gpussl_digest /*digest*/, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
-  HmacSha1::FillKey(bytes, key);
+void FillMacKey(gpussl_digest digest, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
+  (digest == GPUSSL_DIGEST_SHA256 ? HmacSha256::FillKey : HmacSha1::FillKey)(bytes, key);
 }
 
 }  // namespace gpussl::payloads

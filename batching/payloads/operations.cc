@@ -137,6 +137,7 @@ constexpr std::array kTable = {
     Record(GPUSSL_OPEN_ENCRYPT_THEN_MAC, Op::kOpen, WhyNotBulk<WholeRecord>),
     Rsa(GPUSSL_RSA_SIGN),
     Rsa(GPUSSL_RSA_DECRYPT),
+    Hmac(GPUSSL_HMAC_SHA256, Op::kHmacSha256, GPUSSL_DIGEST_SHA256),
 };
 static_assert(std::ranges::all_of(kTable, [](const Operation& row) {
   return &row == &kTable.at(row.id - 1);

@@ -6,6 +6,7 @@
 #include "cuda/bulk/padding.h"
 #include "cuda/bulk/parallel.h"
 #include "cuda/bulk/sha1.h"
+#include "cuda/bulk/sha256.h"
 #include "cuda/bulk/workspace.h"
 
 namespace gpussl::bulk {
@@ -27,6 +28,7 @@ GPUSSL_DEVICE void Prepare(const Workspace& work, uint32_t i) {
   if (aes_bytes != 0) ExpandKey(key.aes, aes_bytes / 4, work.schedules[i].aes);
   const Hash hash = simt::LoadPublic(key.hash);
   if (hash == Hash::kSha1) ExpandMacKey<Sha1>(key.mac, work.schedules[i].mac);
+  if (hash == Hash::kSha256) ExpandMacKey<Sha256>(key.mac, work.schedules[i].mac);
 }
 
 // Conclude is thread `i` of the last kernel, which gives each task its result.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cuda/bulk/sha1.h"
+#include "cuda/bulk/sha256.h"
 #include "cuda/bulk/workspace.h"
 
 namespace gpussl::bulk {
@@ -172,6 +173,8 @@ GPUSSL_DEVICE void RunSerial(const Workspace& work, uint32_t thread) {
       return Seal<false>(task, key);
     case Op::kHmac:
       return KeepState(Authenticate<Sha1>(task, key.mac), stored);
+    case Op::kHmacSha256:
+      return KeepState(Authenticate<Sha256>(task, key.mac), stored);
     case Op::kOpen:
       stored.verdict = simt::Declassify(CheckRecord(task, key.mac));
       return;

@@ -11,6 +11,7 @@ namespace gpussl::bulk {
 inline constexpr uint32_t kAesBlock = 16;
 inline constexpr uint32_t kSha1Block = 64;  // And that of every other hash here.
 inline constexpr uint32_t kSha1Digest = 20;
+inline constexpr uint32_t kSha256Digest = 32;
 inline constexpr uint32_t kRecordHeader = 5;                          // Type, version and length.
 inline constexpr uint32_t kRecordPrefix = kRecordHeader + kAesBlock;  // With the IV.
 
@@ -27,6 +28,7 @@ enum class Op : uint8_t {
   kCbcDecrypt,
   kCfbDecrypt,
   kCtr,
+  kHmacSha256,
 };
 
 // One thread does all of a serial operation. A parallel one is spread over threads.
@@ -40,6 +42,7 @@ GPUSSL_PORTABLE constexpr bool IsRecord(Op op) {
 
 // LoneThreadShare is the time of an operation's own thread, in 48ths of CBC encryption's.
 constexpr int LoneThreadShare(Op op) {
+  if (op == Op::kHmacSha256) return 16;
   return op == Op::kHmac || op == Op::kOpen ? 8 : IsSerial(op) ? 48 : 0;
 }
 
@@ -53,7 +56,7 @@ struct ChainTail {
   uint32_t word[3];
 };
 
-enum class Hash : uint32_t { kNone, kSha1 };
+enum class Hash : uint32_t { kNone, kSha1, kSha256 };
 
 // Secret. A length of 0 means that there is no such key.
 struct alignas(16) KeyMaterial {
@@ -102,6 +105,8 @@ GPUSSL_PORTABLE constexpr uint64_t OutputBytes(Op op, uint64_t length, bool fini
       return length - kRecordPrefix - kSha1Digest;
     case Op::kHmac:
       return finishes ? kSha1Digest : 0;
+    case Op::kHmacSha256:
+      return finishes ? kSha256Digest : 0;
     case Op::kCbcEncrypt:
       return finishes ? padded : length;
     default:

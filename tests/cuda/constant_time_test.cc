@@ -85,7 +85,9 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
                        .op = op,
                        .finishes = true};
     bulk::LaunchBuilder builder(device->streams()[0]);
-    bulk::KeyMaterial& key = builder.AddKey() = {.aes_bytes = key_bytes, .hash = bulk::Hash::kSha1};
+    bulk::KeyMaterial& key = builder.AddKey() = {
+        .aes_bytes = key_bytes,
+        .hash = op == Op::kHmacSha256 ? bulk::Hash::kSha256 : bulk::Hash::kSha1};
     MakeSecret(key.aes, key.mac, task.chain, task.tail);
     VALGRIND_MAKE_MEM_UNDEFINED(input.data(), input.size());
     builder.Add(task, {bulk::Memory::kOrdinary, bulk::Memory::kOrdinary});
@@ -96,7 +98,7 @@ TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
   };
   for (const uint32_t key_bytes : {16, 24, 32}) {
     for (const Op op : {Op::kSealMacFirst, Op::kCbcEncrypt, Op::kCfbEncrypt, Op::kOfb, Op::kHmac,
-                        Op::kCfbDecrypt, Op::kCtr}) {
+                        Op::kHmacSha256, Op::kCfbDecrypt, Op::kCtr}) {
       run(op, key_bytes, RandomBytes(301));
     }
     run(Op::kCbcDecrypt, key_bytes, RandomBytes(304));

@@ -95,6 +95,8 @@ std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
 Outcome Expected(const Context& stock, const Item& item) {
   const int operation = item.message.operation;
   if (operation == GPUSSL_HMAC_SHA1) return {GPUSSL_OK, HmacOf(stock, item.mac_key, item.input)};
+  if (operation == GPUSSL_HMAC_SHA256)
+    return {GPUSSL_OK, HmacOf(stock, item.mac_key, item.input, "SHA256")};
   if (operation == GPUSSL_OPEN_ENCRYPT_THEN_MAC) return Opened(stock, item);
   if (operation > GPUSSL_HMAC_SHA1) {
     return {GPUSSL_OK, Sealed(stock, item, operation == GPUSSL_SEAL_MAC_THEN_ENCRYPT)};
@@ -115,15 +117,18 @@ Item RandomItem(const Context& stock, std::mt19937& random, size_t longest) {
   };
   Item item;
   gpussl_message& message = item.message;
-  message.operation = 1 + random() % GPUSSL_OPEN_ENCRYPT_THEN_MAC;
+  message.operation = random() % (GPUSSL_OPEN_ENCRYPT_THEN_MAC + 1);
+  if (message.operation == 0) message.operation = GPUSSL_HMAC_SHA256;
+  const bool hmac =
+      message.operation == GPUSSL_HMAC_SHA1 || message.operation == GPUSSL_HMAC_SHA256;
   message.sequence = uint64_t{random()} << 32 | random();
   message.tls_version = 0x0302 + random() % 2;
   message.content_type = 20 + random() % 4;
   std::ranges::copy(bytes(16), message.iv);
   item.key = bytes(16 + 8 * (random() % 3));
   item.mac_key = bytes(random() % 140);
-  if (item.mac_key.empty() && message.operation == GPUSSL_HMAC_SHA1) item.key.clear();
-  if (message.operation > GPUSSL_HMAC_SHA1) longest = std::min<size_t>(longest, 16384);
+  if (item.mac_key.empty() && hmac) item.key.clear();
+  if (message.operation > GPUSSL_HMAC_SHA1 && !hmac) longest = std::min<size_t>(longest, 16384);
   const size_t top = random() % 2 == 0 ? longest : std::min<size_t>(longest, 200);
   item.input = bytes(random() % (top + 1));
 

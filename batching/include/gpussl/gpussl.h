@@ -1,4 +1,4 @@
-/* gpussl's batch API: AES, HMAC-SHA1, TLS records and RSA for programs that hold many messages at
+/* gpussl's batch API: AES, HMAC, TLS records and RSA for programs that hold many messages at
  * once. docs/batch-api.md is the reference. Any thread may call any function. */
 #ifndef GPUSSL_GPUSSL_H
 #define GPUSSL_GPUSSL_H
@@ -38,7 +38,8 @@ typedef enum gpussl_operation {
   GPUSSL_SEAL_ENCRYPT_THEN_MAC = 9,
   GPUSSL_OPEN_ENCRYPT_THEN_MAC = 10,
   GPUSSL_RSA_SIGN = 11,
-  GPUSSL_RSA_DECRYPT = 12
+  GPUSSL_RSA_DECRYPT = 12,
+  GPUSSL_HMAC_SHA256 = 13
 } gpussl_operation;
 
 typedef enum gpussl_padding {

@@ -73,6 +73,7 @@ class BatchFailureTest : public EachDevice {
   const std::vector<Item> items_ = {
       {{.operation = GPUSSL_AES_CBC_ENCRYPT, .padding = 1}, RandomBytes(200'001), RandomBytes(16)},
       {{.operation = GPUSSL_HMAC_SHA1}, RandomBytes(200'002), {}, RandomBytes(16)},
+      {{.operation = GPUSSL_HMAC_SHA256}, RandomBytes(400'005), {}, RandomBytes(16)},
       {{.operation = GPUSSL_AES_CTR}, RandomBytes(200'003), RandomBytes(24)},
       {{.operation = GPUSSL_AES_CFB_DECRYPT}, RandomBytes(200'004), RandomBytes(32)}};
   const RawKey& key_ = RawKey::OfSize(512);

@@ -187,6 +187,7 @@ TEST_P(BatchTest, BadDescriptorIsRefusedByItsIndexAndNothingIsWritten) {
          m.operation = GPUSSL_HMAC_SHA1, m.key_length = 0, m.digest = GPUSSL_DIGEST_SHA256;
        }},
       {"the digest field", [](Message& m) { m.operation = 8, m.digest = GPUSSL_DIGEST_SHA256; }},
+      {"mac_key_length is 0", [](Message& m) { m.operation = GPUSSL_HMAC_SHA256; }},
       {"16, 24 or 32", [](Message& m) { m.key_length = 15; }},
       {"whole blocks", [](Message& m) { m.input_length = 63; }},
       {"never empty", [](Message& m) { m.operation = 2, m.padding = 1, m.input_length = 0; }},

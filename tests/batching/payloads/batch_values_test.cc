@@ -87,6 +87,31 @@ TEST_P(BatchValuesTest, Rfc2202) {
   }
 }
 
+TEST_P(BatchValuesTest, Rfc4231) {
+  const std::tuple<Bytes, Bytes, const char*> cases[] = {
+      {Bytes(20, 0x0b), Text("Hi There"),
+       "b0344c61d8db38535ca8afceaf0bf12b881dc200c9833da726e9376c2e32cff7"},
+      {Text("Jefe"), Text("what do ya want for nothing?"),
+       "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"},
+      {Bytes(131, 0xaa), Text("Test Using Larger Than Block-Size Key - Hash Key First"),
+       "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54"}};
+  for (const auto& [key, data, mac] : cases) {
+    EXPECT_EQ(Run({{{.operation = GPUSSL_HMAC_SHA256}, data, {}, key}})[0].output, FromHex(mac));
+  }
+}
+
+// The two name their key by the same offsets, and must not share its schedule.
+TEST_P(BatchValuesTest, BothHmacsOfEveryShortLengthWithOneKey) {
+  std::vector<Item> items;
+  for (size_t length = 0; length < 200; ++length) {
+    const Bytes key = RandomBytes(length);
+    for (const uint8_t operation : {GPUSSL_HMAC_SHA1, GPUSSL_HMAC_SHA256}) {
+      items.push_back({{.operation = operation}, RandomBytes(length), {}, key});
+    }
+  }
+  ExpectAsDefault(items);
+}
+
 TEST_P(BatchValuesTest, CounterCarriesAcrossEveryWord) {
   std::vector<Item> items;
   for (const int ones : {4, 8, 12, 16}) {
