@@ -15,9 +15,20 @@ namespace {
 constexpr size_t kMessage = 16 << 10;
 constexpr gpussl_memory kPinned = GPUSSL_MEMORY_PINNED;
 constexpr gpussl_memory kResident = GPUSSL_MEMORY_DEVICE;
-constexpr const char* kNames[] = {
-    "",          "CBC encrypt",       "CBC decrypt",     "CTR", "CFB encrypt", "CFB decrypt", "OFB",
-    "HMAC-SHA1", "Record, MAC first", "Record, MAC last"};
+constexpr const char* kNames[] = {"",
+                                  "CBC encrypt",
+                                  "CBC decrypt",
+                                  "CTR",
+                                  "CFB encrypt",
+                                  "CFB decrypt",
+                                  "OFB",
+                                  "HMAC-SHA1",
+                                  "Record, MAC first",
+                                  "Record, MAC last",
+                                  "",
+                                  "",
+                                  "",
+                                  "HMAC-SHA256"};
 
 const Arena& TheArena(const Bench& bench) {
   static const Arena& arena = *new Arena(bench);
@@ -66,7 +77,8 @@ void RatesSection(const Bench& bench) {
            "OpenSSL, 1 core", "OpenSSL, all cores"});
   for (const gpussl_operation operation :
        {GPUSSL_AES_CBC_DECRYPT, GPUSSL_AES_CTR, GPUSSL_AES_CBC_ENCRYPT,
-        GPUSSL_SEAL_MAC_THEN_ENCRYPT, GPUSSL_SEAL_ENCRYPT_THEN_MAC, GPUSSL_HMAC_SHA1}) {
+        GPUSSL_SEAL_MAC_THEN_ENCRYPT, GPUSSL_SEAL_ENCRYPT_THEN_MAC, GPUSSL_HMAC_SHA1,
+        GPUSSL_HMAC_SHA256}) {
     Workload workload = Uniform(bench, operation, arena.bytes() / kMessage);
     const double size = workload.gigabytes();
     const double pinned = size / workload.Seconds(kPinned, 7);
@@ -76,7 +88,7 @@ void RatesSection(const Bench& bench) {
     std::vector<double> all(3);
     for (double& rate : all) rate = size / workload.OpenSslSeconds(CountProcessCores());
     std::printf("| %s | %.1f | %.0f%% | %.0f | %.1f | %.2f | %.1f |\n", kNames[operation], pinned,
-                100 * pinned / (operation == GPUSSL_HMAC_SHA1 ? in : both), resident, ordinary, one,
+                100 * pinned / (IsHmac(operation) ? in : both), resident, ordinary, one,
                 Median(all));
   }
 }

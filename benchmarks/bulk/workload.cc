@@ -20,22 +20,23 @@ class Peer {
   Peer(const Context& context, int operation) : operation_(operation) {
     constexpr const char* kModes[] = {"",    "CBC", "CBC", "CTR",           "CFB",
                                       "CFB", "OFB", "CBC", "CBC-HMAC-SHA1", "CBC"};
-    char digest[] = "SHA1";
-    const OSSL_PARAM sha1[] = {OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, digest, 4),
-                               OSSL_PARAM_END};
+    std::string digest = operation == GPUSSL_HMAC_SHA256 ? "SHA256" : "SHA1";
+    const OSSL_PARAM hash[] = {
+        OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, digest.data(), digest.size()),
+        OSSL_PARAM_END};
+    const char* const mode = IsHmac(operation) ? "CBC" : kModes[operation];
     mac_.reset(EVP_MAC_CTX_new(MacPtr(EVP_MAC_fetch(context.get(), "HMAC", nullptr)).get()));
     const bool decrypts =
         operation == GPUSSL_AES_CBC_DECRYPT || operation == GPUSSL_AES_CFB_DECRYPT;
-    Require(
-        EVP_MAC_CTX_set_params(mac_.get(), sha1) == 1 &&
-            EVP_CipherInit_ex2(cipher_.get(), FetchAes(context, kAesKey, kModes[operation]).get(),
-                               nullptr, nullptr, decrypts ? 0 : 1, nullptr) == 1,
-        "setting up OpenSSL");
+    Require(EVP_MAC_CTX_set_params(mac_.get(), hash) == 1 &&
+                EVP_CipherInit_ex2(cipher_.get(), FetchAes(context, kAesKey, mode).get(), nullptr,
+                                   nullptr, decrypts ? 0 : 1, nullptr) == 1,
+            "setting up OpenSSL");
   }
 
   bool Run(const gpussl_message& message, uint8_t* key, const uint8_t* in, uint8_t* out) {
     size_t length = message.input_length;
-    if (operation_ == GPUSSL_HMAC_SHA1) return Authenticate(key, in, length, out);
+    if (IsHmac(operation_)) return Authenticate(key, in, length, out);
     if (EVP_CipherInit_ex2(cipher_.get(), nullptr, key, message.iv, -1, nullptr) != 1) return false;
     if (operation_ == GPUSSL_SEAL_MAC_THEN_ENCRYPT) {
       // TLS 1.0's form, which has no IV in the record.
@@ -64,7 +65,7 @@ class Peer {
   bool Authenticate(const uint8_t* key, const uint8_t* in, size_t length, uint8_t* out) {
     return EVP_MAC_init(mac_.get(), key + kAesKey, kMacKey, nullptr) == 1 &&
            EVP_MAC_update(mac_.get(), in, length) == 1 &&
-           EVP_MAC_final(mac_.get(), out, nullptr, kMacKey) == 1;
+           EVP_MAC_final(mac_.get(), out, nullptr, EVP_MAX_MD_SIZE) == 1;
   }
 
   const int operation_;

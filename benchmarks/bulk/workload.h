@@ -8,6 +8,10 @@
 
 namespace gpussl::test {
 
+constexpr bool IsHmac(int operation) {
+  return operation == GPUSSL_HMAC_SHA1 || operation == GPUSSL_HMAC_SHA256;
+}
+
 // An engine that is forced onto the device, and an input and an output of each kind of memory.
 class Arena {
  public:
