@@ -8,7 +8,7 @@
 #include <memory>
 #include <span>
 
-#include "batching/calls/client/key.h"
+#include "batching/common/devices/key.h"
 #include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "provider/locked_numbers.h"

@@ -9,8 +9,8 @@
 
 #include "batching/calls/channel/format.h"
 #include "batching/calls/client/handle_table.h"
-#include "batching/calls/client/key.h"
 #include "batching/calls/client/slot_pool.h"
+#include "batching/common/devices/key.h"
 #include "batching/common/system/alarm.h"
 #include "batching/common/system/futex.h"
 #include "batching/common/system/held_descriptor.h"

@@ -1,4 +1,4 @@
-// What a client remembers about one RSA key. It holds no secret, and nothing of one process's own.
+// What is remembered about one RSA key. It holds no secret, and nothing of one process's own.
 #pragma once
 
 #include <atomic>
