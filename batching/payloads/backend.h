@@ -47,9 +47,10 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // The first OpenStream may open the device, and until then there is one stream.
+  // The first OpenStream may open the device, and until then there is one stream. The queue lends
+  // a stream its CPU threads.
   [[nodiscard]] virtual size_t streams() const = 0;
-  [[nodiscard]] virtual std::unique_ptr<Stream> OpenStream(size_t index) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) = 0;
   // Reaches says whether a launch reads or writes the payload's own memory, and not only copies.
   [[nodiscard]] virtual bool Reaches(const Submission& submission) const = 0;
   // NeedsDevice says whether the CPU cannot take the payload's messages over.
@@ -61,8 +62,7 @@ class Backend {
   Count launches, key_schedules;
 };
 
-// The queue lends its CPU threads for copies of ordinary memory.
-std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device, Queue& queue);
+std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device);
 
 // The first payload opens the device. `position` is its place in the engine's list. The backend
 // must outlive every RsaKey that it has seen.

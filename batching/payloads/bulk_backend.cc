@@ -44,10 +44,25 @@ bool IsResident(bulk::Places places) {
   return places.input == Memory::kDevice && places.output == Memory::kDevice;
 }
 
+struct BulkBackend final : Backend {
+  explicit BulkBackend(std::shared_ptr<BulkDevice> opened) : device(std::move(opened)) {}
+
+  [[nodiscard]] size_t streams() const override { return device->streams().size(); }
+  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) override;
+  [[nodiscard]] bool Reaches(const Submission& submission) const override {
+    const auto [input, output] = submission.places;
+    return input != Memory::kOrdinary || output != Memory::kOrdinary;
+  }
+
+  const std::shared_ptr<BulkDevice> device;
+  // Launches whose calls were interleaved would all start late, and all want the bus at once.
+  std::mutex starting;
+};
+
 class BulkStream final : public Stream {
  public:
-  BulkStream(BulkDevice& device, int index, Backend& backend, Queue& queue)
-      : device_(device), index_(index), backend_(backend), queue_(queue) {
+  BulkStream(BulkBackend& backend, int index, Queue& queue)
+      : device_(*backend.device), index_(index), backend_(backend), queue_(queue) {
     copies_.reserve(memory_.tasks.size());
     keys_.reserve(memory_.tasks.size());
     builder_.emplace(memory_, &copies_);
@@ -87,6 +102,7 @@ class BulkStream final : public Stream {
     WipeStagingFrom(builder_->staged_bytes());
     CopyStaged(&bulk::Move::to);
     const bulk::Launch& launch = builder_->launch();
+    const std::lock_guard lock(backend_.starting);
     device_.Start(index_, launch);
     backend_.launches.Add();
     backend_.key_schedules.Add(launch.counts.keys);
@@ -96,7 +112,7 @@ class BulkStream final : public Stream {
     const Duration shared =
         kib_latency_ * static_cast<int64_t>(bytes_ >> 10) / (kOverALoneThread * device_.width());
     const Duration expected = bulk::kLaunchLatency + std::max(longest_, shared);
-    return {launch.counts.tasks, expected, kPatience * expected};
+    return {launch.counts.tasks, expected * 15 / 16, kPatience * expected};
   }
 
   [[nodiscard]] bool IsDone() override { return device_.IsDone(index_); }
@@ -173,7 +189,7 @@ class BulkStream final : public Stream {
 
   BulkDevice& device_;
   const int index_;
-  Backend& backend_;
+  BulkBackend& backend_;
   Queue& queue_;
   bulk::StreamMemory& memory_ = device_.streams()[index_];
   const Duration kib_latency_ = device_.kib_latency();
@@ -189,29 +205,14 @@ class BulkStream final : public Stream {
   uint64_t bytes_ = 0, weight_ = 0;
 };
 
-class BulkBackend final : public Backend {
- public:
-  BulkBackend(std::shared_ptr<BulkDevice> device, Queue& queue)
-      : device_(std::move(device)), queue_(queue) {}
-
-  [[nodiscard]] size_t streams() const override { return device_->streams().size(); }
-  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index) override {
-    return std::make_unique<BulkStream>(*device_, static_cast<int>(index), *this, queue_);
-  }
-  [[nodiscard]] bool Reaches(const Submission& submission) const override {
-    const auto [input, output] = submission.places;
-    return input != Memory::kOrdinary || output != Memory::kOrdinary;
-  }
-
- private:
-  const std::shared_ptr<BulkDevice> device_;
-  Queue& queue_;
-};
+std::unique_ptr<Stream> BulkBackend::OpenStream(size_t index, Queue& queue) {
+  return std::make_unique<BulkStream>(*this, static_cast<int>(index), queue);
+}
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device, Queue& queue) {
-  return std::make_unique<BulkBackend>(std::move(device), queue);
+std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device) {
+  return std::make_unique<BulkBackend>(std::move(device));
 }
 
 }  // namespace gpussl::payloads

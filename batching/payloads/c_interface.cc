@@ -30,23 +30,21 @@ gpussl_status Fail(gpussl_status status, const char* why) {
   return status;
 }
 
-gpussl_status Translate(const auto& body, size_t* refused) noexcept try {
-  body();
-  return GPUSSL_OK;
-} catch (const Refusal& refusal) {
-  if (refused != nullptr && refusal.status == GPUSSL_BAD_DESCRIPTOR) *refused = refusal.index;
-  return Fail(refusal.status, refusal.what());
-} catch (const gpussl::DeviceError& error) {
-  return Fail(GPUSSL_DEVICE_ERROR, error.what());
-} catch (const std::bad_alloc&) {
-  return Fail(GPUSSL_NO_RESOURCES, "out of memory");
-} catch (const std::exception& error) {
-  return Fail(GPUSSL_NO_RESOURCES, error.what());
-}
-
 gpussl_status Guard(const auto& body, size_t* refused = nullptr) noexcept {
   const gpussl::Guest guest;
-  return Translate(body, refused);
+  try {
+    body();
+    return GPUSSL_OK;
+  } catch (const Refusal& refusal) {
+    if (refused != nullptr && refusal.status == GPUSSL_BAD_DESCRIPTOR) *refused = refusal.index;
+    return Fail(refusal.status, refusal.what());
+  } catch (const gpussl::DeviceError& error) {
+    return Fail(GPUSSL_DEVICE_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return Fail(GPUSSL_NO_RESOURCES, "out of memory");
+  } catch (const std::exception& error) {
+    return Fail(GPUSSL_NO_RESOURCES, error.what());
+  }
 }
 
 template <typename T>

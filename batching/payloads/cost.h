@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <cstdint>
 
 namespace gpussl::payloads {
 
@@ -16,6 +16,7 @@ struct Speeds {
 
 struct Cost {
   void Add(const Cost& other) {
+    weight += other.weight;
     messages += other.messages;
     bytes += other.bytes;
     core_ns += other.core_ns;
@@ -27,6 +28,7 @@ struct Cost {
   double messages = 0, bytes = 0;  // The bytes are those that are streamed over the bus.
   double core_ns = 0, thread_ns = 0;
   double longest_core_ns = 0, latency_ns = 0;  // Of the slowest message, on each side.
+  uint64_t weight = 0;
 };
 
 struct Host {

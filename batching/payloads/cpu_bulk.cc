@@ -1,5 +1,4 @@
-#include "batching/payloads/cpu_bulk.h"
-
+// The keys of the kernels' tasks, and the same tasks done by OpenSSL on the CPU.
 #include <openssl/sha.h>
 
 #include <algorithm>
@@ -9,7 +8,7 @@
 #include <string>
 
 #include "batching/common/system/private_context.h"
-#include "cuda/base/wiped.h"
+#include "batching/payloads/progress.h"
 #include "cuda/bulk/padding.h"
 
 namespace gpussl::payloads {
@@ -111,11 +110,10 @@ void RecordMac(const bulk::KeyMaterial& key, uint64_t sequence, const uint8_t* r
   hmac.Finish(mac);
 }
 
-}  // namespace
-
-bulk::Chain CpuBulk::Cipher(const bulk::Task& task, const bulk::KeyMaterial& key) {
-  if (!context_) context_.reset(EVP_CIPHER_CTX_new());
-  EVP_CIPHER_CTX* const context = context_.get();
+// Cipher runs task.op from task.chain, and returns the chain that follows.
+bulk::Chain Cipher(CipherContext& own, const bulk::Task& task, const bulk::KeyMaterial& key) {
+  if (!own) own.reset(EVP_CIPHER_CTX_new());
+  EVP_CIPHER_CTX* const context = own.get();
   Require(context != nullptr);
   const EVP_CIPHER* const cipher = CipherFor(task.op, key.aes_bytes);
   const bool decrypts = task.op == Op::kCbcDecrypt || task.op == Op::kCfbDecrypt;
@@ -129,13 +127,14 @@ bulk::Chain CpuBulk::Cipher(const bulk::Task& task, const bulk::KeyMaterial& key
   return chain;
 }
 
-bulk::Chain CpuBulk::EncryptPadded(bulk::Task task, const bulk::KeyMaterial& key) {
+bulk::Chain EncryptPadded(CipherContext& own, bulk::Task task, const bulk::KeyMaterial& key) {
   const uint32_t extra = task.length % kAesBlock;
   task.length -= extra;
   Wiped<std::array<uint8_t, kAesBlock>> last;
   last.fill(static_cast<uint8_t>(kAesBlock - extra));
   std::copy_n(task.input + task.length, extra, last.begin());
-  return Cipher({.chain = Cipher(task, key),
+  return Cipher(own,
+                {.chain = Cipher(own, task, key),
                  .length = kAesBlock,
                  .input = last.data(),
                  .output = task.output + task.length,
@@ -143,7 +142,7 @@ bulk::Chain CpuBulk::EncryptPadded(bulk::Task task, const bulk::KeyMaterial& key
                 key);
 }
 
-void CpuBulk::Seal(const bulk::Task& task, const bulk::KeyMaterial& key) {
+void Seal(CipherContext& own, const bulk::Task& task, const bulk::KeyMaterial& key) {
   const bool mac_first = task.op == Op::kSealMacFirst;
   uint8_t* const record = task.output;
   uint8_t* const body = record + kRecordPrefix;
@@ -158,7 +157,8 @@ void CpuBulk::Seal(const bulk::Task& task, const bulk::KeyMaterial& key) {
   if (mac_first) RecordMac(key, task.position, record, {body, task.length}, body + task.length);
   uint8_t* const padding = body + task.length + (mac_first ? kSha1Digest : 0);
   std::fill(padding, body_end, static_cast<uint8_t>(body_end - padding - 1));
-  Cipher({.chain = task.chain,
+  Cipher(own,
+         {.chain = task.chain,
           .length = static_cast<uint32_t>(body_end - body),
           .input = body,
           .output = body,
@@ -169,7 +169,7 @@ void CpuBulk::Seal(const bulk::Task& task, const bulk::KeyMaterial& key) {
   }
 }
 
-bulk::Verdict CpuBulk::Open(const bulk::Task& task, const bulk::KeyMaterial& key) {
+bulk::Verdict Open(CipherContext& own, const bulk::Task& task, const bulk::KeyMaterial& key) {
   const uint8_t* const record = task.input;
   const uint8_t* const given = record + task.length - kSha1Digest;
   Wiped<std::array<uint8_t, kSha1Digest>> expected;
@@ -185,28 +185,31 @@ bulk::Verdict CpuBulk::Open(const bulk::Task& task, const bulk::KeyMaterial& key
   }
   std::memcpy(body.chain.word, record + kRecordHeader, kAesBlock);
   std::memmove(task.output, record + kRecordPrefix, body.length);
-  Cipher(body, key);
+  Cipher(own, body, key);
   return bulk::Verdict::kGood;
 }
 
-bulk::Result CpuBulk::Run(const bulk::Task& task, const bulk::KeyMaterial& key) {
+// Run gives the bytes and the result that the device would.
+bulk::Result Run(CipherContext& own, const bulk::Task& task, const bulk::KeyMaterial& key) {
   bulk::Result result = {.length = bulk::OutputBytes(task)};
   if (task.op == Op::kHmac) {
     HmacSha1(key).Run(task, result);
   } else if (task.op == Op::kHmacSha256) {
     HmacSha256(key).Run(task, result);
   } else if (task.op == Op::kOpen) {
-    result.verdict = Open(task, key);
+    result.verdict = Open(own, task, key);
   } else if (bulk::IsRecord(task.op)) {
-    Seal(task, key);
+    Seal(own, task, key);
   } else {
-    result.chain =
-        task.op == Op::kCbcEncrypt && task.finishes ? EncryptPadded(task, key) : Cipher(task, key);
+    result.chain = task.op == Op::kCbcEncrypt && task.finishes ? EncryptPadded(own, task, key)
+                                                               : Cipher(own, task, key);
   }
   return bulk::Unpadded(task, result);
 }
 
-bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu) {
+}  // namespace
+
+bool FinishBulkOnCpu(Progress& message, CipherContext& cipher) {
   constexpr uint64_t kLongestPiece = 1 << 30;  // OpenSSL's lengths are ints.
   if (!message.submission().on_host()) throw DeviceError("the data is on the device");
   Wiped<bulk::KeyMaterial> key;
@@ -214,13 +217,21 @@ bool FinishBulkOnCpu(Progress& message, CpuBulk& cpu) {
   Wiped<bulk::Task> task;
   while (message.fate() != Fate::kDone) {
     message.NextTask(kLongestPiece, task);
-    message.Advance(cpu.Run(task, key));
+    message.Advance(Run(cipher, task, key));
   }
   return true;
 }
 
-void FillMacKey(gpussl_digest digest, std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
-  (digest == GPUSSL_DIGEST_SHA256 ? HmacSha256::FillKey : HmacSha1::FillKey)(bytes, key);
+void Progress::FillKey(bulk::KeyMaterial& key) const {
+  const gpussl_message& from = message();
+  const auto* const keys = static_cast<const uint8_t*>(submission_->payload.keys);
+  if (operation_->uses_aes) {
+    std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
+  }
+  if (operation_->mac == GPUSSL_DIGEST_NONE) return;
+  const auto fill =
+      operation_->mac == GPUSSL_DIGEST_SHA256 ? HmacSha256::FillKey : HmacSha1::FillKey;
+  fill({keys + from.mac_key_offset, from.mac_key_length}, key);
 }
 
 }  // namespace gpussl::payloads

@@ -1,7 +1,6 @@
 // The part of the queue that the CPU's threads run.
 #include <algorithm>
 
-#include "batching/payloads/cpu_bulk.h"
 #include "batching/payloads/queue.h"
 
 namespace gpussl::payloads {
@@ -24,7 +23,7 @@ class Finisher {
 
   void Finish(Progress& message) noexcept try {
     const Operation& operation = message.operation();
-    if (operation.on_cpu(message, cpu_)) {
+    if (operation.on_cpu(message, cipher_)) {
       ++done_[operation.algorithm];
     } else {
       counters_[operation.algorithm].RecordCpu(CpuReason::kBadInput);
@@ -38,7 +37,7 @@ class Finisher {
  private:
   Counters& counters_;
   const CpuReason reason_;
-  CpuBulk cpu_;
+  CipherContext cipher_;
   std::array<uint64_t, kAlgorithmNames.size()> done_ = {};
 };
 

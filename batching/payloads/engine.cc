@@ -108,7 +108,7 @@ void Engine::Open(const Placement& placement, const BulkOpener& open_bulk,
     return device;
   };
   Device& device = devices_.emplace_back(bulk);
-  device.backends[kBulkFamily] = MakeBulkBackend(bulk, queue_);
+  device.backends[kBulkFamily] = MakeBulkBackend(bulk);
   device.backends[kRsaFamily] = MakeRsaBackend(open_later, position, tuning_.tuning);
   for (const Family family : {kBulkFamily, kRsaFamily}) {
     queue_.AddTeam(*device.backends[family], family, position, near, options_.deadline);
@@ -140,16 +140,13 @@ std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
   if (buffers_.KindOf(payload.keys, payload.keys_size) == bulk::Memory::kDevice) {
     throw Refusal("the key buffer must be in host memory");
   }
-  const auto submission = std::make_shared<Submission>(payload, places, survey.weights,
-                                                       std::move(survey.rsa_keys), buffers_);
+  const auto submission =
+      std::make_shared<Submission>(payload, places, survey.costs[kRsaFamily].weight / kRsaWeight,
+                                   std::move(survey.rsa_keys), buffers_);
   std::fill_n(payload.results, payload.count, gpussl_result{0, kUnfinished});
-  try {
-    for (const Family family : {kRsaFamily, kBulkFamily}) {
-      const uint64_t weight = survey.weights[family];
-      if (weight != 0) Route({submission, family, 0, payload.count, weight}, survey.costs[family]);
-    }
-  } catch (const std::bad_alloc&) {
-    // Part of the payload may be running, so the caller must wait all the same.
+  for (const Family family : {kRsaFamily, kBulkFamily}) {
+    const uint64_t weight = survey.costs[family].weight;
+    if (weight != 0) Route({submission, family, 0, payload.count, weight}, survey.costs[family]);
   }
   return submission->completion;
 }

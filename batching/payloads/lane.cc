@@ -41,10 +41,10 @@ class Lane {
     const Time began = Clock::now();
     Stream::Started launch = {};
     try {
-      if (!stream_) stream_ = team_.backend.OpenStream(seat_);
+      if (!stream_) stream_ = team_.backend.OpenStream(seat_, queue_);
       messages_.resize(stream_->capacity());
       if (!probe) Fill();
-      queue_.GiveBack(team_, std::exchange(slice_, {}));
+      queue_.Push(std::exchange(slice_, {}));
       if (probe || count_ != 0) {
         launched_ = true;
         launch = stream_->Start(messages());
@@ -135,7 +135,7 @@ class Lane {
   void Fail(const char* problem, bool device_runs_on) {
     queue_.Report(team_, Health::kFailed, problem);
     if (std::exchange(overdue_, false) && !device_runs_on) --team_.backend.overdue;
-    queue_.GiveBack(team_, std::exchange(slice_, {}));
+    queue_.Push(std::exchange(slice_, {}));
     for (Progress& message : messages()) {
       if (message.fate() != Fate::kOpen) continue;
       // The CPU needs the whole input, and an output that the device will not write later.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
-#include "batching/payloads/cpu_bulk.h"
 #include "batching/payloads/rsa_message.h"
 
 namespace gpussl::payloads {
@@ -89,7 +89,8 @@ Cost BulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& speed
 Cost RsaCost(const Message& /*message*/, const RsaKey* key, const Speeds& speeds) {
   constexpr double kCoreNs = 150e3;
   constexpr double kLikeBytesOfAes = 14e3;
-  const double scale = (key->size + 1) * (key->size + 1);
+  const double size = std::ceil(static_cast<double>(key->modulus.size()) / 128);
+  const double scale = size * size;
   return {1, 0, scale * kCoreNs, scale * kLikeBytesOfAes * speeds.thread_ns, scale * kCoreNs, 0};
 }
 

@@ -7,14 +7,17 @@
 #include <span>
 
 #include "batching/common/stats/counters.h"
+#include "batching/common/system/ossl_ptr.h"
 #include "batching/payloads/cost.h"
 #include "cuda/bulk/task.h"
 
 namespace gpussl::payloads {
 
-class CpuBulk;
 class Progress;
 struct RsaKey;
+
+// A thread keeps one from message to message. It is made at its first use.
+using CipherContext = OsslPtr<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
 // The operations of a family can share a launch. Each family has a Backend on each device.
 enum Family : uint8_t { kBulkFamily, kRsaFamily };
@@ -30,7 +33,7 @@ struct Operation {
   uint64_t (*output_size)(const gpussl_message&, const RsaKey*);
   Cost (*cost)(const gpussl_message&, const RsaKey*, const Speeds&);
   // on_cpu finishes a message and writes its result. It returns false if the input was unusable.
-  bool (*on_cpu)(Progress&, CpuBulk&);
+  bool (*on_cpu)(Progress&, CipherContext&);
 
   // How the bulk family stages it.
   bulk::Op kernel = {};

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "batching/payloads/cpu_bulk.h"
-
 namespace gpussl::payloads {
 
 const uint8_t* Progress::input() const {
@@ -31,17 +29,6 @@ void Progress::NextTask(uint64_t limit, bulk::Task& task) {
   task.op = operation_->kernel;
   task.resumes = done_ != 0;
   task.finishes = done_ + piece_ == from.input_length && Finishes(from);
-}
-
-void Progress::FillKey(bulk::KeyMaterial& key) const {
-  const gpussl_message& from = message();
-  const auto* const keys = static_cast<const uint8_t*>(submission_->payload.keys);
-  if (operation_->uses_aes) {
-    std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
-  }
-  if (operation_->mac != GPUSSL_DIGEST_NONE) {
-    FillMacKey(operation_->mac, {keys + from.mac_key_offset, from.mac_key_length}, key);
-  }
 }
 
 void Progress::Advance(const bulk::Result& result) {

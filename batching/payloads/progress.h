@@ -73,4 +73,7 @@ struct Pending {
   Wiped<Progress> progress;
 };
 
+// FinishBulkOnCpu is an Operation's on_cpu. It throws DeviceError for data on the device.
+bool FinishBulkOnCpu(Progress& message, CipherContext& cipher);
+
 }  // namespace gpussl::payloads

@@ -30,13 +30,14 @@ void Queue::AddTeam(Backend& backend, Family family, size_t device, const cpu_se
   teams_.splice(teams_.end(), one);
 }
 
-void Queue::Push(Slice all, Division division, CpuReason why_cpu) {
+void Queue::Push(Slice all, Division division, CpuReason why_cpu) noexcept try {
   const uint64_t weight = all.weight;
+  if (weight == 0) return;
   Works one = {{std::move(all), weight, 0, division.cpu_threads, why_cpu}};
   Work& work = one.front();
   const Submission& submission = *work.left.submission;
   const std::lock_guard lock(mutex_);
-  if (exiting_thread_ && exiting_thread_ != std::this_thread::get_id()) return;
+  if (halting_ || (exiting_thread_ && exiting_thread_ != submission.thread)) return;
   works_.splice(works_.end(), one);
 
   Nearest nearest;
@@ -62,15 +63,14 @@ void Queue::Push(Slice all, Division division, CpuReason why_cpu) {
   if (work.devices == 0) work.cpu_threads = cpu_.size();
   if (work.devices == 0 && why_not) work.why_cpu = *why_not;
   cpu_.Call(cpu_.coming() + 1, work.cpu_threads);
+  // One lane is enough to begin with. It takes all that has gathered by the time that it comes.
   for (Team& team : teams_) {
-    if (work.IsFor(team)) Offer(work, team);
+    if (!work.IsFor(team)) continue;
+    team.crew->Call(1, team.backend.streams());
+    if (team.crew->awake() == 0) Withhold(work, team, CpuReason::kDeviceError);
   }
-}
-
-// One lane is enough to begin with. It takes all that has gathered by the time that it comes.
-void Queue::Offer(Work& work, Team& team) {
-  team.crew->Call(1, team.backend.streams());
-  if (team.crew->awake() == 0) Withhold(work, team, CpuReason::kDeviceError);
+} catch (const std::bad_alloc&) {
+  // Dropped.
 }
 
 // What one device does not take is left to the others, if there are any.
@@ -134,20 +134,6 @@ Slice Queue::TakeFront(Team& team, size_t seat, const Stream& stream, Duration l
     return appetite == 0 ? Slice() : Cut(work, appetite, /*from_front=*/true);
   }
   return {};
-}
-
-void Queue::GiveBack(Team& team, Slice rest) noexcept try {
-  const uint64_t weight = rest.weight;
-  if (weight == 0) return;
-  Works one = {{std::move(rest), weight, 1U << team.device, 0, {}}};
-  Work& work = one.front();
-  const std::lock_guard lock(mutex_);
-  if (halting_) return;
-  works_.splice(works_.begin(), one);
-  const std::optional<CpuReason> why_not = team.WhyNot(*work.left.submission);
-  why_not ? Withhold(work, team, *why_not) : Offer(work, team);
-} catch (const std::bad_alloc&) {
-  // Dropped.
 }
 
 void Queue::GiveToCpu(const Pending& message, CpuReason reason) noexcept try {

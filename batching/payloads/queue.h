@@ -60,8 +60,8 @@ class Queue {
   // AddTeam comes before any Push.
   void AddTeam(Backend& backend, Family family, size_t device, const cpu_set_t& near_cores,
                Duration deadline);
-  // `why_cpu` is for the CPU's part of the division.
-  void Push(Slice all, Division division, CpuReason why_cpu);
+  // `why_cpu` is for the CPU's part of the division. Lanes push back what did not fit a launch.
+  void Push(Slice all, Division division = {true, 0}, CpuReason why_cpu = {}) noexcept;
   // Share calls part(i), which must not throw, for each i below `count`, and returns when all have
   // returned. The CPU's threads put this before their own work, and the caller does the rest.
   void Share(size_t count, const std::function<void(size_t)>& part);
@@ -71,7 +71,7 @@ class Queue {
   // Close finishes what was pushed, and ends the threads.
   void Close();
   // Halt is for a process that exits. It drops what has not begun, and waits until every thread is
-  // at rest. Afterwards only the calling thread can push.
+  // at rest. Afterwards only payloads that the calling thread submits are taken.
   void Halt();
   [[nodiscard]] bool is_halting() const { return halting_; }
   // ending_since is when Close or Halt began to wait, or Time::max().
@@ -82,7 +82,6 @@ class Queue {
   [[nodiscard]] bool Await(Team& team, size_t seat);
   // A lane that answers after `latency` gets nothing that the CPU would finish by then.
   [[nodiscard]] Slice TakeFront(Team& team, size_t seat, const Stream& stream, Duration latency);
-  void GiveBack(Team& team, Slice rest) noexcept;
   void GiveToCpu(const Pending& message, CpuReason reason) noexcept;
   // Report diverts what a team should no longer take.
   void Report(Team& team, Health health, const char* problem = "") noexcept;
@@ -110,7 +109,6 @@ class Queue {
   struct Chore;
 
   // These need the mutex.
-  void Offer(Work& work, Team& team);
   void Withhold(Work& work, const Team& team, CpuReason reason);
   [[nodiscard]] Works::iterator FindWork(const Team& team);
   [[nodiscard]] Slice Cut(Works::iterator work, uint64_t weight, bool from_front);

@@ -3,7 +3,7 @@
 
 #include "batching/common/devices/blinding_source.h"
 #include "batching/common/devices/key_store.h"
-#include "batching/payloads/backend.h"
+#include "batching/payloads/queue.h"
 #include "batching/payloads/rsa_message.h"
 #include "batching/payloads/rsa_plan.h"
 #include "cuda/device/launch_time.h"
@@ -12,6 +12,7 @@ namespace gpussl::payloads {
 namespace {
 
 constexpr int kPatience = 16;  // Times the estimates of all the launches in flight.
+constexpr size_t kJobsInAPart = 256;
 constexpr Duration kHealthCheckEvery = 5ms;
 
 class RsaBackend final : public Backend {
@@ -21,7 +22,7 @@ class RsaBackend final : public Backend {
       : open_(std::move(open)), position_(position), tuning_(tuning) {}
 
   [[nodiscard]] size_t streams() const override { return streams_; }
-  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index) override;
+  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) override;
   [[nodiscard]] bool Reaches(const Submission& /*submission*/) const override { return false; }
 
  private:
@@ -29,7 +30,7 @@ class RsaBackend final : public Backend {
 
   // Load returns why the device cannot take a key. It stays there until it is destroyed.
   std::optional<CpuReason> Load(RsaKey& key) {
-    if (const std::optional<CpuReason> reason = key.WhyCpuOnly()) return reason;
+    if (const std::optional<CpuReason> reason = key.state.WhyCpuOnly()) return reason;
     RsaKey::OnDevice& held = key.on_device.at(position_);
     if (held.index != RsaKey::kNotLoaded) return std::nullopt;
     Wiped<rsa::PrivateKey> numbers;
@@ -39,7 +40,7 @@ class RsaBackend final : public Backend {
     const KeyStore::Loaded loaded = keys_->Load(numbers);
     if (loaded.outcome == Outcome::kKeyLimit) return CpuReason::kKeyLimit;
     if (loaded.outcome != Outcome::kDone) {
-      key.RecordCheck(false);
+      key.state.RecordCheck(false);
       return CpuReason::kKeyInvalid;
     }
     held.release = [this](uint32_t index) { Tidy(index); };
@@ -71,8 +72,12 @@ class RsaBackend final : public Backend {
 
 class RsaStream final : public Stream {
  public:
-  RsaStream(RsaBackend& backend, int index)
-      : backend_(backend), device_(*backend.device_), index_(index), jobs_(device_.jobs(index)) {
+  RsaStream(RsaBackend& backend, int index, Queue& queue)
+      : backend_(backend),
+        queue_(queue),
+        device_(*backend.device_),
+        index_(index),
+        jobs_(device_.jobs(index)) {
     entries_.reserve(jobs_.size());
   }
 
@@ -80,7 +85,7 @@ class RsaStream final : public Stream {
 
   [[nodiscard]] uint64_t Appetite(const Submission& from, uint64_t /*depth*/) const override {
     if (added_ >= LeastLaunch(device_.info())) return 0;
-    const size_t size = LaunchSize(device_.info(), OperationsOf(from));
+    const size_t size = LaunchSize(device_.info(), from.rsa_messages);
     return kRsaWeight * std::min(size, capacity() - added_);
   }
 
@@ -123,19 +128,16 @@ class RsaStream final : public Stream {
     return false;
   }
 
+  // Some paddings take longer to remove than the device took, so the CPU's threads help.
   void Collect(std::span<Progress> /*messages*/) override {
-    Wiped<RsaBlock> spare;
-    for (int i = 0; i < launch_.count; ++i) {
-      Progress& message = *entries_[i].message;
-      if (message.fate() != Fate::kOpen) continue;
-      RsaKey& key = *entries_[i].key;
-      key.RecordCheck(jobs_[i].verdict == rsa::kPassed);
-      if (jobs_[i].verdict == rsa::kPassed) {
-        DecodeRsa(message, key, BlockIn(jobs_[i].input, key), BlockIn(jobs_[i].output, key), spare);
-      } else {
-        message.SendToCpu(CpuReason::kFailedCheck);
+    const auto collect = [this](size_t part) {
+      Wiped<RsaBlock> spare;
+      const size_t end = std::min<size_t>((part + 1) * kJobsInAPart, launch_.count);
+      for (size_t i = part * kJobsInAPart; i < end; ++i) {
+        if (entries_[i].message->fate() == Fate::kOpen) Decode(entries_[i], jobs_[i], spare);
       }
-    }
+    };
+    queue_.Share((launch_.count + kJobsInAPart - 1) / kJobsInAPart, std::cref(collect));
   }
 
   void Clear() noexcept override {
@@ -160,9 +162,6 @@ class RsaStream final : public Stream {
     uint32_t key_index;
   };
 
-  static size_t OperationsOf(const Submission& submission) {
-    return submission.weights[kRsaFamily] / kRsaWeight;
-  }
   [[nodiscard]] std::span<uint8_t> BlockIn(uint32_t* words, const RsaKey& key) const {
     return BytesOf(words, launch_.size).last(key.modulus.size());
   }
@@ -175,11 +174,12 @@ class RsaStream final : public Stream {
       RsaKey& key = message.submission().KeyOf(message.message());
       if (const std::optional<CpuReason> reason = backend_.Load(key)) {
         message.SendToCpu(*reason);
-      } else if (entries_.empty() || key.size == launch_.size) {
-        launch_.size = key.size;
-        launch_.exponent_limbs = std::max(launch_.exponent_limbs, key.exponent_limbs);
+      } else if (entries_.empty() || key.state.size() == launch_.size) {
+        launch_.size = key.state.size();
+        launch_.exponent_limbs =
+            std::max(launch_.exponent_limbs, (key.state.prime_bits() + 31) / 32);
         entries_.push_back({&message, &key, key.on_device[backend_.position_].index});
-        operations = std::max(operations, OperationsOf(message.submission()));
+        operations = std::max(operations, message.submission().rsa_messages);
       }
     }
     if (!std::ranges::is_sorted(entries_, {}, &Entry::key_index)) {
@@ -204,7 +204,17 @@ class RsaStream final : public Stream {
     }
   }
 
+  void Decode(const Entry& entry, rsa::Job& job, RsaBlock& spare) const noexcept try {
+    RsaKey& key = *entry.key;
+    key.state.RecordCheck(job.verdict == rsa::kPassed);
+    if (job.verdict != rsa::kPassed) return entry.message->SendToCpu(CpuReason::kFailedCheck);
+    DecodeRsa(*entry.message, key, BlockIn(job.input, key), BlockIn(job.output, key), spare);
+  } catch (const std::exception&) {
+    entry.message->SendToCpu(CpuReason::kDeviceError);
+  }
+
   RsaBackend& backend_;
+  Queue& queue_;
   RsaDevice& device_;
   const int index_;
   const std::span<rsa::Job> jobs_;
@@ -219,12 +229,12 @@ class RsaStream final : public Stream {
   Time next_health_check_;
 };
 
-std::unique_ptr<Stream> RsaBackend::OpenStream(size_t index) {
+std::unique_ptr<Stream> RsaBackend::OpenStream(size_t index, Queue& queue) {
   const std::lock_guard lock(mutex_);
   if (!device_) device_ = open_();
   if (!keys_) keys_ = std::make_unique<KeyStore>(*device_);
   streams_ = device_->info().streams;
-  return std::make_unique<RsaStream>(*this, static_cast<int>(index));
+  return std::make_unique<RsaStream>(*this, static_cast<int>(index), queue);
 }
 
 }  // namespace

@@ -43,13 +43,8 @@ RsaKey::RsaKey(EVP_PKEY* from)
       numbers(NumbersOf(rsa.get())),
       rejection(RSA_get0_d(rsa.get()), RSA_size(rsa.get())),
       modulus(RSA_size(rsa.get())),
-      unsupported(WhyUnsupported(numbers)) {
+      state(numbers) {
   BN_bn2binpad(numbers.n, modulus.data(), static_cast<int>(modulus.size()));
-  const int prime_bits =
-      unsupported ? BN_num_bits(numbers.n) / 2
-                  : std::max(BN_num_bits(numbers.prime[0]), BN_num_bits(numbers.prime[1]));
-  size = rsa::SizeFor(prime_bits, prime_bits);
-  exponent_limbs = (prime_bits + 31) / 32;
 }
 
 RsaKey::~RsaKey() {

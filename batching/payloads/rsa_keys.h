@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "batching/common/devices/choices.h"
-#include "batching/common/devices/key_numbers.h"
+#include "batching/common/devices/key.h"
 #include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/system/ossl_ptr.h"
 
@@ -33,24 +33,12 @@ struct RsaKey {
   RsaKey& operator=(const RsaKey&) = delete;
   ~RsaKey();
 
-  // A key that fails the device's check several times running is at fault itself.
-  [[nodiscard]] std::optional<CpuReason> WhyCpuOnly() const {
-    constexpr int kTolerated = 3;
-    return failures >= kTolerated ? CpuReason::kKeyInvalid : unsupported;
-  }
-  void RecordCheck(bool passed) {
-    if (!passed) ++failures;
-    if (passed && failures != 0) failures = 0;
-  }
-
   const OsslPtr<RSA, RSA_free> rsa;  // A copy, with OpenSSL's own method.
   const bool pss_only;
   const KeyNumbers numbers;
   const ImplicitRejection rejection;
   std::vector<uint8_t> modulus;
-  const std::optional<CpuReason> unsupported;
-  int size = 0, exponent_limbs = 0;  // As the kernels have them, or would.
-  std::atomic<int> failures = 0;
+  Key state;
   std::array<OnDevice, kMaxDevices> on_device;
 };
 

@@ -161,7 +161,7 @@ void DecodeRsa(Progress& message, const RsaKey& key, std::span<const uint8_t> en
   message.Finish(result);
 }
 
-bool FinishRsaOnCpu(Progress& message, CpuBulk& /*cpu*/) {
+bool FinishRsaOnCpu(Progress& message, CipherContext& /*cipher*/) {
   const RsaKey& key = message.submission().KeyOf(message.message());
   const size_t size = key.modulus.size();
   WipedBytes memory(3 * size);

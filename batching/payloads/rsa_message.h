@@ -24,6 +24,6 @@ void DecodeRsa(Progress& message, const RsaKey& key, std::span<const uint8_t> en
 // These are for the table of operations.
 const char* WhyNotRsa(const gpussl_message& message, const RsaKey* key);
 uint64_t RsaOutputSize(const gpussl_message& message, const RsaKey* key);
-bool FinishRsaOnCpu(Progress& message, CpuBulk& cpu);
+bool FinishRsaOnCpu(Progress& message, CipherContext& cipher);
 
 }  // namespace gpussl::payloads

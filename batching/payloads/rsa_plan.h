@@ -11,12 +11,20 @@ namespace gpussl::payloads {
 // Fewer jobs than this are not worth a launch of their own while others wait.
 inline size_t LeastLaunch(const DeviceInfo& info) { return std::min(info.width, info.max_batch); }
 
-// LaunchSize spreads a payload of `operations` over the streams, in whole blocks of every plan.
+// Untuned, it takes this many operations to each multiprocessor, by size, for the wide plan to win
+// and go on winning just past each whole wave of its blocks.
+inline constexpr size_t kWideDepths[rsa::kSizes] = {192, 104, 80, 72};
+
+// LaunchSize spreads a payload of `operations` over the streams, in whole blocks of every plan. A
+// wide launch is three kernels, and holds up any other that shares its hardware queue.
 inline size_t LaunchSize(const DeviceInfo& info, size_t operations) {
   constexpr size_t kWholeBlocks = 64;
-  const size_t share = (operations / info.streams / kWholeBlocks + 1) * kWholeBlocks;
+  constexpr int kHardwareQueues = 8;
   if (operations < LeastLaunch(info) * info.streams) return LeastLaunch(info);
-  return std::min<size_t>(share, info.max_batch);
+  const bool wide = operations >= std::ranges::min(kWideDepths) * info.width;
+  const size_t launches = std::min(info.streams, wide ? kHardwareQueues : info.streams);
+  const size_t blocks = (operations - 1) / launches / kWholeBlocks + 1;
+  return std::min<size_t>(blocks * kWholeBlocks, info.max_batch);
 }
 
 // `operations` are those of the launch's largest payload, and `in_flight` counts the launch's own
@@ -24,9 +32,7 @@ inline size_t LaunchSize(const DeviceInfo& info, size_t operations) {
 inline rsa::Plan ChoosePlan(const DeviceInfo& info, const RsaTuning& tuned, int size,
                             size_t operations, size_t in_flight) {
   const bool has_wide = info.latency[size][static_cast<int>(rsa::Plan::kWide)].count() != 0;
-  // Untuned, it takes this many operations to each multiprocessor for the wide plan to win.
-  const size_t depth = size == 0 ? 64 : 128;
-  const size_t wide_from = tuned.wide_from != 0 ? tuned.wide_from : depth * info.width;
+  const size_t wide_from = tuned.wide_from != 0 ? tuned.wide_from : kWideDepths[size] * info.width;
   if (operations >= wide_from && has_wide) return rsa::Plan::kWide;
   return PlanForCalls(info, size, std::max(operations, in_flight), tuned.throughput_from);
 }

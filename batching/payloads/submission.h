@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "batching/common/system/descriptor.h"
 #include "batching/payloads/buffers.h"
@@ -49,14 +50,16 @@ class Completion {
 // Each result starts with this status, so a message that is dropped keeps it.
 inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
 
-using Weights = std::array<uint64_t, kFamilies>;
-
 // All who may still touch the caller's memory share the Submission, so it is done when it is
 // destroyed.
 struct Submission {
-  Submission(const gpussl_payload& given, bulk::Places where, Weights sums, RsaKeyMap keys,
+  Submission(const gpussl_payload& given, bulk::Places where, size_t rsa_count, RsaKeyMap keys,
              Buffers& engines)
-      : payload(given), places(where), weights(sums), rsa_keys(std::move(keys)), buffers(engines) {}
+      : payload(given),
+        places(where),
+        rsa_messages(rsa_count),
+        rsa_keys(std::move(keys)),
+        buffers(engines) {}
   Submission(const Submission&) = delete;
   Submission& operator=(const Submission&) = delete;
   ~Submission() { completion->Signal(); }
@@ -75,9 +78,10 @@ struct Submission {
 
   const gpussl_payload payload;
   const bulk::Places places;
-  const Weights weights;
+  const size_t rsa_messages;
   const RsaKeyMap rsa_keys;
   Buffers& buffers;
+  const std::thread::id thread = std::this_thread::get_id();
   const Time submitted = Clock::now();
   const std::shared_ptr<Completion> completion = std::make_shared<Completion>();
 };

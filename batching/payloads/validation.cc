@@ -95,7 +95,6 @@ void CheckBounds(const gpussl_payload& payload, size_t index, uint64_t output_si
 
 // What the checks learn of neighbouring descriptors.
 struct Part {
-  Weights weights = {};
   std::array<Cost, kFamilies> costs = {};
   bool in_order = true;  // Each lies past the one before, so that none of them overlap.
   uintptr_t first_byte = UINTPTR_MAX, reached = 0;
@@ -114,8 +113,9 @@ Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speed
     const auto [key, output_size] = CheckOne(i, message, keys);
     CheckBounds(payload, i, output_size);
     const Operation& operation = OperationOf(message);
-    part.weights[operation.family] += WeightOf(message, operation.family);
-    part.costs[operation.family].Add(operation.cost(message, key, speeds));
+    Cost cost = operation.cost(message, key, speeds);
+    cost.weight = WeightOf(message, operation.family);
+    part.costs[operation.family].Add(cost);
 
     const Range input(payload.input, message.input_offset, message.input_length);
     const Range output(payload.output, message.output_offset, output_size);
@@ -193,13 +193,10 @@ Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& 
     if (part.refusal) std::rethrow_exception(part.refusal);
     in_order = in_order && part.in_order && part.first_byte >= reached;
     reached = part.reached;
-    for (size_t family = 0; family < kFamilies; ++family) {
-      survey.weights[family] += part.weights[family];
-      survey.costs[family].Add(part.costs[family]);
-    }
+    for (size_t i = 0; i < kFamilies; ++i) survey.costs[i].Add(part.costs[i]);
   }
   if (!in_order) CheckOverlaps(payload, survey.rsa_keys);
-  if (survey.weights[kRsaFamily] == 0) survey.rsa_keys.clear();
+  if (survey.costs[kRsaFamily].weight == 0) survey.rsa_keys.clear();
   return survey;
 }
 

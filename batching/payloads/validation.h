@@ -9,7 +9,6 @@ namespace gpussl::payloads {
 
 // What the checks learn of a payload.
 struct Survey {
-  Weights weights = {};
   std::array<Cost, kFamilies> costs = {};
   RsaKeyMap rsa_keys;
 };

@@ -47,7 +47,7 @@ struct Launch {
 }  // namespace bulk
 
 // Any method may throw DeviceError. Any thread may use those for memory. Each stream belongs to one
-// of gpussl's own threads at a time. The destructor waits for what is in flight.
+// thread at a time. The destructor waits for what is in flight.
 class BulkDevice {
  public:
   virtual ~BulkDevice() = default;

@@ -18,16 +18,19 @@ using bulk::Memory;
 
 struct FinishAndDestroy {
   void operator()(cudaStream_t stream) const {
+    const OnGpu scope(index);
     cudaStreamSynchronize(stream);
     cudaStreamDestroy(stream);
   }
+
+  int index;
 };
 using StreamPtr = std::unique_ptr<CUstream_st, FinishAndDestroy>;
 
-StreamPtr NewStream() {
+StreamPtr NewStream(int index) {
   cudaStream_t stream = nullptr;
   Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream");
-  return StreamPtr(stream);
+  return StreamPtr(stream, {index});
 }
 
 class BulkGpu final : public BulkDevice {
@@ -36,7 +39,7 @@ class BulkGpu final : public BulkDevice {
       : index_(index), own_streams_(capacity.streams) {
     Check(cudaGetDeviceProperties(&properties_, index), "to describe the GPU");
     // Streams that are made one after another get hardware queues of their own.
-    for (Stream& stream : own_streams_) stream.handle = NewStream();
+    for (Stream& stream : own_streams_) stream.handle = NewStream(index_);
     CreateStreams(capacity);
     const size_t scratch_bytes = bulk::ScratchBytes(capacity.tasks);
     for (int i = 0; i < capacity.streams; ++i) {
@@ -55,7 +58,9 @@ class BulkGpu final : public BulkDevice {
 
   void Start(int index, const bulk::Launch& launch) override {
     const Stream& stream = own_streams_[index];
-    Check(cudaSetDevice(index_), "to start on the GPU");
+    // Only our own threads launch, and to keep the context makes each later look at a stream cheap.
+    if (CurrentContext() == nullptr) cudaSetDevice(index_);
+    const OnGpu scope(index_);
     try {
       bulk::Enqueue(streams()[index], stream.work, launch, stream.scratch, stream.handle.get());
     } catch (const DeviceError&) {
@@ -66,6 +71,7 @@ class BulkGpu final : public BulkDevice {
   }
 
   [[nodiscard]] bool IsDone(int stream) override {
+    const OnGpu scope(index_);
     const cudaError_t status = cudaStreamQuery(own_streams_[stream].handle.get());
     if (status != cudaErrorNotReady) Check(status, "in a kernel");
     return status == cudaSuccess;
@@ -109,7 +115,7 @@ class BulkGpu final : public BulkDevice {
   // child.
   StreamPtr TakeCopyStream() {
     const std::lock_guard lock(mutex_);
-    if (copy_streams_.empty()) return NewStream();
+    if (copy_streams_.empty()) return NewStream(index_);
     StreamPtr stream = std::move(copy_streams_.back());
     copy_streams_.pop_back();
     return stream;
@@ -121,13 +127,14 @@ class BulkGpu final : public BulkDevice {
     Check(status, doing);
   }
 
-  static bulk::Allocation AllocatePinned(size_t bytes) {
+  [[nodiscard]] bulk::Allocation AllocatePinned(size_t bytes) const {
     void* start = nullptr;
     CheckAllocation(cudaHostAlloc(&start, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
                     "to pin host memory");
     Wipe(start, bytes);
     madvise(start, bytes, MADV_DONTDUMP);
-    return {static_cast<uint8_t*>(start), [bytes](uint8_t* memory) {
+    return {static_cast<uint8_t*>(start), [bytes, index = index_](uint8_t* memory) {
+              const OnGpu scope(index);
               Wipe(memory, bytes);
               cudaFreeHost(memory);
             }};
