@@ -55,8 +55,6 @@ struct BulkBackend final : Backend {
   }
 
   const std::shared_ptr<BulkDevice> device;
-  // Launches whose calls were interleaved would all start late, and all want the bus at once.
-  std::mutex starting;
 };
 
 class BulkStream final : public Stream {
@@ -102,7 +100,6 @@ class BulkStream final : public Stream {
     WipeStagingFrom(builder_->staged_bytes());
     CopyStaged(&bulk::Move::to);
     const bulk::Launch& launch = builder_->launch();
-    const std::lock_guard lock(backend_.starting);
     device_.Start(index_, launch);
     backend_.launches.Add();
     backend_.key_schedules.Add(launch.counts.keys);

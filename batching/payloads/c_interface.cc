@@ -165,7 +165,8 @@ gpussl_status gpussl_wait(gpussl_job* job) {
     Usable(job).completion->Wait();
     const std::unique_ptr<gpussl_job> done(job);
     for (size_t i = 0; i < done->results.size(); ++i) {
-      if ((first = done->results[i].status) == GPUSSL_OK) continue;
+      first = done->results[i].status;
+      if (first == GPUSSL_OK) continue;
       std::snprintf(last_error, sizeof(last_error), "message %zu: %s", i,
                     gpussl_status_text(first));
       break;

@@ -59,13 +59,13 @@ class Hmac {
     static_assert(offsetof(bulk::Task, tail) == sizeof(bulk::Chain) &&
                   offsetof(bulk::Result, tail) == sizeof(bulk::Chain));
     if (task.resumes) {
-      std::memcpy(static_cast<void*>(&hash_), &task, kBytes);
+      std::memcpy(static_cast<Context*>(&hash_), &task, kBytes);
       const uint64_t bits = 8 * (task.position + SHA_CBLOCK);
       hash_.Nl = static_cast<uint32_t>(bits);
       hash_.Nh = static_cast<uint32_t>(bits >> 32);
     }
     Update(task.input, task.length);
-    std::memcpy(static_cast<void*>(&result), &hash_, kBytes);
+    std::memcpy(&result, static_cast<Context*>(&hash_), kBytes);
     if (task.finishes) Finish(task.output);
   }
 

@@ -21,8 +21,10 @@ class Lane {
     for (;; Turn()) {
       Shed();
       if (!held_.empty()) continue;
-      if (stream_ && !queue_.HasWork(team_)) stream_->Rest();
-      if (!queue_.Await(team_, seat_)) return;
+      if (!queue_.HasWork(team_)) {
+        if (stream_) stream_->Rest();
+        if (!queue_.Await(team_, seat_)) return;
+      }
       std::this_thread::sleep_until(team_.next_launch.load());
     }
   }
@@ -91,7 +93,8 @@ class Lane {
     if (runs_.empty() || runs_.back().submission != submission) {
       runs_.push_back({submission, count_, count_});
     }
-    if (!stream_->Add(messages_[count_] = progress)) {
+    messages_[count_] = progress;
+    if (!stream_->Add(messages_[count_])) {
       messages_[count_] = {};
       return false;
     }

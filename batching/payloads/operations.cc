@@ -53,10 +53,11 @@ const char* WholeRecord(const Message& message) {
              : "no encrypt-then-MAC record has that length";
 }
 
-template <auto kOwnCheck, gpussl_padding kPadding = GPUSSL_PADDING_NONE>
+template <auto kOwnCheck, bool kPads = false>
 const char* WhyNotBulk(const Message& message, const RsaKey* /*key*/) {
   const Operation& operation = OperationOf(message);
-  if (message.padding != GPUSSL_PADDING_NONE && message.padding != kPadding) {
+  const bool padded = kPads && message.padding == GPUSSL_PADDING_PKCS7;
+  if (message.padding != GPUSSL_PADDING_NONE && !padded) {
     return "that padding is not for this operation";
   }
   if (operation.uses_aes && message.key_length != 16 && message.key_length != 24 &&
@@ -125,9 +126,8 @@ constexpr Operation Rsa(gpussl_operation id) {
 }
 
 constexpr std::array kTable = {
-    Cipher(GPUSSL_AES_CBC_ENCRYPT, Op::kCbcEncrypt, WhyNotBulk<CbcPlaintext, GPUSSL_PADDING_PKCS7>),
-    Cipher(GPUSSL_AES_CBC_DECRYPT, Op::kCbcDecrypt,
-           WhyNotBulk<CbcCiphertext, GPUSSL_PADDING_PKCS7>),
+    Cipher(GPUSSL_AES_CBC_ENCRYPT, Op::kCbcEncrypt, WhyNotBulk<CbcPlaintext, /*kPads=*/true>),
+    Cipher(GPUSSL_AES_CBC_DECRYPT, Op::kCbcDecrypt, WhyNotBulk<CbcCiphertext, /*kPads=*/true>),
     Cipher(GPUSSL_AES_CTR, Op::kCtr, WhyNotBulk<AnyLength>),
     Cipher(GPUSSL_AES_CFB_ENCRYPT, Op::kCfbEncrypt, WhyNotBulk<AnyLength>),
     Cipher(GPUSSL_AES_CFB_DECRYPT, Op::kCfbDecrypt, WhyNotBulk<AnyLength>),

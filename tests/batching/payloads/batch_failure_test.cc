@@ -42,7 +42,8 @@ class BatchFailureTest : public EachDevice {
     engine_.reset(new gpussl_engine(
         {offload, {{device_number()}}, deadline, cpu_threads, /*pool_mib=*/1},
         [this](int number, const bulk::Capacity& capacity) {
-          return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, capacity), faults_);
+          bulk_ = OpenBulkDevice(number, capacity);
+          return std::make_unique<FaultyBulkDevice>(bulk_, faults_);
         },
         [this](int number, RsaUse use) {
           return std::make_unique<FaultyRsaDevice>(number, use, how_);
@@ -81,6 +82,7 @@ class BatchFailureTest : public EachDevice {
   const Outcome signature_ = {GPUSSL_OK, key_.RaiseToD(block_)};
   Misbehaviour how_;
   BulkFaults& faults_ = how_.bulk;
+  std::shared_ptr<BulkDevice> bulk_;
   EnginePtr engine_;
 };
 
@@ -129,6 +131,20 @@ TEST_P(BatchFailureTest, HangCostsOrdinaryMemoryOneDeadlineAndPinnedMemoryWaits)
       Eventually([&] { return ordinary.Run()[0].status == GPUSSL_OK && Stat("device") > 1; }));
 }
 
+// The device outlives the engine here, so it is the lanes that have wiped its host memory.
+TEST_P(BatchFailureTest, LanesLeaveNoDataAndNoKeyInPinnedMemory) {
+  Open();
+  ExpectRight(Payload(engine_.get(), items_).Run());
+  EXPECT_EQ(Stat("device"), 3U);
+  engine_.reset();
+  for (const bulk::StreamMemory& memory : bulk_->streams()) {
+    for (const auto bytes : {std::as_bytes(memory.staging), std::as_bytes(memory.keys),
+                             std::as_bytes(memory.tasks), std::as_bytes(memory.results)}) {
+      EXPECT_EQ(std::ranges::count(bytes, std::byte{0}), std::ssize(bytes));
+    }
+  }
+}
+
 TEST_P(BatchFailureTest, CloseGivesUpOnAHungDevice) {
   Open(/*deadline=*/50ms);
   faults_.hangs = how_.holds_launches = true;
@@ -168,6 +184,7 @@ TEST_P(BatchFailureTest, SmallPayloadThatFallsBackTakesSeveralThreads) {
 }
 
 TEST_P(BatchFailureTest, ValidMessageIsNeverBlamedForWantOfMemory) {
+  if (kSanitized) GTEST_SKIP() << "OpenSSL may leak where an allocation fails";
   ASSERT_EQ(kAllocatorIsOurs, 1);
   Open(60s, Offload::kNever, /*cpu_threads=*/1);
   ASSERT_TRUE(Signs(1));
