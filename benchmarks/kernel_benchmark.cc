@@ -86,8 +86,9 @@ int main(int argc, char** argv) {
     payloads = OpenRsaDevice(kFirstUsableGpu, RsaUse::kPayloads);
     benchmark::AddCustomContext("gpu", calls->info().name);
     test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 32, 64, 128});
-    test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput, {1, 128, 256, 512, 8192});
-    test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 49152});
+    test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput,
+                   {1, 128, 256, 512, 8192});
+    test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 65536});
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";
   }

@@ -15,6 +15,7 @@ add_library(gpussl_cuda STATIC
   rsa/basis.cc
   rsa/key_setup.cc
   rsa/prime_field.cc
+  rsa/wide_basis.cc
   rsa/word_field.cc)
 target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)

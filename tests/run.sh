@@ -13,6 +13,7 @@
 # These run only by name:
 #   lint               formatters, linters, type checks and the layers of includes; CI runs this too
 #   openssl-4          the provider's suites, built against the newest OpenSSL 4
+#   oldest-cuda        compiles the kernels and their callers with CUDA 12.0
 #   asan, tsan         the C++ suites on the emulator, under the sanitizers
 #   leaks              each injected fault again, under ASan
 #   timing             statistical tests for secrets in timing, on an idle machine
@@ -126,7 +127,7 @@ stage_fuzz() {
 
 has_micromamba() {
   command -v micromamba >/dev/null && return
-  echo "Skipped: this needs micromamba, to fetch OpenSSL from conda-forge."
+  echo "Skipped: this needs micromamba, to fetch packages from conda-forge."
   return 1
 }
 
@@ -150,6 +151,16 @@ stage_openssl-4() {
   configure build/openssl-4 -DOPENSSL_ROOT_DIR="$TOOLS/openssl-4" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
   build build/openssl-4 gpussl gpussl_provider lifecycle_scenarios tests/provider/all
   on_openssl 4 build/openssl-4 "${PROVIDER_SUITES[@]}"
+}
+
+stage_oldest-cuda() {
+  has_micromamba || return 0
+  local prefix=$TOOLS/cuda-12.0
+  [ -x "$prefix/bin/nvcc" ] || micromamba create -qy -p "$prefix" -c conda-forge \
+    cuda-nvcc-impl=12.0.76 cuda-cudart-dev=12.0.107 cuda-cccl=12.0.90 >/dev/null
+  printf '%s\n' cuda/gpu/*.cu cuda/gpu/*.cc | xargs -P "$(nproc)" -n 1 \
+    "$prefix/bin/nvcc" -std=c++20 -I. -I"$prefix/targets/x86_64-linux/include" -c -odir "$prefix" \
+    -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
 }
 
 stage_install() {

@@ -26,11 +26,15 @@ int ResidentBlocks(const Limits& limits) {
                    limits.shared_bytes / SharedBytesOfBlock<Kernel>(limits)});
 }
 
-template <int kSize = 0>
-constexpr size_t LargestWideNumbers() {
-  constexpr size_t kBytes = sizeof(typename rsa::WideShape<rsa::Shape<kSize>>::Numbers);
-  if constexpr (kSize + 1 < rsa::kSizes) return std::max(kBytes, LargestWideNumbers<kSize + 1>());
-  return kBytes;
+// ForEachSegment visits the jobs of each segment.
+void ForEachSegment(int size, auto jobs, const auto& visit) {
+  const auto most = static_cast<size_t>(rsa::WideJobsPerBlock(size));
+  while (!jobs.empty()) {
+    size_t count = 1;
+    while (count < std::min(most, jobs.size()) && jobs[count].key == jobs[0].key) ++count;
+    visit(jobs.first(count));
+    jobs = jobs.subspan(count);
+  }
 }
 
 }  // namespace
@@ -56,9 +60,31 @@ int SharedBytesInUse(const Limits& limits, int size, Plan plan) {
 }
 
 size_t WorkspaceBytes(RsaUse use, int jobs) {
-  const size_t warps = (jobs + rsa::kJobsPerWarp - 1) / rsa::kJobsPerWarp;
   return std::max(sizeof(rsa::Meeting) * jobs,
-                  use == RsaUse::kPayloads ? LargestWideNumbers() * warps : 0);
+                  use == RsaUse::kPayloads ? sizeof(rsa::WideNumbers) : 0);
+}
+
+// A block takes about as long with few rows as with all, and the throughput plan takes a little over
+// twice as long for a job as a full block does.
+bool FillsWideBlocks(int size, std::span<const rsa::Job> jobs) {
+  size_t rows = 0;
+  ForEachSegment(size, jobs, [&](auto /*segment*/) { rows += rsa::WideJobsPerBlock(size); });
+  return 2 * jobs.size() >= rows;
+}
+
+int Arrange(rsa::Launch& launch, std::span<rsa::Job> jobs, Segments& segments) {
+  if (launch.plan != Plan::kWide) return 0;
+  int count = 0;
+  uint32_t first_pair = 0;
+  ForEachSegment(launch.size, jobs.first(launch.count), [&](std::span<rsa::Job> segment) {
+    const auto pairs = static_cast<uint32_t>(segment.size() + 1) / 2;
+    if (first_pair + pairs >= rsa::kWidePairs) launch.plan = Plan::kThroughput;
+    if (launch.plan != Plan::kWide) return;
+    for (uint32_t i = 0; i < segment.size(); ++i) segment[i].place = 2 * first_pair + i;
+    segments.at(count++) = {segment[0].key, first_pair, pairs};
+    first_pair += pairs;
+  });
+  return count;
 }
 
 // Blocks of the latency plan that are not resident would wait for a whole operation, so a tuned
@@ -73,10 +99,12 @@ Plan PlanForCalls(const DeviceInfo& info, int size, size_t in_flight, uint32_t t
 
 std::chrono::nanoseconds LaunchTime(const DeviceInfo& info, const rsa::Launch& launch,
                                     std::chrono::nanoseconds one_job) {
-  // Of several kernels, the one with the fewest blocks does the exponentiation.
+  // Of several kernels, the one with the fewest blocks stands for the exponentiation.
+  const int rows = rsa::WideJobsPerBlock(launch.size);
+  const rsa::Arguments shape = {.count = launch.count, .segment_count = (launch.count + rows - 1) / rows};
   int blocks = 2 * launch.count;
   rsa::ForEachKernel(launch.size, launch.plan, [&]<typename Kernel>(Kernel) {
-    blocks = std::min(blocks, Kernel::Blocks(launch.count));
+    blocks = std::min(blocks, Kernel::Blocks(shape));
   });
   const int most_limbs = rsa::PrimeLimbs(launch.size);
   const int limbs = launch.exponent_limbs != 0 ? launch.exponent_limbs : most_limbs;

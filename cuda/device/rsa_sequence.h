@@ -3,7 +3,7 @@
 // A kernel is a type with:
 //   kThreads, Memory   a block's threads and its shared memory;
 //   kResidentBlocks    the blocks that must fit a multiprocessor's registers;
-//   Blocks(jobs)       the blocks of a launch;
+//   Blocks(arguments)  the blocks of a launch;
 //   Run(...)           what each thread does.
 #pragma once
 
@@ -18,7 +18,7 @@ struct LatencyKernel {
   using Memory = LatencyMemory<S>;
   static constexpr int kThreads = LatencyShape<S::kIndex>::kThreads;
   static constexpr int kResidentBlocks = kLatencyTunings[S::kIndex].resident_blocks;
-  static constexpr int Blocks(int jobs) { return 2 * jobs; }
+  static constexpr int Blocks(const Arguments& arguments) { return 2 * arguments.count; }
 
   template <typename Group>
   GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
@@ -32,7 +32,7 @@ struct PairKernel {
   using Memory = SharedMemory;
   static constexpr int kThreads = S::kThreads;
   static constexpr int kResidentBlocks = kTunings[S::kIndex].resident_blocks;
-  static constexpr int Blocks(int jobs) { return (jobs + 1) / 2; }
+  static constexpr int Blocks(const Arguments& arguments) { return (arguments.count + 1) / 2; }
 
   template <typename Group>
   GPUSSL_DEVICE static Operation<S, Memory, Group> Pair(Group& group, const Arguments& arguments,
@@ -60,17 +60,15 @@ struct WideBeginKernel : PairKernel<S, BlockMemory<S>> {
 
 template <typename S>
 struct WidePowerKernel {
-  using Memory = typename WideShape<S>::Constants;
-  static constexpr int kThreads = WideShape<S>::kThreads;
+  using W = WideShape<S::kIndex>;
+  using Memory = WideMemory<W>;
+  static constexpr int kThreads = W::kThreads;
   static constexpr int kResidentBlocks = kWideTunings[S::kIndex].resident_blocks;
-  static constexpr int Blocks(int jobs) {
-    constexpr int kJobs = kJobsPerWarp * kThreads / simt::kWarp;
-    return (jobs + kJobs - 1) / kJobs;
-  }
+  static constexpr int Blocks(const Arguments& arguments) { return 2 * arguments.segment_count; }
 
   template <typename Group>
   GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
-    WidePower<S, Group>(group, arguments, memory).Run();
+    WidePower<W, Group>(group, memory).Run(arguments);
   }
 };
 

@@ -19,23 +19,26 @@ namespace {
 
 constexpr int kMaxStreams = 8;
 constexpr int kCallsInALaunch = 4;
-constexpr int kMaxBatch = 72;  // More than the wide plan's largest block holds.
+constexpr int kMaxBatch = 72;  // More than most of the wide plan's blocks hold.
 
 // A stream is a thread that runs one launch after another.
 class Stream {
  public:
-  explicit Stream(const rsa::KeyImage* keys)
-      : keys_(keys), thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+  Stream(const rsa::KeyImage* keys, size_t workspace_bytes)
+      : keys_(keys),
+        workspace_(workspace_bytes),
+        thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
   std::span<rsa::Job> jobs() { return *jobs_; }
   [[nodiscard]] bool failed() const { return failed_; }
 
-  void Start(const rsa::Launch& launch, const simt::RightTile* matrices) {
+  void Start(rsa::Launch launch) {
     const rsa::Tables* const tables = rsa::BasisFor(launch.size).tables.get();
+    const int segment_count = Arrange(launch, jobs(), segments_);
     const std::lock_guard lock(mutex_);
     next_ = Work{launch,
                  {tables, keys_, jobs_->data(), launch.count, launch.fault, workspace_.data(),
-                  matrices, launch.exponent_limbs}};
+                  segments_.data(), segment_count}};
     ready_.notify_one();
   }
 
@@ -62,7 +65,8 @@ class Stream {
 
   const rsa::KeyImage* const keys_;
   SecretPages<std::array<rsa::Job, kMaxBatch>> jobs_;
-  SecretBytes workspace_{WorkspaceBytes(RsaUse::kPayloads, kMaxBatch)};
+  SecretBytes workspace_;
+  Segments segments_;
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;
   std::condition_variable_any ready_;
@@ -80,12 +84,12 @@ class RsaEmulator final : public RsaDevice {
              .streams = streams,
              .max_batch = wide ? kMaxBatch : kCallsInALaunch,
              .width = streams};
-    for (int i = 0; i < streams; ++i) streams_.emplace_back(keys_->data());
+    for (int i = 0; i < streams; ++i) {
+      streams_.emplace_back(keys_->data(), WorkspaceBytes(use, info_.max_batch));
+    }
     for (int size = 0; size < rsa::kSizes; ++size) {
       for (const rsa::Plan plan : rsa::kAllPlans) {
-        const bool offered = offered_[size][static_cast<int>(plan)] =
-            Offers(limits, use, size, plan);
-        if (offered && plan == rsa::Plan::kWide) matrices_[size] = rsa::WideMatrices(size);
+        offered_[size][static_cast<int>(plan)] = Offers(limits, use, size, plan);
       }
     }
     EstimateLatencies();
@@ -101,7 +105,7 @@ class RsaEmulator final : public RsaDevice {
     if (!offered_[launch.size][static_cast<int>(launch.plan)]) {
       throw DeviceError("the emulated device has no room for this kernel");
     }
-    streams_.at(stream).Start(launch, matrices_[launch.size].data());
+    streams_.at(stream).Start(launch);
   }
 
   void CheckHealth(int stream) override {
@@ -132,7 +136,6 @@ class RsaEmulator final : public RsaDevice {
   DeviceInfo info_;
   bool offered_[rsa::kSizes][rsa::kPlans] = {};
   SecretPages<std::array<rsa::KeyImage, kMaxDeviceKeys>> keys_;
-  std::vector<simt::RightTile> matrices_[rsa::kSizes];
   std::deque<Stream> streams_;
 };
 

@@ -15,7 +15,7 @@ namespace {
 template <typename Kernel>
 bool RunKernel(Fibers& fibers, const rsa::Arguments& arguments) {
   const auto memory = std::make_unique<typename Kernel::Memory>();
-  for (int index = 0; index < Kernel::Blocks(arguments.count); ++index) {
+  for (int index = 0; index < Kernel::Blocks(arguments); ++index) {
     std::memset(static_cast<void*>(memory.get()), 0xa5, sizeof(*memory));  // It starts as anything.
     EmulatedBlock block = {.fibers = fibers, .index = index, .threads = Kernel::kThreads};
     fibers.Run(Kernel::kThreads, [&](int thread) {

@@ -126,8 +126,8 @@ struct Steps {
   template <typename Argument>
   void Start(void (*kernel)(Argument), size_t threads, uint32_t block, Argument argument) const {
     void* parameters[] = {&argument};
-    Check(cudaLaunchKernel(kernel, dim3((threads + block - 1) / block), dim3(block), parameters, 0,
-                           stream),
+    Check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                           dim3((threads + block - 1) / block), dim3(block), parameters, 0, stream),
           "to launch a kernel");
   }
 

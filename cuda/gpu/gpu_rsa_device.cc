@@ -94,15 +94,17 @@ class RsaGpu final : public RsaDevice {
     Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
     const Limits limits = LimitsOf(properties);
     const bool wide = use == RsaUse::kPayloads;
-    // CUDA has eight hardware queues, so of 24 streams each has another ready behind it while a
-    // third is being unpadded.
+    // CUDA has eight hardware queues, so of 16 streams each has another that is being unpadded and
+    // padded. Eight wide launches must be more than the GPU holds, or it idles between their
+    // kernels.
     info_ = {.name = properties.name,
-             .streams = wide ? 24 : 64,
-             .max_batch = wide ? 2048 : 128,
+             .streams = wide ? 16 : 64,
+             .max_batch = wide ? 4096 : 128,
              .width = limits.multiprocessors};
     own_.AddStreams(info_.streams + 1);  // The last one carries keys.
     // The GPU reads and writes jobs in place. They are small, so that is quicker than two copies.
     jobs_ = own_.Pin<rsa::Job>(static_cast<size_t>(info_.streams) * info_.max_batch);
+    segments_ = own_.Pin<Segments>(wide ? info_.streams : 1);
     staged_key_ = own_.Pin<uint8_t>(2 * sizeof(rsa::KeyImage));
     keys_ = own_.Allocate<rsa::KeyImage>(kMaxDeviceKeys);
     tables_ = own_.Allocate<rsa::Tables>(rsa::kSizes);
@@ -117,7 +119,6 @@ class RsaGpu final : public RsaDevice {
       Upload(tables_ + size, rsa::BasisFor(size).tables.get());
       for (const rsa::Plan plan : rsa::kAllPlans) {
         if (!Offers(limits, use, size, plan)) continue;
-        if (plan == rsa::Plan::kWide) UploadWideMatrices(size);
         rsa::ReserveSharedMemory(limits, size, plan);
         Calibrate(size, plan);
       }
@@ -151,7 +152,10 @@ class RsaGpu final : public RsaDevice {
     return {jobs_ + stream * count, count};
   }
 
-  void Start(int stream, const rsa::Launch& launch) override {
+  void Start(int stream, const rsa::Launch& asked) override {
+    rsa::Launch launch = asked;
+    Segments& segments = segments_[launch.plan == rsa::Plan::kWide ? stream : 0];
+    const int segment_count = Arrange(launch, jobs(stream), segments);
     const OnGpu scope(index_);
     rsa::Enqueue(launch,
                  {.tables = tables_ + launch.size,
@@ -160,8 +164,8 @@ class RsaGpu final : public RsaDevice {
                   .count = launch.count,
                   .fault = launch.fault,
                   .workspace = workspace_ + workspace_bytes_ * stream,
-                  .matrices = matrices_[launch.size],
-                  .exponent_limbs = launch.exponent_limbs},
+                  .segments = segments.data(),
+                  .segment_count = segment_count},
                  own_.stream(stream));
   }
 
@@ -173,12 +177,6 @@ class RsaGpu final : public RsaDevice {
 
  private:
   [[nodiscard]] cudaStream_t key_stream() const { return own_.stream(info_.streams); }
-
-  void UploadWideMatrices(int size) {
-    const std::vector<simt::RightTile> matrices = rsa::WideMatrices(size);
-    matrices_[size] = own_.Allocate<simt::RightTile>(matrices.size());
-    Upload(matrices_[size], matrices.data(), matrices.size());
-  }
 
   // Under a debugging tool, whole operations would make the start take minutes.
   void Calibrate(int size, rsa::Plan plan) {
@@ -205,7 +203,7 @@ class RsaGpu final : public RsaDevice {
   uint8_t* staged_key_ = nullptr;
   rsa::KeyImage* keys_ = nullptr;
   rsa::Tables* tables_ = nullptr;
-  simt::RightTile* matrices_[rsa::kSizes] = {};
+  Segments* segments_ = nullptr;  // By stream.
   uint8_t* workspace_ = nullptr;
   size_t workspace_bytes_ = 0;  // Of one stream.
 };

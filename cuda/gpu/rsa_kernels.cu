@@ -26,7 +26,7 @@ void Enqueue(const Launch& launch, Arguments arguments, cudaStream_t stream) {
   ForEachKernel(launch.size, launch.plan, [&](auto kernel) {
     using Kernel = decltype(kernel);
     void* parameters[] = {&arguments};
-    Check(cudaLaunchKernel(AddressOf<Kernel>(), dim3(Kernel::Blocks(launch.count)),
+    Check(cudaLaunchKernel(AddressOf<Kernel>(), dim3(Kernel::Blocks(arguments)),
                            dim3(Kernel::kThreads), parameters, sizeof(typename Kernel::Memory),
                            stream),
           "to launch a kernel");
@@ -34,15 +34,15 @@ void Enqueue(const Launch& launch, Arguments arguments, cudaStream_t stream) {
 }
 
 void ReserveSharedMemory(const Limits& limits, int size, Plan plan) {
-  if (plan != Plan::kWide) return;  // The others need no more than a block gets without asking.
-  const int percent = 100 * SharedBytesInUse(limits, size, plan) / limits.shared_bytes + 1;
+  const int percent =
+      std::min(100 * SharedBytesInUse(limits, size, plan) / limits.shared_bytes + 1, 100);
   ForEachKernel(size, plan, [&](auto kernel) {
     using Kernel = decltype(kernel);
     const auto set = [](cudaFuncAttribute attribute, int value) {
       Check(cudaFuncSetAttribute(AddressOf<Kernel>(), attribute, value), "to load a kernel");
     };
     // A multiprocessor must drain before it divides its memory anew, so all three divide it alike.
-    set(cudaFuncAttributePreferredSharedMemoryCarveout, std::min(percent, 100));
+    if (plan == Plan::kWide) set(cudaFuncAttributePreferredSharedMemoryCarveout, percent);
     set(cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(typename Kernel::Memory));
   });
 }

@@ -5,15 +5,16 @@
 #include <mutex>
 #include <span>
 
+#include "cuda/rsa/wide_basis.h"
 #include "cuda/rsa/word_field.h"
 
 namespace gpussl::rsa {
 namespace {
 
-// ChoosePrimes deals the largest primes below 2^bits to the bases in turn, and returns base A
+// ChoosePrimes deals the largest primes below 2^kBaseBits to the bases in turn, and returns base A
 // followed by base B.
 std::vector<uint32_t> ChoosePrimes(const Tuning& tuning) {
-  const std::vector<uint32_t> all = LargestPrimes(tuning.bits, 2 * tuning.residues, 1, 2);
+  const std::vector<uint32_t> all = LargestPrimes(kBaseBits, 2 * tuning.residues, 1, 2);
   std::vector<uint32_t> primes(all.size());
   for (size_t i = 0; i < all.size(); ++i) primes[i % 2 * tuning.residues + i / 2] = all[i];
   return primes;
@@ -39,21 +40,6 @@ void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Exte
         simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
         fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
                                                     << 8 * (s % 2 * 2 + half);
-      }
-    }
-  });
-}
-
-// Here a source word enters as four bytes, so each entry stands four times. A target's four bytes
-// are the columns that one thread receives from two neighbouring tiles.
-void FillWideExtension(Primes sources, Primes targets, int scale_words, simt::RightTile* tiles) {
-  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
-    for (size_t part = 0; part < 4; ++part) {
-      const uint32_t scaled = field.Times(entry, 1U << 8 * part);
-      for (size_t byte = 0; byte < 4; ++byte) {
-        simt::RightTile& tile = tiles[s / 8 * (targets.size() / 2) + t / 4 * 2 + byte / 2];
-        tile.word[s / 4 % 2][t % 4 * 2 + byte % 2][s % 4] |= (scaled >> 8 * byte & 0xff)
-                                                             << 8 * part;
       }
     }
   });
@@ -141,13 +127,19 @@ void FillInverses(Primes primes, LatencyTables& tables) {
   }
 }
 
-void FillFromLatency(Primes primes, Primes targets, uint32_t Residue::*word, Tables& tables) {
+// FillWeightsFrom makes one base's words of FromBase's weights.
+void FillWeightsFrom(Primes sources, Primes targets, uint32_t Residue::*word, const Tables& tables,
+                     Tables::Weights* weights) {
   for (size_t t = 0; t < targets.size(); ++t) {
     const WordField field(targets[t]);
     const uint32_t scale = field.Times(tables.channels[t].unit.*word, field.Words(2));
-    const std::vector<uint32_t> weights = field.Cofactors(primes, scale);
-    for (size_t i = 0; i < primes.size(); ++i) tables.from_latency[i][t].*word = weights[i];
-    tables.from_latency[primes.size()][t].*word = targets[t] - field.Times(weights[0], primes[0]);
+    const std::vector<uint32_t> cofactors = field.Cofactors(sources, scale);
+    // Where the target is a source too, all but one of the weights are 0.
+    const bool shared = std::ranges::count(sources, targets[t]) != 0;
+    for (size_t s = 0; s < sources.size(); ++s) {
+      weights[s][t].*word = shared && sources[s] != targets[t] ? 0 : cofactors[s];
+    }
+    weights[sources.size()][t].*word = shared ? 0 : targets[t] - field.Times(cofactors[0], sources[0]);
   }
 }
 
@@ -169,8 +161,13 @@ Basis MakeBasis(int size) {
 
   for (size_t j = 0; j < base_m.size(); ++j) FillLatencyChannel(size, base_m, j, basis);
   FillInverses(base_m, basis.tables->latency);
-  FillFromLatency(base_m, base_a, &Residue::a, *basis.tables);
-  FillFromLatency(base_m, base_b, &Residue::b, *basis.tables);
+  Tables& tables = *basis.tables;
+  const Primes wide_b = base_b.first(kWideTunings[size].residues);
+  for (const auto& [base, word] : {std::pair(base_a, &Residue::a), {base_b, &Residue::b}}) {
+    FillWeightsFrom(base_m, base, word, tables, tables.from_latency);
+    FillWeightsFrom(wide_b, base, word, tables, tables.from_wide);
+  }
+  FillWideTables(size, base_a, base_b, tables);
   return basis;
 }
 
@@ -181,17 +178,6 @@ const Basis& BasisFor(int size) {
   static std::array<const Basis*, kSizes> bases;  // Never freed: threads may use them during exit.
   std::call_once(once.at(size), [size] { bases[size] = new Basis(MakeBasis(size)); });
   return *bases[size];
-}
-
-std::vector<simt::RightTile> WideMatrices(int size) {
-  const std::vector<uint32_t> primes = ChoosePrimes(kTunings[size]);
-  const size_t residues = primes.size() / 2;
-  const Primes base_a = Primes(primes).first(residues);
-  const Primes base_b = Primes(primes).last(residues);
-  std::vector<simt::RightTile> tiles(2 * (residues / 8) * (residues / 2));
-  FillWideExtension(base_a, base_b, 1, tiles.data());
-  FillWideExtension(base_b, base_a, 2, tiles.data() + tiles.size() / 2);
-  return tiles;
 }
 
 }  // namespace gpussl::rsa

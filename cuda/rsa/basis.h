@@ -41,7 +41,4 @@ struct Basis {
 // BasisFor computes a size's basis on first use, and keeps it for the life of the process.
 const Basis& BasisFor(int size);
 
-// WideMatrices computes WideShape::Constants::matrices.
-std::vector<simt::RightTile> WideMatrices(int size);
-
 }  // namespace gpussl::rsa

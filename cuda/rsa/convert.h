@@ -25,31 +25,37 @@ GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const Channel& channel, R
   return {Reduce(Mad(x.a, scale.a), channel.a), Reduce(Mad(x.b, scale.b), channel.b)};
 }
 
-// FromLatencyBase returns this thread's share of the number that has these digits n_i * y_i in the
-// latency plan's base, by the equation at the top of reducer.h.
+// FromBase returns this thread's share of a number that is held in another base, of kDigits primes
+// m_i just below 2^kBits whose product is M. By the Chinese remainder theorem it is
 //
-// Bounds: each digit is below 2^31, so eight products sum to less than 2^63. The number is below
-//         M / 2^16. Taking 2^30 for each prime loses under 288 * 2^-kGapBits < 1 / 8 of the excess.
-// Lanes:  every lane of the warp must make this call. Numbers n and n + 2 bring the same digits,
-//         and each sums half of them.
-template <typename S, typename Group>
-GPUSSL_DEVICE Residue FromLatencyBase(Group& group, const Tables& tables, const uint32_t* digits) {
-  constexpr int kShare = LatencyShape<S::kIndex>::kResidues / 2;
-  constexpr uint32_t kOne = 1 << (kLatencyBits - 8);
+//     sum of digit_i * M / m_i - excess * M,    excess = floor(sum of digit_i / m_i).
+//
+// `weights` has each M / m_i and last -M, as Residues times 2^64.
+//
+// Bounds: each digit is below 2 m_i <= 2^31, so four products sum to less than 2^62. Taking 2^kBits
+//         for each prime loses under 288 * 2^-kGapBits < 1 / 8 of the excess, and the number is
+//         below M / 4, so an offset of 1 / 2 rounds exactly.
+// Lanes:  every lane of the warp must make this call. With kShared, numbers n and n + 2 bring the
+//         same digits, and each sums half of them.
+template <int kDigits, int kBits, bool kShared, typename Group>
+GPUSSL_DEVICE Residue FromBase(Group& group, const Channel& channel, const Tables::Weights* weights,
+                               const uint32_t* digits) {
+  constexpr int kShare = kShared ? kDigits / 2 : kDigits;
+  constexpr uint32_t kOne = 1 << (kBits - 8);
+  static_assert(kShare % 4 == 0);
   const int residue = group.thread() / kNumbers;
-  const int start = group.thread() / 2 % 2 * kShare;
-  const Channel& channel = tables.channels[residue];
-  uint32_t total = kOne / 4;
+  const int start = kShared ? group.thread() / 2 % 2 * kShare : 0;
+  uint32_t total = start == 0 ? kOne / 2 : 0;
   uint64_t a = 0;
   uint64_t b = 0;
-  GPUSSL_UNROLL
-  for (int first = 0; first < kShare; first += 8) {
+  GPUSSL_UNROLL_BY_8
+  for (int first = 0; first < kShare; first += 4) {
     uint64_t part_a = 0;
     uint64_t part_b = 0;
     GPUSSL_UNROLL
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < 4; ++i) {
       const uint32_t digit = digits[start + first + i];
-      const Residue weight = tables.from_latency[start + first + i][residue];
+      const Residue weight = weights[start + first + i][residue];
       part_a = Mad(digit, weight.a, part_a);
       part_b = Mad(digit, weight.b, part_b);
       total += digit >> 8;
@@ -58,65 +64,83 @@ GPUSSL_DEVICE Residue FromLatencyBase(Group& group, const Tables& tables, const 
     b += Reduce(part_b, channel.b);
   }
 
-  const int other = group.thread() % simt::kWarp ^ 2;
-  total += group.Shuffle(total, other);
-  GPUSSL_ASSERT_BELOW((total - 3 * kOne / 8) % kOne, kOne / 8 + (kOne >> 16));
-  const Residue minus_m = tables.from_latency[2 * kShare][residue];
-  const uint32_t excess = start == 0 ? total / kOne : 0;
-  const auto whole = [&](uint64_t sum, uint32_t minus, Prime prime) {
-    const uint32_t half = Canonical(Reduce(sum + Reduce(Mad(excess, minus), prime), prime), prime);
-    return half + group.Shuffle(half, other);
+  const auto with_other = [&](uint32_t x) {
+    if constexpr (kShared) x += group.Shuffle(x, group.thread() % simt::kWarp ^ 2);
+    return x;
   };
+  total = with_other(total);
+  GPUSSL_ASSERT_BELOW((total - 3 * kOne / 8) % kOne, kOne / 8 + kOne / 4);
+  const uint32_t excess = start == 0 ? total / kOne : 0;
+  const auto whole = [&](uint64_t sum, uint32_t minus_m, Prime prime) {
+    return with_other(Canonical(Reduce(sum + Reduce(Mad(excess, minus_m), prime), prime), prime));
+  };
+  const Residue minus_m = weights[kDigits][residue];
   return {whole(a, minus_m.a, channel.a), whole(b, minus_m.b, channel.b)};
 }
 
-// ToLimbs returns the number whose residue modulo each prime of both bases is digit * A * B /
-// prime, by the Chinese remainder theorem.
+// A limb's share of a sum, which spills into the next two limbs.
+struct Column {
+  uint32_t word[3];
+};
+
+// SumColumn and JoinColumns find the number whose residue modulo each prime of both bases is
+// digit * A * B / prime, by the Chinese remainder theorem.
 //
-// Bounds: each digit is below three times its prime. The number is below A * B / 2^16.
-// Lanes:  every lane of one warp must make this call.
-template <typename S, typename Group>
-GPUSSL_DEVICE simt::WarpNumber<S::kLaneLimbs> ToLimbs(Group& group, const Tables& tables,
-                                                      const uint32_t* digits) {
-  const int lane = group.thread() % simt::kWarp;
-  uint64_t low[S::kLaneLimbs] = {};
-  uint64_t high[S::kLaneLimbs] = {};
-  const auto add_row = [&](int row, uint32_t digit) {
-    GPUSSL_UNROLL
-    for (int i = 0; i < S::kLaneLimbs; ++i) {
-      const uint64_t product = Mad(digit, tables.weights[row][lane * S::kLaneLimbs + i]);
-      low[i] += static_cast<uint32_t>(product);
-      high[i] += product >> 32;
-    }
+// Bounds: each digit is below its prime, so eight products sum to less than 2^64. The number is
+//         below 2^(32 kResultLimbs), and below A * B / 2^16.
+template <typename S>
+GPUSSL_DEVICE Column SumColumn(const Tables& tables, const uint32_t* digits, int limb) {
+  constexpr uint32_t kOne = 1 << (kBaseBits - 3);
+  uint64_t low = 0;
+  uint64_t high = 0;
+  const auto add = [&](uint64_t part) {
+    low += static_cast<uint32_t>(part);
+    high += part >> 32;
   };
-
-  // The sum overshoots by the whole part of the sum of digit / prime, times A * B. Taking 2^kBits
-  // for each prime loses under 3 * 144 * 2^-kGapBits < 1 / 8, so an offset of 1 / 2 rounds exactly.
-  uint64_t total = uint64_t{1} << (S::kBits - 1);
-  GPUSSL_UNROLL_BY_8
-  for (int row = 0; row < 2 * S::kResidues; ++row) {
-    add_row(row, digits[row]);
-    total += digits[row];
+  // The sum overshoots by the whole part of the sum of digit / prime, times A * B. Taking 2^29 for
+  // each prime loses under 144 * 2^-kGapBits < 1 / 16, so an offset of 1 / 2 rounds exactly.
+  uint64_t total = kOne / 2;
+  GPUSSL_UNROLL_BY_2
+  for (int first = 0; first < 2 * S::kResidues; first += 16) {
+    GPUSSL_UNROLL
+    for (int eight = first; eight < first + 16; eight += 8) {
+      uint64_t part = 0;
+      uint32_t sum = 0;
+      GPUSSL_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        part = Mad(digits[eight + i], tables.weights[eight + i][limb], part);
+        sum += digits[eight + i];
+      }
+      add(part);
+      total += sum >> 3;
+    }
   }
-  GPUSSL_ASSERT_BELOW((total - (3 << (S::kBits - 3))) % (1 << S::kBits),
-                      (1 << (S::kBits - 3)) + (1 << (S::kBits - 16)));
-  add_row(2 * S::kResidues, static_cast<uint32_t>(total >> S::kBits));
+  GPUSSL_ASSERT_BELOW((total - 7 * kOne / 16) % kOne, kOne / 16 + (kOne >> 16));
+  add(Mad(static_cast<uint32_t>(total / kOne), tables.weights[2 * S::kResidues][limb]));
+  high += low >> 32;
+  return {
+      {static_cast<uint32_t>(low), static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)}};
+}
 
-  simt::WarpNumber<S::kLaneLimbs> number;
-  uint64_t carry = 0;  // Below 2^41, so it spans two limbs of the next lane.
+// Lanes: every lane of one warp must make this call.
+template <typename S, typename Group>
+GPUSSL_DEVICE simt::WarpNumber<S::kLaneLimbs> JoinColumns(Group& group, const Column* columns) {
+  const int first = group.thread() % simt::kWarp * S::kLaneLimbs;
+  simt::WarpNumber<S::kLaneLimbs> parts[3];
+  GPUSSL_UNROLL
+  for (int i = 0; i < 3 * S::kLaneLimbs; ++i) {
+    const int limb = first + i / 3;
+    const bool inside = limb >= i % 3 && limb < S::kResultLimbs;
+    parts[i % 3].limb[i / 3] = inside ? columns[limb - i % 3].word[i % 3] : 0;
+  }
+  simt::Add(group, parts[0], parts[1], 0);
+  simt::Add(group, parts[0], parts[2], 0);
+  // The sum wraps, as the negative row expects.
   GPUSSL_UNROLL
   for (int i = 0; i < S::kLaneLimbs; ++i) {
-    carry += low[i];
-    number.limb[i] = static_cast<uint32_t>(carry);
-    carry = (carry >> 32) + high[i];
+    if (first + i >= S::kResultLimbs) parts[0].limb[i] = 0;
   }
-  if (lane == simt::kWarp - 1) carry = 0;  // The sum wraps, as the negative row expects.
-  const int below = (lane + simt::kWarp - 1) % simt::kWarp;
-  simt::WarpNumber<S::kLaneLimbs> carried = {};
-  carried.limb[0] = group.Shuffle(static_cast<uint32_t>(carry), below);
-  carried.limb[1] = group.Shuffle(static_cast<uint32_t>(carry >> 32), below);
-  simt::Add(group, number, carried, 0);
-  return number;
+  return parts[0];
 }
 
 }  // namespace gpussl::rsa

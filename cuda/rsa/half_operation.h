@@ -12,6 +12,7 @@
 #include "cuda/rsa/layout.h"
 #include "cuda/rsa/operation.h"
 #include "cuda/rsa/reducer.h"
+#include "cuda/simt/wipe.h"
 
 namespace gpussl::rsa {
 
@@ -56,7 +57,7 @@ class HalfOperation {
     if (reducer.number() == 1) meeting_.digits[half()][reducer.residue()] = digit;
     group_.Barrier();
     const bool last = NotZero([&] { return simt::Arrive(meeting_.done); });
-    if (!last) return WipeShared(group_, memory_, L::kThreads);
+    if (!last) return simt::WipeShared(group_, memory_, L::kThreads);
     EndMeeting();
     if (!group_.Narrow(S::kThreads)) return;
     Operation<S, LatencyMemory<S>, Group>(group_, arguments_, memory_, jobs).Finish(memory_.halves);

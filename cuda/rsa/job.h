@@ -37,7 +37,7 @@ constexpr int SizeFor(uint32_t p_bits, uint32_t q_bits) {
 enum class Plan : uint8_t {
   kLatency,     // A block to each half of an operation, with a matrix that belongs to its prime.
   kThroughput,  // A block to two operations: each half takes fixed windows in one number.
-  kWide,        // The same blocks begin and end each operation, but a warp exponentiates eight.
+  kWide,        // The same blocks begin and end each one, but a block raises many of one key.
 };
 inline constexpr int kPlans = 3;
 inline constexpr Plan kAllPlans[kPlans] = {Plan::kLatency, Plan::kThroughput, Plan::kWide};
@@ -51,6 +51,7 @@ enum Verdict : uint32_t { kPending, kPassed, kFailedCheck };
 struct alignas(64) Job {
   uint32_t verdict;  // The device stores this last. Only with kPassed is there an output.
   uint32_t key;      // The index under which the device holds the key.
+  uint32_t place;    // The device's own, for the wide plan.
   alignas(64) uint32_t input[2 * kMaxPrimeLimbs];
   uint32_t output[2 * kMaxPrimeLimbs];
   uint32_t blinding[kMaxPrimeLimbs];  // PrimeLimbs(size) fresh, secret, random words.
@@ -75,7 +76,7 @@ struct Launch {
   int size = 0;
   Plan plan = Plan::kLatency;
   int count = 0;
-  int exponent_limbs = 0;  // The most that any of the keys has. The wide plan needs it.
+  int exponent_limbs = 0;  // The most that any of the keys has, or 0 for a whole prime's.
   Fault fault = Fault::kNone;
 };
 

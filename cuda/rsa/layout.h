@@ -6,18 +6,17 @@
 #include "cuda/rsa/job.h"
 #include "cuda/rsa/latency_layout.h"
 #include "cuda/rsa/residue.h"
+#include "cuda/rsa/wide_layout.h"
 #include "cuda/simt/intrinsics.h"
-#include "cuda/simt/wide_product.h"
 
 namespace gpussl::rsa {
 
 struct Tuning {
   int residues;         // Primes in each base: an odd multiple of 8.
-  int bits;             // Every prime is just below 2^bits.
   int resident_blocks;  // Throughput blocks that should fit one multiprocessor; caps registers.
 };
 
-inline constexpr Tuning kTunings[kSizes] = {{24, 23, 5}, {40, 26, 3}, {56, 28, 2}, {72, 29, 1}};
+inline constexpr Tuning kTunings[kSizes] = {{24, 5}, {40, 3}, {56, 2}, {72, 1}};
 
 // A block works on four numbers at once. Thread 4 * i + n owns residue i of number n; number n
 // belongs to half n % 2 (p or q) of the block's operation n / 2.
@@ -27,16 +26,17 @@ template <int kSize>
 struct Shape {
   static constexpr int kIndex = kSize;
   static constexpr int kResidues = kTunings[kSize].residues;
-  static constexpr int kBits = kTunings[kSize].bits;
   static constexpr int kThreads = kNumbers * kResidues;
   static constexpr int kSteps = (kResidues + 15) / 16;  // An mma takes 16 residues, the last 8.
   static constexpr int kPrimeLimbs = PrimeLimbs(kSize);
   static constexpr int kModulusLimbs = 2 * kPrimeLimbs;
-  static constexpr int kLaneLimbs = kModulusLimbs / simt::kWarp + 1;  // Leaves room above n.
+  static constexpr int kResultLimbs = kModulusLimbs + 1;  // Leaves room above n.
+  static constexpr int kLaneLimbs = kModulusLimbs / simt::kWarp + 1;
 
-  // Each base exceeds 2^(32 kPrimeLimbs + 14), as multiplier.h needs.
-  static_assert(kResidues * kBits >= 32 * kPrimeLimbs + 15);
-  static_assert(kResidues % 16 == 8 && kThreads >= 2 * simt::kWarp);
+  // Each base exceeds 2^(32 kPrimeLimbs + 39), as multiplier.h needs.
+  static_assert(kResidues * kBaseBits - 1 >= 32 * kPrimeLimbs + 39);
+  static_assert(kResidues >= WideShape<kSize>::kResidues);
+  static_assert(kResidues % 16 == 8 && kThreads >= 2 * kResultLimbs);
 };
 
 using Largest = Shape<kSizes - 1>;
@@ -63,8 +63,10 @@ struct Tables {
   uint32_t weights[2 * Largest::kResidues + 1][kMaxWideLimbs];
 
   LatencyTables latency;
-  // From the latency plan's base to these two: each M_i and last -M, as a Residue times 2^64.
-  Residue from_latency[kMaxLatencyResidues + 1][Largest::kResidues];
+  WideTables wide;
+  // For FromBase: from the latency plan's base, and from the wide plan's base B.
+  using Weights = Residue[Largest::kResidues];
+  Weights from_latency[kMaxLatencyResidues + 1], from_wide[kMaxWideResidues + 1];
 };
 
 // Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.
@@ -95,8 +97,8 @@ struct Arguments {
   Fault fault;
   void* workspace;  // The stream's own. It is zeros between launches.
   // For the wide plan.
-  const simt::RightTile* matrices;
-  int exponent_limbs;
+  const Segment* segments;
+  int segment_count;
 };
 
 }  // namespace gpussl::rsa

@@ -17,8 +17,9 @@
 // is under 2^23 m and reduces to under 1.01 m. So w_i < (1 + (1.01 + 1.5) / 8) m < 1.32 m.
 //
 // Numbers. Q < 1.2 R A and R <= 72, so w < z / A + 87 p. Let P = 2^(32 kPrimeLimbs), which exceeds
-// p. Each base exceeds 2^(R kBits - 1) >= 2^14 P, by kGapBits and Shape. So for x and y below 128 P,
-// w is below 88 P, and w / B < 1 / 128; if one of them is below 128 p, then w is below 88 p.
+// p. Each base exceeds 2^(29 R - 1) >= 2^39 P, by kGapBits and Shape. So for x and y below 2^19 P,
+// w is below 88 P, and if one of them is below 2^19 p, then w is below 88 p. For any z below
+// 128 P A, w / B is under 2^-31.
 //
 // Lanes:  every thread of the block must make each call.
 // Secret: the numbers and the key's constants. They choose no branch or address.
@@ -41,13 +42,11 @@ struct ExchangeBuffer {
 };
 
 // ExcessOf takes the sum of the high halves of the w_i. The sum of w_i / b_i is the excess plus
-// w / B. Dropping the low halves loses under R 2^(16 - kBits) <= 3 / 16, and taking 2^kBits for
-// each prime under 1.32 R 2^-kGapBits < 1 / 32. So an offset of 1 / 2 rounds exactly.
-template <typename S>
+// w / B. Dropping the low halves loses under R 2^-13, and taking 2^29 for each prime under
+// 1.32 R 2^-kGapBits: less than 1 / 16 in all. So an offset of 1 / 2 rounds exactly.
 GPUSSL_DEVICE uint32_t ExcessOf(uint32_t high_halves) {
-  constexpr uint32_t kOne = 1 << (S::kBits - 16);
-  static_assert(16 * S::kResidues <= 3 * kOne && 132 * 32 * S::kResidues < 100 << kGapBits);
-  GPUSSL_ASSERT_BELOW((high_halves + kOne * 7 / 32) % kOne, kOne * 7 / 32 + kOne / 128 + 1);
+  constexpr uint32_t kOne = 1 << (kBaseBits - 16);
+  GPUSSL_ASSERT_BELOW((high_halves + kOne / 16) % kOne, kOne / 16 + 1);
   return (high_halves + kOne / 2) / kOne;
 }
 
@@ -73,7 +72,7 @@ class Multiplier {
 
   // Returns x * y / A modulo the number's prime p.
   //
-  // Bounds: x * y is below P * A, and all words are below twice their primes. The result is below
+  // Bounds: x * y is below 128 P * A, and all words are below twice their primes. The result is below
   //         x * y / A + 87 p.
   GPUSSL_DEVICE Residue operator()(Residue x, Residue y) const {
     GPUSSL_ASSERT_BELOW(Mad(x.a, y.a), 4 * Mad(channel_.a.value, channel_.a.value));
@@ -149,7 +148,7 @@ class Multiplier {
     }
     simt::SumFragment sum[1] = {};
     group_.template MmaChain<kWords>(sum, high_bytes, words);
-    return ExcessOf<S>(sum[0].word[0] + (sum[0].word[1] << 8));
+    return ExcessOf(sum[0].word[0] + (sum[0].word[1] << 8));
   }
 
   Group& group_;

@@ -1,5 +1,5 @@
-// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, both ends
-// of the wide plan, and the recombination and check that end every plan.
+// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, both
+// ends of the wide plan, and the recombination and check that end every plan.
 //
 // Secret: keys, inputs, outputs, blinding values and all that follows from them. They choose no
 //         branch, address or loop count.
@@ -18,6 +18,7 @@
 #include "cuda/simt/bounds.h"
 #include "cuda/simt/intrinsics.h"
 #include "cuda/simt/warp_number.h"
+#include "cuda/simt/wipe.h"
 
 namespace gpussl::rsa {
 
@@ -29,7 +30,8 @@ struct BlockMemory {
   uint32_t number[2][S::kModulusLimbs];  // The input again, and later the output.
   uint32_t blinding[2][S::kPrimeLimbs];
   uint32_t exponent[kNumbers][S::kPrimeLimbs];
-  uint32_t digits[2][2 * S::kResidues];
+  alignas(16) uint32_t digits[2][2 * S::kResidues];
+  Column sums[2][S::kResultLimbs];
   uint32_t multiple[kNumbers];
 };
 
@@ -63,15 +65,6 @@ GPUSSL_DEVICE uint32_t ReadInput(const Job& job, int limb) {
   return simt::SwapBytes(simt::LoadAfresh(job.input[S::kModulusLimbs - 1 - limb]));
 }
 
-// WipeShared must be called by all `threads` of the block.
-template <typename Group, typename Memory>
-GPUSSL_DEVICE void WipeShared(Group& group, Memory& memory, int threads) {
-  group.Barrier();
-  auto* const words = reinterpret_cast<volatile uint32_t*>(&memory);
-  constexpr int kWords = sizeof(Memory) / sizeof(uint32_t);
-  for (int i = group.thread(); i < kWords; i += threads) words[i] = 0;
-}
-
 // Operation is one thread's part in its block's jobs. Memory is a BlockMemory<S>, or has one as its
 // base. Every thread of the block must make each public call.
 template <typename S, typename Memory, typename Group>
@@ -98,46 +91,62 @@ class Operation {
   }
 
   // The end of the latency plan, which has filled both places of BlockMemory::given. `digits` are
-  // those of m^d modulo each prime, as FromLatencyBase takes them.
+  // those of m^d modulo each prime, as FromBase takes them.
   GPUSSL_DEVICE void Finish(const uint32_t (&digits)[2][kMaxLatencyResidues]) {
-    const Residue power = FromLatencyBase<S>(group_, tables_, digits[number() % 2]);
+    const Residue power = FromBase<LatencyShape<S::kIndex>::kResidues, kLatencyBits, true>(
+        group_, channel(), tables_.from_latency, digits[number() % 2]);
     const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     Conclude(multiply, MontgomeryForm(multiply, power));
   }
 
-  // The wide plan runs Begin, WidePower and End as three kernels.
+  // The wide plan runs Begin, WidePower and End as three kernels. Its own base A has fewer primes,
+  // so the powers change their Montgomery form. The factor does not, and so brings the result back.
   GPUSSL_DEVICE void Begin(const Arguments& arguments) {
+    Residue* const slots = WideSlots(arguments);
     LoadSecrets();
     const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     const Blinded blinded = Blind(multiply);
-    Store(arguments, 0, blinded.one);
-    Store(arguments, kWideEntries, blinded.factor);
-    Residue power = blinded.base;
+    const WideFactors& factors = tables_.wide.factors[residue()];
+    const auto store = [&](int slot, Residue x) {
+      StoreWide(slots, slot,
+                {Reduce(x.a, channel().a), Reduce(Mad(x.b, factors.to_word), channel().b)});
+    };
+    store(kWideEntries, blinded.factor);
+    Residue power = blinded.one;
     GPUSSL_NO_UNROLL
-    for (int entry = 1; entry < kWideEntries; ++entry) {
-      if (entry > 1) power = multiply(power, blinded.base);
-      Store(arguments, entry, power);
+    for (int entry = 0; entry < kWideEntries; ++entry) {
+      power = multiply(power, entry == 0 ? factors.a : blinded.base);
+      store(entry, power);
     }
-    WipeShared(group_, memory_, S::kThreads);
+    simt::WipeShared(group_, memory_, S::kThreads);
   }
 
   // End reads the input again, and nothing but the check uses what it reads.
   GPUSSL_DEVICE void End(const Arguments& arguments) {
+    Residue* const slots = WideSlots(arguments);
     if (const int i = group_.thread(); i < 2 * S::kModulusLimbs) {
       const int place = i / S::kModulusLimbs;
       memory_.given[place][i % S::kModulusLimbs] = ReadInput<S>(job(place), i % S::kModulusLimbs);
     }
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
-    const Residue power = multiply(WideSlot(arguments, 0), WideSlot(arguments, kWideEntries));
-    for (int slot = 0; slot <= kWideEntries; ++slot) Store(arguments, slot, {});
+    uint32_t* const digits = &memory_.digits[place()][number() % 2 * S::kResidues];
+    if (residue() < kWideResidues) {
+      digits[residue()] = Times(slots[kWideEntries * kWideSlotStride].b,
+                                tables_.wide.factors[residue()].to_digit, channel().b);
+    }
+    group_.Barrier();
+    for (int slot = 0; slot < kWideSlots; ++slot) StoreWide(slots, slot, {});
     if (fault_ == Fault::kTrap) return group_.Trap();
+    const Residue power =
+        FromBase<kWideResidues, kBaseBits, false>(group_, channel(), tables_.from_wide, digits);
+    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
     Conclude(multiply, power);
   }
 
  private:
   // Every product is below 2^kSpreadBits times its prime.
   static constexpr int kSpreadBits = 7;
-  static constexpr int kWideEntries = WideShape<S>::kEntries;
+  static constexpr int kWideResidues = WideShape<S::kIndex>::kResidues;
+  static constexpr int kWideSlotStride = sizeof(WideNumbers) / kWideSlots / sizeof(Residue);
   using Multiply = Multiplier<S, Group>;
   using Wide = simt::WarpNumber<S::kLaneLimbs>;
 
@@ -155,12 +164,14 @@ class Operation {
     return key(place()).channels[residue()][number() % 2];
   }
 
-  GPUSSL_DEVICE Residue& WideSlot(const Arguments& arguments, int slot) const {
-    const auto index = static_cast<int>(&job(place()) - arguments.jobs);
-    return WideShape<S>::At(arguments, index, slot, residue()).half[number() % 2];
+  // WideSlots returns this thread's word of the first slot.
+  GPUSSL_DEVICE Residue* WideSlots(const Arguments& arguments) const {
+    const uint32_t where = simt::LoadPublic(job(place()).place);
+    WideNumbers& numbers = *static_cast<WideNumbers*>(arguments.workspace);
+    return &numbers[0][number() % 2][residue() / 4][where / 2][residue() % 4].job[where % 2];
   }
-  GPUSSL_DEVICE void Store(const Arguments& arguments, int slot, Residue x) const {
-    if (place() < jobs_.count) WideSlot(arguments, slot) = x;
+  GPUSSL_DEVICE void StoreWide(Residue* slots, int slot, Residue x) const {
+    if (place() < jobs_.count && residue() < kWideResidues) slots[slot * kWideSlotStride] = x;
   }
 
   // Damage is the bit that a test's fault flips at `stage`, in the threads that hold the first
@@ -193,8 +204,15 @@ class Operation {
     group_.Barrier();
   }
 
+  // Both halves of a job need the same residues, so each converts half of the limbs.
   GPUSSL_DEVICE Residue FromLimbs(const uint32_t* limbs) const {
-    return ToResidue<S::kModulusLimbs>(limbs, channel(), channel().modulus_scale);
+    const bool upper = number() % 2 != 0;
+    const Residue part =
+        ToResidue<S::kPrimeLimbs>(limbs + (upper ? S::kPrimeLimbs : 0), channel(),
+                                  upper ? channel().modulus_scale : channel().prime_scale);
+    const uint32_t a = Canonical(part.a, channel().a);
+    const uint32_t b = Canonical(part.b, channel().b);
+    return {a + group_.Shuffle(a, lane() ^ 1), b + group_.Shuffle(b, lane() ^ 1)};
   }
 
   // MontgomeryForm returns x * A modulo the prime, for any x below P * A.
@@ -227,9 +245,15 @@ class Operation {
     return {one, t, Damaged(Fault::kBlinding, multiply(t, r))};
   }
 
-  // Conclude takes m^d modulo this number's prime, in Montgomery form.
+  // Conclude takes m^d modulo this number's prime, in Montgomery form and below 2^19 p.
   GPUSSL_DEVICE void Conclude(const Multiply& multiply, Residue power) {
     ShareDigits(multiply(Damaged(Fault::kPower, power), key_channel().crt_factor));
+    if (const int i = group_.thread(); i < 2 * S::kResultLimbs) {
+      const int place = i / S::kResultLimbs;
+      const int limb = i % S::kResultLimbs;
+      memory_.sums[place][limb] = SumColumn<S>(tables_, memory_.digits[place], limb);
+    }
+    group_.Barrier();
     if (warp() < 2) FormOutput(warp());
     group_.Barrier();
     Release(OutputIsWrong());
@@ -239,19 +263,19 @@ class Operation {
   // modulo n and below 256 n, so both bases together hold it exactly.
   GPUSSL_DEVICE void ShareDigits(Residue u) {
     const Residue weight = key_channel().crt_weight;
-    const Residue own = Damaged(Fault::kRecombination, {Reduce(Mad(u.a, weight.a), channel().a),
-                                                        Reduce(Mad(u.b, weight.b), channel().b)});
+    const Residue own = Damaged(Fault::kRecombination, {Times(u.a, weight.a, channel().a),
+                                                        Times(u.b, weight.b, channel().b)});
     // The p half sums base A and the q half base B.
     const bool sums_a = number() % 2 == 0;
     const uint32_t other = group_.Shuffle(sums_a ? own.b : own.a, lane() ^ 1);
     memory_.digits[place()][(sums_a ? 0 : S::kResidues) + residue()] =
-        (sums_a ? own.a : own.b) + other;
+        Canonical((sums_a ? own.a : own.b) + other, sums_a ? channel().a : channel().b);
     group_.Barrier();
   }
 
   // One warp forms each place's output.
   GPUSSL_DEVICE void FormOutput(int place) {
-    Wide s = ToLimbs<S>(group_, tables_, memory_.digits[place]);
+    Wide s = JoinColumns<S>(group_, memory_.sums[place]);
     if (fault_ != Fault::kFinalReduction || place != 0) {
       GPUSSL_NO_UNROLL
       for (int shift = kSpreadBits; shift >= 0; --shift) {
@@ -325,7 +349,7 @@ class Operation {
             simt::SwapBytes(memory_.number[place][limb]);
       }
     }
-    WipeShared(group_, memory_, S::kThreads);
+    simt::WipeShared(group_, memory_, S::kThreads);
     group_.Barrier();
     if (const int place = group_.thread(); place < jobs_.count) {
       simt::PublishToHost(job(place).verdict, (failed >> place & 1) != 0 ? kFailedCheck : kPassed);

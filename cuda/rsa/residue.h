@@ -11,6 +11,9 @@ namespace gpussl::rsa {
 
 using simt::Mad;
 
+// The primes of the throughput and wide plans are just below 2^kBaseBits.
+inline constexpr int kBaseBits = 29;
+
 // The primes of a base are the largest of their kind below a power of two. Each is within this
 // many bits of it: m > 2^bits * (1 - 2^-kGapBits).
 inline constexpr int kGapBits = 12;

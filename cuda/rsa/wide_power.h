@@ -1,66 +1,90 @@
-// The wide plan's exponentiation. Its arithmetic, bounds and results are those of Multiplier.
+// The wide plan's exponentiation.
 //
-// Secret: the numbers, the exponents and the keys' constants. They choose no branch or address.
-// Public: the length of the exponents.
+// It is the Montgomery multiplication of multiplier.h, in bases A and B of R primes each. But an
+// extension is a product of bytes, and each byte of a word has a matrix entry of its own, so any
+// constant factor can move into the matrix: the key's, and every scale. That leaves half the word
+// multiplications. A word of base A is x itself, and one of base B is x * s, with s = 2^32 / A.
+//
+// Let q_i be byte k of x * y / 2^32 modulo a_i, and d = -2^(32 + 8 k) / (p * A / a_i) modulo a_i.
+// Summed over all i and k,
+//
+//     Q = sum of q_i * d * A / a_i    makes x * y + Q * p a multiple of A,
+//
+// and the entries of `to_b` are d * (A / a_i) * p * s^2 modulo b_j. Adding the product of the words
+// of base B and reducing gives the words of r = (x * y + Q * p) / A. Likewise let r_j be byte k of
+// such a word, and f = 2^(8 k) / (s * B / b_j) modulo b_j. Then
+//
+//     r = sum of r_j * f * B / b_j - excess * B,    excess = floor(sum of r_j * f / b_j).
+//
+// The entries of `to_a` are f * (B / b_j) * 2^32 modulo a_i, and one more target has each f / b_j as
+// a fraction of 24 bits. Only `to_b` depends on the key, and each block makes it.
+//
+// Words. Primes and entries are below 2^29. A word is below twice its prime, so its bytes sum to at
+// most 3 * 255 + 63 = 828, and a row times a matrix is below 828 R * 2^29 < 2^45. A word of base B
+// is then below m + 4 m^2 / 2^32 + 2^13 < 2 m, and one of base A below m + 2^14.
+//
+// Numbers. Q < 828 R A. Let P = 2^(32 PrimeLimbs): both bases exceed 2^19 P, by WideShape. If x and
+// y are below 1024 R P, then r < (1024 R)^2 P / 2^19 + 828 R p < 1024 R P, since R <= 72; and
+// r / B < 1 / 4. The same holds with p in place of P, if x or y is below 1024 R p.
+//
+// Secret: the numbers, the exponent and `to_b`. They choose no branch or address.
+// Public: the length of the exponent.
 #pragma once
 
 #include <cstdint>
 
-#include "cuda/rsa/multiplier.h"
+#include "cuda/rsa/layout.h"
 #include "cuda/rsa/wide_layout.h"
+#include "cuda/simt/bounds.h"
+#include "cuda/simt/wipe.h"
 
 namespace gpussl::rsa {
 
-// WidePower is one thread's part in the exponentiations of its warp.
-template <typename S, typename Group>
+// WidePower is one thread's part in the exponentiations of its block.
+template <typename W, typename Group>
 class WidePower {
  public:
-  using W = WideShape<S>;
-
-  GPUSSL_DEVICE WidePower(Group& group, const Arguments& arguments,
-                          typename W::Constants& constants)
-      : group_(group), arguments_(arguments), constants_(constants) {}
+  GPUSSL_DEVICE WidePower(Group& group, WideMemory<W>& memory) : group_(group), memory_(memory) {}
 
   // Every thread of the block must make this call.
-  GPUSSL_DEVICE void Run() {
-    LoadConstants();
-    const int thread = group_.block() * W::kThreads + group_.thread();
-    if (thread / simt::kProductThreads * simt::kProductThreads / 4 >= arguments_.count) return;
-    // Threads past the last job repeat it, and store nothing.
-    const bool has_job = thread / 4 < arguments_.count;
-    const int job = has_job ? thread / 4 : arguments_.count - 1;
-    const KeyImage& key = arguments_.keys[simt::LoadPublic(arguments_.jobs[job].key)];
-    ResiduePair* const table = &W::At(arguments_, job, 0, ResidueAt(0));
-    ForEach([&](int i, int h) { key_[i].half[h] = key.channels[ResidueAt(i)][h].montgomery; });
+  GPUSSL_DEVICE void Run(const Arguments& arguments) {
+    const Segment segment = simt::LoadPublic(arguments.segments[group_.block() / 2]);
+    const KeyImage& key = arguments.keys[segment.key];
+    const int half = group_.block() % 2;
+    LoadConstants(arguments.tables->wide, key, half);
+    constexpr int kTogether = simt::kProductThreads;
+    const int threads = (4 * static_cast<int>(segment.pairs) + kTogether - 1) / kTogether * kTogether;
+    if (!group_.Narrow(threads)) return;
 
-    int bit = (32 * arguments_.exponent_limbs - 1) / W::kWindowBits * W::kWindowBits;
-    Scan(table, key, bit, [&](int i, int h, Residue power) { x_[i].half[h] = power; });
-    // One loop has both kinds of step, so that the reduction's code stands once.
-    GPUSSL_NO_UNROLL
-    for (int squarings = 0; bit > 0;) {
-      if (squarings++ < W::kWindowBits) {
-        ForEach([&](int i, int h) { Times(i, h, x_[i].half[h]); });
-      } else {
-        squarings = 0;
-        bit -= W::kWindowBits;
-        Scan(table, key, bit, [&](int i, int h, Residue power) { Times(i, h, power); });
+    const auto pair = static_cast<uint32_t>(group_.thread() / 4);
+    WideNumbers& numbers = *static_cast<WideNumbers*>(arguments.workspace);
+    ResiduePair* const table = &numbers[0][half][0][pair < segment.pairs ? segment.first_pair + pair
+                                                                         : kWidePairs - 1]
+                                       [group_.thread() % 4];
+    Raise(table, key.exponent[half], static_cast<int>(simt::LoadPublic(key.exponent_limbs)));
+    if (pair < segment.pairs) {
+      GPUSSL_UNROLL
+      for (int i = 0; i < W::kShare; ++i) {
+        table[kWideEntries * kSlotStride + i * kStride] = {
+            {{WordOf(a_, i, 0), WordOf(b_, i, 0)}, {WordOf(a_, i, 1), WordOf(b_, i, 1)}}};
       }
-      DivideByA();
     }
-    if (!has_job) return;
-    GPUSSL_UNROLL
-    for (int i = 0; i < W::kShare; ++i) table[i * simt::kWarp] = x_[i];
+    simt::WipeShared(group_, memory_.to_b, threads);
   }
 
  private:
-  // One base's words of both halves, as a product's left operand.
+  // One base's words of both jobs, as a product's left operand. Past kShare they are 0.
   using Rows = simt::LeftFragment[W::kSteps];
 
-  GPUSSL_DEVICE static uint32_t& WordOf(Rows& rows, int i, int h) {
-    return rows[i / 2].word[i % 2 * 2 + h];
+  static constexpr int kStride = 4 * kWidePairs;
+  static constexpr int kSlotStride = sizeof(WideNumbers) / kWideSlots / sizeof(ResiduePair);
+
+  GPUSSL_DEVICE static uint32_t& WordOf(Rows& rows, int i, int job) {
+    return rows[i / 2].word[i % 2 * 2 + job];
   }
-  GPUSSL_DEVICE int ResidueAt(int i) const { return 4 * i + group_.thread() % 4; }
-  GPUSSL_DEVICE const Channel& channel(int i) const { return constants_.channels[ResidueAt(i)]; }
+  GPUSSL_DEVICE const WideChannel& channel(int i) const {
+    return memory_.channels[4 * i + group_.thread() % 4];
+  }
 
   template <typename Visit>
   GPUSSL_DEVICE static void ForEach(const Visit& visit) {
@@ -68,106 +92,153 @@ class WidePower {
     for (int i = 0; i < 2 * W::kShare; ++i) visit(i / 2, i % 2);
   }
 
-  GPUSSL_DEVICE void LoadConstants() {
-    using Piece = simt::LeftFragment;
-    constexpr int kPieces = sizeof(constants_.matrices) / sizeof(Piece);
-    for (int i = group_.thread(); i < kPieces; i += W::kThreads) {
-      reinterpret_cast<Piece*>(constants_.matrices)[i] =
-          reinterpret_cast<const Piece*>(arguments_.matrices)[i];
+  GPUSSL_DEVICE void LoadConstants(const WideTables& tables, const KeyImage& key, int half) {
+    constexpr int kQuads = sizeof(memory_.to_a) / alignof(simt::Quad);
+    for (int i = group_.thread(); i < kQuads; i += W::kThreads) {
+      reinterpret_cast<simt::Quad*>(memory_.to_a)[i] =
+          reinterpret_cast<const simt::Quad*>(tables.to_a)[i];
     }
-    if (const int i = group_.thread(); i < S::kResidues) {
-      constants_.channels[i] = arguments_.tables->channels[i];
+    if (const int i = group_.thread(); i < W::kResidues) memory_.channels[i] = tables.channels[i];
+
+    for (int i = group_.thread(); i < W::kResidues * W::kResidues; i += W::kThreads) {
+      const int source = i / W::kResidues;
+      const int target = i % W::kResidues;
+      const Prime b = tables.channels[target].b;
+      const uint32_t rest =
+          Times(key.channels[target][half].montgomery.b, tables.to_b[source][target], b);
+      simt::Quad entries;
+      GPUSSL_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        const uint32_t d = Times(key.channels[source][half].montgomery.a,
+                                 tables.factors[source].to_terms[k], tables.channels[source].a);
+        entries.word[k] = Times(d, rest, b);
+      }
+      const simt::Quad bytes = simt::TransposeBytes(entries);
+      GPUSSL_UNROLL
+      for (int byte = 0; byte < 4; ++byte) {
+        TileWord(memory_.to_b, W::kShare, source, target, byte) = bytes.word[byte];
+      }
     }
     simt::ShareTiles(group_);
   }
 
-  // Scan reads the whole table, and visits the power that each half's window at `bit` names.
+  // Raise leaves the power times the last slot's factor. One loop has every kind of step: a second
+  // copy of DivideByA would make the compiler spill.
+  GPUSSL_DEVICE void Raise(const ResiduePair* table, const uint32_t* exponent, int limbs) {
+    static_assert(32 % kWideWindowBits == 0);
+    const auto digit_at = [exponent](int bit) {
+      return (exponent[bit / 32 % kMaxPrimeLimbs] >> bit % 32) % kWideEntries;
+    };
+    int bit = limbs > 0 ? 32 * limbs - kWideWindowBits : 0;
+    Scan(table, kWideEntries, digit_at(bit), [&](int i, int job, Residue power) {
+      WordOf(a_, i, job) = power.a;
+      WordOf(b_, i, job) = power.b;
+    });
+
+    GPUSSL_NO_UNROLL
+    for (int squarings = 0; bit >= 0;) {
+      uint32_t y_b[W::kShare][2];
+      const auto times = [&](int i, int job, Residue factor) {
+        uint32_t& word = WordOf(a_, i, job);
+        GPUSSL_ASSERT_BELOW(Mad(word, factor.a), 4 * Mad(channel(i).a.value, channel(i).a.value));
+        word = Reduce(Mad(word, factor.a), channel(i).a);
+        y_b[i][job] = factor.b;
+      };
+      if (bit > 0 && squarings++ < kWideWindowBits) {
+        ForEach([&](int i, int job) { times(i, job, {WordOf(a_, i, job), WordOf(b_, i, job)}); });
+      } else {
+        const bool last = bit == 0;
+        squarings = 0;
+        bit -= kWideWindowBits;
+        Scan(last ? table + kWideEntries * kSlotStride : table, last ? 1 : kWideEntries,
+             digit_at(last ? 0 : bit), times);
+      }
+      DivideByA(y_b);
+    }
+  }
+
+  // Scan reads every entry, and visits the one that `digit` names or else the first. It takes kScan
+  // residues and one entry at a time, since more loads at once would spill.
   template <typename Visit>
-  GPUSSL_DEVICE static void Scan(const ResiduePair* table, const KeyImage& key, int bit,
+  GPUSSL_DEVICE static void Scan(const ResiduePair* table, uint32_t entries, uint32_t digit,
                                  const Visit& visit) {
-    const int limb = bit / 32;
-    uint32_t digit[2];
     GPUSSL_UNROLL
-    for (int h = 0; h < 2; ++h) {
-      const bool straddles = 32 % W::kWindowBits != 0 && limb + 1 < kMaxPrimeLimbs;
-      const uint32_t above = straddles ? key.exponent[h][limb + 1] : 0;
-      digit[h] = simt::FunnelRight(key.exponent[h][limb], above, bit) % W::kEntries;
-    }
-    GPUSSL_UNROLL
-    for (int i = 0; i < W::kShare; ++i) {
-      ResiduePair power = simt::LoadOnce(table[i * simt::kWarp]);
+    for (int first = 0; first < W::kShare; first += W::kScan) {
+      const ResiduePair* words = table + first * kStride;
+      ResiduePair chosen[W::kScan];
       GPUSSL_UNROLL
-      for (uint32_t entry = 1; entry < W::kEntries; ++entry) {
-        const ResiduePair other = simt::LoadOnce(table[(entry * W::kShare + i) * simt::kWarp]);
-        power = {{SelectIfEqual(digit[0], entry, other.half[0], power.half[0]),
-                  SelectIfEqual(digit[1], entry, other.half[1], power.half[1])}};
+      for (int i = 0; i < W::kScan; ++i) chosen[i] = simt::LoadOnce(words[i * kStride]);
+      GPUSSL_NO_UNROLL
+      for (uint32_t entry = 1; entry < entries; ++entry) {
+        words += kSlotStride;
+        GPUSSL_UNROLL
+        for (int i = 0; i < W::kScan; ++i) {
+          const ResiduePair other = simt::LoadOnce(words[i * kStride]);
+          chosen[i] = {{SelectIfEqual(digit, entry, other.job[0], chosen[i].job[0]),
+                        SelectIfEqual(digit, entry, other.job[1], chosen[i].job[1])}};
+        }
       }
-      visit(i, 0, power.half[0]);
-      visit(i, 1, power.half[1]);
+      GPUSSL_UNROLL
+      for (int i = 0; i < 2 * W::kScan; ++i) visit(first + i / 2, i % 2, chosen[i / 2].job[i % 2]);
     }
   }
 
-  GPUSSL_DEVICE void Times(int i, int h, Residue y) {
-    Residue& x = x_[i].half[h];
-    x = {Reduce(Mad(x.a, y.a), channel(i).a), Reduce(Mad(x.b, y.b), channel(i).b)};
-  }
-
-  // DivideByA completes the Montgomery product that Times began.
-  GPUSSL_DEVICE void DivideByA() {
-    Rows rows;
-    ForEach([&](int i, int h) {
-      WordOf(rows, i, h) = Reduce(Mad(x_[i].half[h].a, key_[i].half[h].a), channel(i).a);
+  // DivideByA completes x * y / A, given the product in base A, and the words of y in base B.
+  GPUSSL_DEVICE void DivideByA(const uint32_t (&y_b)[W::kShare][2]) {
+    Extend<W::kShare>(memory_.to_b, a_, [&](int i, int job, simt::Quad sums) {
+      uint32_t& word = WordOf(b_, i, job);
+      word = Reduce(Mad(word, y_b[i][job], Total(sums)), channel(i).b);
+      GPUSSL_ASSERT_BELOW(word, 2 * channel(i).b.value);
     });
-    Extend(constants_.matrices[0], rows, [&](int i, int h, uint64_t quotient) {
-      const Prime b = channel(i).b;
-      const uint64_t product = Mad(x_[i].half[h].b, channel(i).product_scale);
-      x_[i].half[h].b = Reduce(Mad(Reduce(quotient, b), key_[i].half[h].b, product), b);
-    });
-
     uint32_t excess[2] = {};
-    ForEach([&](int i, int h) {
-      WordOf(rows, i, h) = x_[i].half[h].b;
-      excess[h] += x_[i].half[h].b >> 16;
-    });
-    const int lane = group_.thread() % simt::kWarp;
-    GPUSSL_UNROLL
-    for (uint32_t& sum : excess) {
-      sum += group_.Shuffle(sum, lane ^ 1);
-      sum = ExcessOf<S>(sum + group_.Shuffle(sum, lane ^ 2));
-    }
-    Extend(constants_.matrices[1], rows, [&](int i, int h, uint64_t sum) {
-      x_[i].half[h].a = Reduce(Mad(excess[h], channel(i).minus_b, sum), channel(i).a);
+    Extend<1 + W::kShare>(memory_.to_a, b_, [&](int slot, int job, simt::Quad sums) {
+      if (slot == 0) {
+        excess[job] = ExcessOf(sums);
+      } else {
+        const WideChannel& own = channel(slot - 1);
+        WordOf(a_, slot - 1, job) = Reduce(Mad(excess[job], own.minus_b, Total(sums)), own.a);
+      }
     });
   }
 
-  // Extend visits `rows` times `matrix` for each of this thread's residues: a sum below 2^46. The
-  // words are below 2^30, so their bytes sum to at most 3 * 255 + 63. An entry's top byte is below
-  // 32.
-  template <typename Visit>
-  GPUSSL_DEVICE void Extend(const simt::RightTile* matrix, const Rows& rows, const Visit& visit) {
-    static_assert(uint64_t{S::kResidues} * 828 * (255 + 256 * 255) < uint64_t{1} << 32);
-    static_assert(S::kResidues * 828 * (255 + 256 * 31) < 1 << 30);
+  // Total joins four sums of bytes with shifts and additions, which spares the multiplier.
+  GPUSSL_DEVICE static uint64_t Total(simt::Quad sums) {
+    static_assert(uint64_t{W::kResidues} * 828 * (255 + 256 * 255) < uint64_t{1} << 32);
+    static_assert(W::kResidues * 828 * (255 + 256 * 31) < 1 << 30);
+    GPUSSL_ASSERT_BELOW(Mad(sums.word[1], 256, sums.word[0]), uint64_t{1} << 32);
+    GPUSSL_ASSERT_BELOW(Mad(sums.word[3], 256, sums.word[2]), 1U << 30);
+    return simt::AddShifted16(sums.word[0] + (sums.word[1] << 8),
+                              sums.word[2] + (sums.word[3] << 8));
+  }
+
+  // The fractions lose under 828 R / 2^24 < 1 / 128 in all, and r / B adds under 1 / 4. So an offset
+  // of 1 / 2 rounds exactly.
+  GPUSSL_DEVICE static uint32_t ExcessOf(simt::Quad sums) {
+    constexpr uint32_t kOne = 1 << 16;
+    const uint32_t sum = (sums.word[0] >> 8) + sums.word[1] + (sums.word[2] << 8);
+    GPUSSL_ASSERT_BELOW((sum + kOne / 128) % kOne, kOne / 128 + kOne / 4);
+    return (sum + kOne / 2) / kOne;
+  }
+
+  // Extend visits `rows` times `matrix` for each slot and job, as the sums for an entry's four bytes.
+  template <int kSlots, int kFirst = 0, typename Visit>
+  GPUSSL_DEVICE void Extend(const simt::RightTile* matrix, Rows& rows, const Visit& visit) {
+    constexpr int kCount = kSlots - kFirst < W::kChunk ? kSlots - kFirst : W::kChunk;
+    simt::SumFragment sums[2 * kCount];
+    simt::MultiplyTiles(group_, sums, rows, matrix + 2 * kFirst, 2 * kSlots);
     GPUSSL_UNROLL
-    for (int first = 0; first < W::kShare; first += W::kChunk) {
-      simt::SumFragment sums[2 * W::kChunk];
-      simt::MultiplyTiles(group_, sums, rows, matrix + 2 * first, W::kTiles);
-      GPUSSL_UNROLL
-      for (int j = 0; j < 2 * W::kChunk; ++j) {
-        const uint32_t* const low = &sums[j / 2 * 2].word[j % 2 * 2];
-        const uint32_t* const high = &sums[j / 2 * 2 + 1].word[j % 2 * 2];
-        GPUSSL_ASSERT_BELOW(Mad(low[1], 256, low[0]), uint64_t{1} << 32);
-        GPUSSL_ASSERT_BELOW(Mad(high[1], 256, high[0]), 1U << 30);
-        visit(first + j / 2, j % 2,
-              simt::AddShifted16(low[0] + (low[1] << 8), high[0] + (high[1] << 8)));
-      }
+    for (int j = 0; j < 2 * kCount; ++j) {
+      const uint32_t* const low = &sums[j / 2 * 2].word[j % 2 * 2];
+      const uint32_t* const high = &sums[j / 2 * 2 + 1].word[j % 2 * 2];
+      visit(kFirst + j / 2, j % 2, simt::Quad{{low[0], low[1], high[0], high[1]}});
     }
+    if constexpr (kFirst + kCount < kSlots) Extend<kSlots, kFirst + kCount>(matrix, rows, visit);
   }
 
   Group& group_;
-  const Arguments& arguments_;
-  typename W::Constants& constants_;
-  ResiduePair x_[W::kShare];
-  ResiduePair key_[W::kShare];
+  WideMemory<W>& memory_;
+  Rows a_ = {};
+  Rows b_ = {};
 };
 
 }  // namespace gpussl::rsa

@@ -16,7 +16,7 @@ struct alignas(128) RightTile {
 // fragments of Group::Mma.
 //
 // Lanes:  kProductThreads neighbouring threads must make this call, with the same `right`. Those
-//         that wrote `right` must have called ShareTiles.
+//         that wrote `right` must have called ShareTiles. `left` keeps its value.
 // Secret: `left` and `sums`.
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -29,7 +29,7 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
 
 template <typename Group, int kTiles, int kSteps>
 GPUSSL_DEVICE void MultiplyTiles(Group& group, SumFragment (&sums)[kTiles],
-                                 const LeftFragment (&left)[kSteps], const RightTile* right,
+                                 LeftFragment (&left)[kSteps], const RightTile* right,
                                  int stride) {
   const int column = group.thread() % kWarp / 4;
   const int part = group.thread() % 4;
@@ -54,65 +54,75 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
   group.Barrier();
 }
 
-// PTX names every register, so each width needs its own text.
-#define GPUSSL_SUMS_1(t) \
-  "+r"(sums[t].word[0]), "+r"(sums[t].word[1]), "+r"(sums[t].word[2]), "+r"(sums[t].word[3])
-#define GPUSSL_SUMS_2(t) GPUSSL_SUMS_1(t), GPUSSL_SUMS_1(t + 1)
-#define GPUSSL_SUMS_10 \
-  GPUSSL_SUMS_2(0), GPUSSL_SUMS_2(2), GPUSSL_SUMS_2(4), GPUSSL_SUMS_2(6), GPUSSL_SUMS_2(8)
-#define GPUSSL_WGMMA(columns, more_sums, left_and_right, add, ...)                                 \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " add                                               \
-               ", 0;"                                                                              \
-               "wgmma.mma_async.sync.aligned.m64n" columns                                         \
-               "k32.s32.u8.u8 "                                                                    \
-               "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"   \
-               "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39" more_sums \
-               "}, " left_and_right ", p; }"                                                       \
-               : __VA_ARGS__                                                                       \
-               : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]),       \
-                 "l"(tiles), "r"(static_cast<int>(accumulate)))
+// PTX names every register, so each width needs its own text. `how` is "=r" to set the sums, which
+// tells the compiler that they were not in use before, and "+r" to add to them.
+#define GPUSSL_SUMS_1(how, t) \
+  how(sums[t].word[0]), how(sums[t].word[1]), how(sums[t].word[2]), how(sums[t].word[3])
+#define GPUSSL_SUMS_2(how, t) GPUSSL_SUMS_1(how, t), GPUSSL_SUMS_1(how, t + 1)
+#define GPUSSL_SUMS_4(how, t) GPUSSL_SUMS_2(how, t), GPUSSL_SUMS_2(how, t + 2)
+#define GPUSSL_TILES_8(how) GPUSSL_SUMS_4(how, 0), GPUSSL_SUMS_4(how, 4)
+#define GPUSSL_TILES_10(how) GPUSSL_TILES_8(how), GPUSSL_SUMS_2(how, 8)
+#define GPUSSL_TILES_12(how) GPUSSL_TILES_10(how), GPUSSL_SUMS_2(how, 10)
+#define GPUSSL_TILES_14(how) GPUSSL_TILES_12(how), GPUSSL_SUMS_2(how, 12)
+#define GPUSSL_TILES_28(how)                                                                   \
+  GPUSSL_TILES_12(how), GPUSSL_SUMS_4(how, 12), GPUSSL_SUMS_4(how, 16), GPUSSL_SUMS_4(how, 20), \
+      GPUSSL_SUMS_4(how, 24)
+#define GPUSSL_TILES_30(how) GPUSSL_TILES_28(how), GPUSSL_SUMS_2(how, 28)
 
-template <int kTiles>
-GPUSSL_DEVICE void StartProduct(SumFragment (&sums)[kTiles], LeftFragment left, uint64_t tiles,
-                                bool accumulate) {
-  if constexpr (kTiles == 10) {
-    GPUSSL_WGMMA("80", "", "{%40,%41,%42,%43}, %44", "%45", GPUSSL_SUMS_10);
-  } else if constexpr (kTiles == 12) {
-    GPUSSL_WGMMA("96", ",%40,%41,%42,%43,%44,%45,%46,%47", "{%48,%49,%50,%51}, %52", "%53",
-                 GPUSSL_SUMS_10, GPUSSL_SUMS_2(10));
-  } else {
-    static_assert(kTiles == 14);
-    GPUSSL_WGMMA("112", ",%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55",
-                 "{%56,%57,%58,%59}, %60", "%61", GPUSSL_SUMS_10, GPUSSL_SUMS_2(10),
-                 GPUSSL_SUMS_2(12));
+// clang-format off
+#define GPUSSL_TEN(n) "%" n "0,%" n "1,%" n "2,%" n "3,%" n "4,%" n "5,%" n "6,%" n "7,%" n "8,%" n "9"
+#define GPUSSL_NAMES_8 GPUSSL_TEN("") "," GPUSSL_TEN("1") "," GPUSSL_TEN("2") ",%30,%31"
+#define GPUSSL_NAMES_10 GPUSSL_NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define GPUSSL_NAMES_12 GPUSSL_NAMES_10 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define GPUSSL_NAMES_14 GPUSSL_NAMES_12 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define GPUSSL_NAMES_28 GPUSSL_NAMES_14 ",%56,%57,%58,%59," GPUSSL_TEN("6") "," GPUSSL_TEN("7") "," \
+  GPUSSL_TEN("8") "," GPUSSL_TEN("9") "," GPUSSL_TEN("10") ",%110,%111"
+#define GPUSSL_NAMES_30 GPUSSL_NAMES_28 ",%112,%113,%114,%115,%116,%117,%118,%119"
+
+#define GPUSSL_WGMMA(count, columns, operands, how, add)                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32.u8.u8 "                   \
+               "{" GPUSSL_NAMES_##count "}, " operands ", " #add ";"                           \
+               : GPUSSL_TILES_##count(how)                                                     \
+               : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]),   \
+                 "l"(tiles))
+#define GPUSSL_START_PRODUCT(count, columns, operands)                                         \
+  GPUSSL_DEVICE void StartProduct(SumFragment (&sums)[count], const LeftFragment& left,        \
+                                  uint64_t tiles, bool accumulate) {                           \
+    if (accumulate) {                                                                          \
+      GPUSSL_WGMMA(count, columns, operands, "+r", 1);                                         \
+    } else {                                                                                   \
+      GPUSSL_WGMMA(count, columns, operands, "=r", 0);                                         \
+    }                                                                                          \
   }
-}
+GPUSSL_START_PRODUCT(8, 64, "{%32,%33,%34,%35}, %36")
+GPUSSL_START_PRODUCT(10, 80, "{%40,%41,%42,%43}, %44")
+GPUSSL_START_PRODUCT(12, 96, "{%48,%49,%50,%51}, %52")
+GPUSSL_START_PRODUCT(14, 112, "{%56,%57,%58,%59}, %60")
+GPUSSL_START_PRODUCT(28, 224, "{%112,%113,%114,%115}, %116")
+GPUSSL_START_PRODUCT(30, 240, "{%120,%121,%122,%123}, %124")
+// clang-format on
 
 template <typename Group, int kTiles, int kSteps>
 GPUSSL_DEVICE void MultiplyTiles(Group& /*group*/, SumFragment (&sums)[kTiles],
-                                 const LeftFragment (&left)[kSteps], const RightTile* right,
+                                 LeftFragment (&left)[kSteps], const RightTile* right,
                                  int stride) {
   // A matrix descriptor counts in 16 bytes: the start, the way to the other half of the depth,
   // and the way to the next tile.
   constexpr uint32_t kTile = sizeof(RightTile) / 16;
   const uint32_t start = static_cast<uint32_t>(__cvta_generic_to_shared(right)) / 16 & 0x3fff;
   // These empty statements keep the compiler from moving arithmetic into the asynchronous part.
-  LeftFragment settled[kSteps];
   GPUSSL_UNROLL
-  for (int i = 0; i < 4 * kSteps; ++i) {
-    settled[i / 4].word[i % 4] = left[i / 4].word[i % 4];
-    asm volatile("" : "+r"(settled[i / 4].word[i % 4]));
-  }
+  for (int i = 0; i < 4 * kSteps; ++i) asm volatile("" : "+r"(left[i / 4].word[i % 4]));
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   GPUSSL_UNROLL
   for (int step = 0; step < kSteps; ++step) {
-    StartProduct(sums, settled[step],
+    StartProduct(sums, left[step],
                  uint64_t{kTile} << 32 | (start + step * stride * kTile + (kTile / 2 << 16)),
                  step != 0);
   }
   asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
   GPUSSL_UNROLL
-  for (int t = 0; t < kTiles; ++t) asm volatile("" : GPUSSL_SUMS_1(t));
+  for (int t = 0; t < kTiles; ++t) asm volatile("" : GPUSSL_SUMS_1("+r", t));
 }
 
 #endif

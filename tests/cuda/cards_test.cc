@@ -24,11 +24,11 @@ struct Card {
 
 constexpr Card kCards[] = {
     {"A100", {108, 2048, 64 << 10, 164 << 10, 1 << 10}, 2},
-    {"A10", {72, 1536, 64 << 10, 100 << 10, 1 << 10}, 1},
-    {"L4", {58, 1536, 64 << 10, 100 << 10, 1 << 10}, 1},
+    {"A10", {72, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
+    {"L4", {58, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
     {"H100", kHopperLimits, 4},
     {"B200", {148, 2048, 64 << 10, 228 << 10, 1 << 10}, 4},
-    {"RTX5090", {170, 1536, 64 << 10, 100 << 10, 1 << 10}, 1},
+    {"RTX5090", {170, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
 };
 
 class CardTest : public testing::TestWithParam<Card> {};
@@ -87,6 +87,28 @@ TEST_P(CardTest, LaunchTimeFollowsSizeAndWidth) {
   EXPECT_EQ(LaunchTime(info, {1, Plan::kThroughput, 2 * info.width}), 1ms);
   EXPECT_EQ(LaunchTime(info, {1, Plan::kThroughput, 20 * info.width}), 10ms);
   EXPECT_EQ(LaunchTime(info, {1, Plan::kWide, 96 * info.width}), 3ms);
+}
+
+TEST(WidePlanTest, IsForLaunchesThatFillHalfItsRows) {
+  std::vector<rsa::Job> jobs(256);
+  for (const uint32_t group : {256, 64, 32, 16, 1}) {
+    for (uint32_t i = 0; i < jobs.size(); ++i) jobs[i].key = i / group;
+    EXPECT_EQ(FillsWideBlocks(1, jobs), group >= 32) << group;
+    EXPECT_EQ(FillsWideBlocks(3, jobs), group >= 64) << group;
+  }
+}
+
+TEST(WidePlanTest, LeavesWhatOutgrowsItsWorkspaceToTheThroughputPlan) {
+  std::vector<rsa::Job> jobs(rsa::kWidePairs);
+  for (uint32_t i = 0; i < jobs.size(); ++i) jobs[i].key = i;
+  Segments segments;
+  rsa::Launch launch = {1, Plan::kWide, rsa::kWidePairs - 1};
+  EXPECT_EQ(Arrange(launch, jobs, segments), launch.count);
+  EXPECT_EQ(launch.plan, Plan::kWide);
+  EXPECT_EQ(jobs[5].place, 10U);
+  ++launch.count;
+  static_cast<void>(Arrange(launch, jobs, segments));
+  EXPECT_EQ(launch.plan, Plan::kThroughput);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cards, CardTest, testing::ValuesIn(kCards),

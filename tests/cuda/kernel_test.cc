@@ -36,11 +36,13 @@ class KernelTest : public EachDevice {
     for (uint32_t i = 0; i < cases.size(); ++i) {
       rsa::KeyImage image;
       size = ImageOf(*cases[i].key, image);
-      if (i == 0) damage_first_key_(image);
+      if (i == 0 && damage_first_key_) damage_first_key_(image);
       image.exponent_limbs = std::min(image.exponent_limbs, most_exponent_limbs_);
       limbs = std::max(limbs, static_cast<int>(image.exponent_limbs));
-      device().StoreKey(i, image);
-      FillJob(job(i), i, size, cases[i].input);
+      // Neighbours with one key share its index, unless the first one's is to be damaged.
+      const bool shared = i != 0 && !damage_first_key_ && cases[i].key == cases[i - 1].key;
+      if (!shared) device().StoreKey(i, image);
+      FillJob(job(i), shared ? job(i - 1).key : i, size, cases[i].input);
       if (blinding_byte_) std::memset(job(i).blinding, *blinding_byte_, sizeof(job(i).blinding));
     }
     const int count = static_cast<int>(cases.size());
@@ -75,7 +77,7 @@ class KernelTest : public EachDevice {
 
   rsa::Job& job(size_t i) { return device().jobs(0)[i]; }
 
-  std::function<void(rsa::KeyImage&)> damage_first_key_ = [](rsa::KeyImage&) {};
+  std::function<void(rsa::KeyImage&)> damage_first_key_;
   uint32_t most_exponent_limbs_ = rsa::kMaxPrimeLimbs;
   std::optional<uint8_t> blinding_byte_;
 
@@ -130,15 +132,23 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
   }
 }
 
-// Each row of each warp has a key and an input of its own, and the last block is nearly empty.
+// Each row of each warp has an input of its own. The first key fills a block and begins another, and
+// the others leave a pair half empty.
 TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
   for (const int bits : on_emulator() ? std::vector{512} : std::vector{512, 2048, 3072, 4096}) {
     const RawKey keys[] = {RawKey::Generate(bits / 2, bits / 2), RawKey::Generate(bits / 2, 200, 3),
                            RawKey::Generate(100, bits / 2 - 1)};
-    std::vector<Case> cases(67);
-    for (size_t i = 0; i < cases.size(); ++i) cases[i] = {&keys[i % 3], keys[i % 3].RandomInput()};
-    const int size = Run(cases, Plan::kWide);
-    for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
+    const int counts[] = {rsa::WideJobsPerBlock((bits - 1) / 1024) + 1, 3, on_emulator() ? 4 : 83};
+    std::vector<Case> cases;
+    for (int k = 0; k < 3; ++k) {
+      for (int i = 0; i < counts[k]; ++i) cases.push_back({&keys[k], keys[k].RandomInput()});
+    }
+    // The latency plan shares the workspace, and needs it left as zeros.
+    for (const Plan plan : {Plan::kWide, Plan::kLatency}) {
+      if (plan == Plan::kLatency && on_emulator()) cases.resize(2);
+      const int size = Run(cases, plan);
+      for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
+    }
   }
 }
 

@@ -175,10 +175,9 @@ INSTANTIATE_TEST_SUITE_P(Gpu, TimingOnGpu, testing::Values("auto"));
 // The planted leak is one block of hashing after bad padding.
 TEST(Timing, Pkcs1DecoderValidAgainstInvalid) {
   const RawKey& raw = RawKey::OfSize(2048);
-  const OsslPtr<RSA, RSA_free> key(EVP_PKEY_get1_RSA(raw.Import(nullptr).get()));
   const ImplicitRejection rejection(raw.Get("d"), raw.bytes());
   const Pkcs1Decoder decoder =
-      Pkcs1Decoder::For(key.get(), rejection, RSA_PKCS1_PADDING, raw.RandomInput()).value();
+      Pkcs1Decoder::For(rejection, RSA_PKCS1_PADDING, raw.RandomInput()).value();
   Inputs<Bytes> inputs([&](bool invalid) { return Pkcs1Block(raw, invalid); });
   ExpectOnlyPlantedLeak("The PKCS#1 decoder alone", [&](bool planted) {
     Bytes block;

@@ -4,6 +4,7 @@
 
 #include "batching/common/devices/open.h"
 #include "batching/payloads/engine.h"
+#include "cuda/device/plans.h"
 #include "tests/support/batch.h"
 #include "tests/support/faulty_device.h"
 #include "tests/support/provider_fixture.h"
@@ -101,8 +102,10 @@ TEST_P(BatchSharingTest, WidePlanTakesAnyMixAndLeavesOddKeysToTheCpu) {
                                Import(huge_exponent)};
   std::vector<Item> items = Signatures(many_, handles);
   items.insert(items.begin() + 5, Streams(1)[0]);
-  devices_[0].watch = [](const rsa::Launch& launch, std::span<const rsa::Job> jobs) {
-    EXPECT_EQ(launch.plan, rsa::Plan::kWide);
+  std::atomic<int> wide_launches = 0;
+  devices_[0].watch = [&](const rsa::Launch& launch, std::span<const rsa::Job> jobs) {
+    EXPECT_EQ(launch.plan == rsa::Plan::kWide, FillsWideBlocks(launch.size, jobs));
+    wide_launches += launch.plan == rsa::Plan::kWide ? 1 : 0;
     EXPECT_TRUE(std::ranges::is_sorted(jobs, {}, &rsa::Job::key));
   };
   Run(items);
@@ -110,11 +113,12 @@ TEST_P(BatchSharingTest, WidePlanTakesAnyMixAndLeavesOddKeysToTheCpu) {
   EXPECT_EQ(Stat("rsa", "device"), many_ * 3 / 4);
   EXPECT_EQ(Stat("rsa", "key_exponent"), many_ / 4);
 
-  items = Signatures(20, {handles[0]});
+  items = Signatures(64, {handles[0]});
   std::ranges::fill(items[7].input, 0xff);
   const std::vector<Outcome> got = Payload(engine_.get(), items).Run();
   EXPECT_EQ(got[7], Outcome{GPUSSL_BAD_INPUT});
   EXPECT_EQ(small_.RaiseToE(got[8].output), items[8].input);
+  EXPECT_GT(wide_launches, 0);
 
   EXPECT_EQ(devices_[0].keys, 2);
   for (const uint32_t handle : handles) Check(gpussl_rsa_forget(engine_.get(), handle));

@@ -12,9 +12,9 @@ def names(text):
 
 
 # Their time does not depend on their operands.
-ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD3 IDP IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3
+ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD IADD3 IDP IMAD IMMA IMNMX ISETP LEA LOP3 MOV P2R PLOP3
 POPC PRMT R2P R2UR REDUX S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
-LOADS = names("LD LDC LDG LDL LDS")
+LOADS = names("LD LDC LDCU LDG LDL LDS")
 STORES = names("ST STG STL STS")
 # All that these read is seen.
 CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
@@ -70,7 +70,7 @@ def decode_memory(instruction, name, modifiers, operands):
             instruction.moves = [(to, registers[i : i + 1]) for i, to in enumerate(slots)]
     elif name in LOADS:
         # Constant memory has the kernel's arguments, and EL is the mark of LoadPublic.
-        public = name == "LDC" or "EL" in modifiers
+        public = name in ("LDC", "LDCU") or "EL" in modifiers
         instruction.moves = [(to, [] if public else [SECRET]) for to in registers]
 
 
@@ -81,13 +81,15 @@ def decode_arithmetic(instruction, name, modifiers, operands):
     elif name in ("VOTE", "VOTEU"):
         count = len(operands) - 1
     else:
-        count = 2 if is_predicate(operands[0]) else 1
+        count = 1 + next((i for i, each in enumerate(operands) if not is_predicate(each)), 0)
         while count < len(operands) and is_predicate(operands[count]):
             count += 1
     results, sources = operands[:count], operands[count:]
     result_width, widths = 1, [1] * len(sources)
     if name == "IMAD" and {"WIDE", "HI"} & {*modifiers}:
         result_width, widths[2] = 2 if "WIDE" in modifiers else 1, 2
+    elif name != "SHF" and {"64", "S64", "U64"} & {*modifiers}:
+        result_width, widths = 2, [2] * len(sources)
     elif name == "CS2R":
         result_width = 1 if "32" in modifiers else 2
     elif name == "IMMA":
