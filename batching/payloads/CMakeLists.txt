@@ -8,7 +8,6 @@ add_library(gpussl_payloads OBJECT
   lane.cc
   operations.cc
   options.cc
-  progress.cc
   queue.cc
   rsa_backend.cc
   rsa_keys.cc

@@ -12,7 +12,7 @@
 
 namespace gpussl::payloads {
 
-// The queue's mutex guards a Crew, but for Join. Each thread has a seat, numbered from 0.
+// The queue's mutex guards a Crew. Each thread has a seat, numbered from 0.
 class Crew {
  public:
   // `idle` is notified when the last thread comes to rest.
@@ -55,15 +55,15 @@ class Crew {
     return !dismissed_;
   }
 
-  // Dismiss is for a crew at rest, and Join follows it.
-  void Dismiss() {
+  // Dismiss ends the threads of a crew that is at rest. It unlocks for a while.
+  void Dismiss(std::unique_lock<std::mutex>& lock) {
     dismissed_ = true;
+    lock.unlock();
     for (Seat& seat : seats_) seat.called.notify_one();
-  }
-  void Join() {
     for (Seat& seat : seats_) {
       if (seat.thread.joinable()) seat.thread.join();
     }
+    lock.lock();
   }
 
  private:

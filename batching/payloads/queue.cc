@@ -182,11 +182,8 @@ void Queue::AwaitRest(std::unique_lock<std::mutex>& lock) {
 void Queue::Close() {
   std::unique_lock lock(mutex_);
   AwaitRest(lock);
-  cpu_.Dismiss();
-  for (Team& team : teams_) team.crew->Dismiss();
-  lock.unlock();
-  cpu_.Join();
-  for (Team& team : teams_) team.crew->Join();
+  cpu_.Dismiss(lock);
+  for (Team& team : teams_) team.crew->Dismiss(lock);
 }
 
 void Queue::Halt() {

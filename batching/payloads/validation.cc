@@ -26,12 +26,9 @@ bool Fits(uint64_t offset, uint64_t length, uint64_t size) {
   return offset <= size && length <= size - offset;
 }
 
-struct Checked {
-  const RsaKey* key;
-  uint64_t output_size;
-};
-
-Checked CheckOne(size_t index, const gpussl_message& message, const RsaKeyMap& keys) {
+// CheckOne returns the RSA key, if there is one, and the output's size.
+std::pair<const RsaKey*, uint64_t> CheckOne(size_t index, const gpussl_message& message,
+                                            const RsaKeyMap& keys) {
   if (!IsKnown(message)) throw Refusal(index, "the operation is unknown");
   if (message.reserved != 0) throw Refusal(index, "the reserved field is not 0");
   if (message.input_length > kLongestMessage) throw Refusal(index, "the input is impossibly long");
@@ -140,7 +137,7 @@ void CheckOverlaps(const gpussl_payload& payload, const RsaKeyMap& keys) {
   outputs.reserve(payload.count);
   for (size_t i = 0; i < payload.count; ++i) {
     const Range output(payload.output, payload.messages[i].output_offset,
-                       CheckOne(i, payload.messages[i], keys).output_size);
+                       CheckOne(i, payload.messages[i], keys).second);
     if (!output.empty()) outputs.emplace_back(output, i);
   }
   std::ranges::sort(outputs, {},
@@ -166,7 +163,7 @@ void CheckOverlaps(const gpussl_payload& payload, const RsaKeyMap& keys) {
 }  // namespace
 
 uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys) {
-  return CheckOne(0, message, keys.For({&message, 1})).output_size;
+  return CheckOne(0, message, keys.For({&message, 1})).second;
 }
 
 Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& speeds,
