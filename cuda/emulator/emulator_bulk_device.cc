@@ -49,10 +49,19 @@ struct Steps {
   }
 };
 
-void RunLaunch(const bulk::StreamMemory& memory, const bulk::Workspace& work,
-               const bulk::Launch& launch) {
+[[gnu::noinline]] void RunSteps(const bulk::StreamMemory& memory, const bulk::Workspace& work,
+                                const bulk::Launch& launch) {
   const Steps steps;
   bulk::RunSequence(steps, memory, work, launch);
+}
+
+// What a GPU holds in registers lies on this thread's stack, which the C library keeps for reuse.
+[[gnu::noinline]] void WipeStack() { const Wiped<std::array<uint8_t, 32 << 10>> below; }
+
+void RunLaunch(const bulk::StreamMemory& memory, const bulk::Workspace& work,
+               const bulk::Launch& launch) {
+  RunSteps(memory, work, launch);
+  WipeStack();
 }
 
 // Which of the emulator's allocations stand for which kind of memory.
