@@ -1,4 +1,4 @@
-// How a caller waits for the device: a thread sleeps, and an ASYNC job pauses.
+// How a caller waits for the device: a thread polls or sleeps, and an ASYNC job pauses.
 #pragma once
 
 #include <openssl/async.h>
@@ -35,7 +35,7 @@ class WaitingCall {
     const auto submit = [&](const Alarm* alarm) { return (*this)->Submit(request..., alarm); };
     if (context_ != nullptr) return SubmitAndPause(context_, call_, guest_, std::cref(submit));
     if (!submit(nullptr)) return false;
-    call_->SleepUntilOver();
+    call_->WaitUntilOver();
     return true;
   }
 

@@ -98,7 +98,7 @@ void LatencySection(const Bench& bench) {
   for (const int bits : {2048, 3072, 4096}) {
     const Subject ours(bench.always, OneKey(bits));
     const Subject stock(bench.stock, OneKey(bits));
-    for (const int threads : {1, 64}) {
+    for (const int threads : {1, 32, 64}) {
       for (const Operation operation : kOperations) {
         const Measurement with = Measure(ours, operation, {threads}, 30ms, bench.Scaled(250ms));
         const Measurement without = Measure(stock, operation, {threads}, 30ms, bench.Scaled(150ms));
@@ -121,6 +121,29 @@ void ThroughputSection(const Bench& bench) {
     ThroughputRows(bench, bits, OneKey(bits), kEventLoops);
     ThroughputRows(bench, bits, RawKey::Many(bits, 1000), kEventLoops);
   }
+}
+
+void KeysSection(const Bench& bench) {
+  Heading("RSA-2048 signatures with many keys used in turn, offload=always",
+          {"Keys", "Threads x jobs", "Median ms", "A second", "On device"});
+  for (const int count : {1, bench.device == "emulator" ? 20 : 10'000}) {
+    const Subject ours(bench.always, RawKey::Many(2048, count));
+    for (const Callers callers : {Callers{1}, Callers{16, 128}}) {
+      const Measurement with =
+          Measure(ours, Operation::kSign, callers, 200ms, bench.Scaled(1s), /*in_turn=*/true);
+      std::printf("| %d | %d x %d | %.3f | %.0f | %.1f%% |\n", count, callers.threads,
+                  std::max(callers.jobs_per_thread, 1), with.median_ms, with.rate,
+                  100 * with.device_share);
+    }
+  }
+}
+
+void JobsSection(const Bench& bench) {
+  Heading("RSA-2048 signatures from 16 threads of 128 ASYNC jobs, offload=always",
+          {"A second", "CPU us of each", "On device"});
+  const Measurement with =
+      Measure({bench.always, OneKey(2048)}, Operation::kSign, {16, 128}, 200ms, bench.Scaled(2s));
+  std::printf("| %.0f | %.1f | %.1f%% |\n", with.rate, with.cpu_us, 100 * with.device_share);
 }
 
 void RoutingSection(const Bench& bench) {

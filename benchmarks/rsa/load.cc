@@ -10,6 +10,8 @@
 namespace gpussl::test {
 namespace {
 
+constexpr int kApart = 16;  // Numbers in a cache line.
+
 using Seconds = std::chrono::duration<double>;
 
 Duration ProcessCpuTime() {
@@ -30,10 +32,18 @@ Subject::Subject(const Context& where, std::span<const RawKey> raw_keys) : conte
 }
 
 Measurement Measure(const Subject& subject, Operation operation, Callers callers, Duration warm_up,
-                    Duration window) {
+                    Duration window, bool in_turn) {
   std::deque<Caller> all;
-  for (int i = 0; i < callers.count(); ++i) {
+  const int turns = in_turn ? static_cast<int>(subject.keys.size() - 1) / callers.count() + 1 : 1;
+  for (int i = 0; i < turns * callers.count(); ++i) {
     all.emplace_back(subject, subject.keys[i % subject.keys.size()].get(), operation);
+  }
+  std::vector<int> next_turn(callers.count() * kApart);
+  if (in_turn) {
+    RunCallers({16}, [&](int thread) {
+      for (size_t i = thread; i < all.size(); i += 16) all[i].Call(Time(), Time(), Time());
+      return false;
+    });
   }
   // The callers keep the window themselves: under load, no other thread runs on time.
   std::atomic<Time> opens = Time();
@@ -45,7 +55,8 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
       mark.compare_exchange_strong(unset, ProcessCpuTime());
     }
   };
-  RunCallers(callers, [&](int i) {
+  RunCallers(callers, [&](int caller) {
+    const int i = caller * turns + (in_turn ? next_turn[caller * kApart]++ % turns : 0);
     if (Time unset; opens.load() == unset) {
       opens.compare_exchange_strong(unset, Clock::now() + warm_up);
     }

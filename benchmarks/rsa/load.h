@@ -30,8 +30,9 @@ struct Measurement {
   double device_share = 0;  // Of the operations, by gpussl's counters.
 };
 
-// Measure throws if any operation fails or returns the wrong bytes.
+// Measure throws if any operation fails or returns the wrong bytes. `in_turn` has the callers go
+// through all the keys, and first uses each once.
 Measurement Measure(const Subject& subject, Operation operation, Callers callers, Duration warm_up,
-                    Duration window);
+                    Duration window, bool in_turn = false);
 
 }  // namespace gpussl::test

@@ -7,6 +7,8 @@ int main(int argc, char** argv) {
       {"latency", test::LatencySection},
       {"speed", test::SpeedSection},
       {"throughput", test::ThroughputSection},
+      {"keys", test::KeysSection},
+      {"jobs", test::JobsSection},
       {"routing", test::RoutingSection},
       {"tail", test::TailSection},
       {"once", test::OnceSection},

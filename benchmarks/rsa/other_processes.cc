@@ -71,6 +71,20 @@ void HoldKeys(DaemonProcess& daemon, std::span<const RawKey> keys) {
               StatusField(daemon.process().pid(), "VmHWM:") / 1024);
 }
 
+void LatenciesThrough(const Bench& bench, const Context& remote) {
+  Heading("\nMedian latency of a signature through the daemon, blocking threads",
+          {"Bits", "In flight", "ms", "On device"});
+  for (const int bits : {2048, 3072, 4096}) {
+    const Subject subject(remote, {&RawKey::OfSize(bits), 1});
+    for (const int threads : {1, 32}) {
+      const Measurement result =
+          Measure(subject, Operation::kSign, {threads}, 30ms, bench.Scaled(250ms));
+      std::printf("| %d | %d | %.3f | %.1f%% |\n", bits, threads, result.median_ms,
+                  100 * result.device_share);
+    }
+  }
+}
+
 }  // namespace
 
 void SpeedSection(const Bench& bench) {
@@ -84,6 +98,10 @@ void SpeedSection(const Bench& bench) {
       "openssl speed -elapsed -async_jobs 512 rsa2048: %.0f signatures/s with -provider gpussl "
       "(%s s, start included), %.0f without.\n",
       ours, seconds.c_str(), SpeedOf({"-async_jobs", "512", "-seconds", "1"}, {}));
+  const double alone = SpeedOf({"-provider", "gpussl", "-seconds", seconds}, variables);
+  const double stock = SpeedOf({"-seconds", "1"}, {});
+  std::printf("With no jobs: %.0f with -provider gpussl, %.0f without, a ratio of %.2f.\n", alone,
+              stock, alone / stock);
 }
 
 void OnceSection(const Bench& bench) {
@@ -145,6 +163,7 @@ void DaemonSection(const Bench& bench) {
     std::printf("| %s | %.3f | %.3f | %.1f | %.1f |\n", jobs == 0 ? "thread" : "ASYNC job",
                 Median(theirs), Median(ours), Median(added), Median(noise));
   }
+  LatenciesThrough(bench, remote);
   HoldKeys(daemon, RawKey::Many(2048, bench.device == "emulator" ? 256 : 10'000));
 }
 

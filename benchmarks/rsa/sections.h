@@ -7,6 +7,8 @@ namespace gpussl::test {
 
 void LatencySection(const Bench& bench);
 void ThroughputSection(const Bench& bench);
+void KeysSection(const Bench& bench);
+void JobsSection(const Bench& bench);
 void RoutingSection(const Bench& bench);
 void TailSection(const Bench& bench);
 void IdleSection(const Bench& bench);

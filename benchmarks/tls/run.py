@@ -92,27 +92,43 @@ class Benchmark:
         heading(
             "Handshakes a second, 256 connections",
             *("Server", "Key", "Protocol", "gpussl", "default (workers)", "Ratio"),
-            *("default / default", "P-256 (cores busy)", "Of P-256", "On device", "Cores busy"),
+            *("P-256 (cores busy)", "Of P-256", "On device", "Cores busy"),
         )
         for program, key, protocol in self.cases():
             default, _ = self.best_default(program, key, protocol)
             # RSA key exchange has no P-256 form, so it is held against TLS 1.2 with ECDHE.
             _, p256 = self.best_default(program, "P-256", protocol.replace("rsa", "ecdhe"))
             ours = self.recommended(program)
-            controls = []
-            if program == "nginx":  # This ratio can be near 1.
-                ours.append(Server(program, self.cores, gpussl=True))
-                controls.append(replace(default, twin=True))
-            stock, *rest = self.interleave([default, *ours, *controls], key, protocol, SATURATE)
-            for server, rounds in zip(ours, rest, strict=False):
+            stock, *rest = self.interleave([default, *ours], key, protocol, SATURATE)
+            for server, rounds in zip(ours, rest, strict=True):
                 row(
                     *(server, key, PROTOCOLS[protocol], f"{median(rounds, 'rate'):.0f}"),
                     *(f"{median(stock, 'rate'):.0f} ({default.workers})", ratio(rounds, stock)),
-                    ratio(rest[-1], stock) if controls else "",
                     f"{p256.rate:.0f} ({p256.busy:.0%})",
                     f"{median(rounds, 'rate') / p256.rate:.2f}",
                     *(f"{median(rounds, 'on_device'):.0%}", f"{median(rounds, 'busy'):.0%}"),
                 )
+
+    def stock(self) -> None:
+        heading(
+            "Handshakes a second with one worker to a core, as the servers are shipped",
+            *("Server", "Key", "Protocol", "gpussl", "default", "Ratio", "default / default"),
+            *("CPU µs of each, gpussl", "CPU µs of each, default", "On device"),
+        )
+        for program, key, protocol in self.cases():
+            default = Server(program, self.cores)
+            servers = [default, replace(default, gpussl=True), replace(default, twin=True)]
+            stock, ours, control = self.interleave(servers, key, protocol, SATURATE)
+            row(
+                *(default, key, PROTOCOLS[protocol]),
+                *(f"{median(rounds, 'rate'):.0f}" for rounds in (ours, stock)),
+                *(ratio(ours, stock), ratio(control, stock)),
+                *(
+                    f"{1e6 * self.cores * median(r, 'busy') / median(r, 'rate'):.0f}"
+                    for r in (ours, stock)
+                ),
+                f"{median(ours, 'on_device'):.0%}",
+            )
 
     def latency_at(self, share: float, with_control: bool) -> None:
         heading(
@@ -223,7 +239,7 @@ class Benchmark:
                 row(program, key, *(f"{result.rate:.0f}" for result in results))
 
 
-SECTIONS = ("rate", "light", "heavy", "p256", "concurrency", "spread", "files", "workers")
+SECTIONS = ("stock", "rate", "light", "heavy", "p256", "concurrency", "spread", "files", "workers")
 
 
 def parse_options() -> argparse.Namespace:

@@ -75,8 +75,9 @@ struct Slot {
 
   // The request. The scheduler reads each field once, since the client may be changing it.
   std::atomic<uint32_t> key;
-  std::atomic<uint32_t> length;  // Of the input, and of the output that replaces it.
-  std::atomic<int32_t> alarm;    // The caller's descriptor, or -1 for a blocking caller.
+  std::atomic<uint32_t> length;     // Of the input, and of the output that replaces it.
+  std::atomic<int32_t> alarm;       // The caller's descriptor, or -1 for a blocking caller.
+  std::atomic<int32_t> polling_on;  // One more than the core on which the caller polls, or 0.
 
   // The answer.
   Outcome outcome;

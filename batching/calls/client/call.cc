@@ -1,12 +1,18 @@
 #include "batching/calls/client/call.h"
 
 #include "batching/calls/client/process.h"
+#include "batching/calls/routing/poll_habit.h"
 #include "batching/common/devices/nearest.h"
 
 namespace gpussl {
 namespace {
 
 constexpr Duration kLongestStart = 120s;
+// Beside a longer wait, what a sleep loses is not worth a core.
+constexpr Duration kLongestPoll = 2ms;
+constexpr Duration kPollAfterDue = 300us;
+
+thread_local PollHabit poll_habit;
 
 }  // namespace
 
@@ -60,6 +66,16 @@ bool Call::Submitted(const std::variant<Link::Ticket, CpuReason>& result, Durati
   ticket_ = std::get<Link::Ticket>(result);
   expected_ = start_ + latency;
   return true;
+}
+
+void Call::WaitUntilOver() {
+  Link::Ticket& ticket = ticket_.value();
+  if (expected_ - start_ < kLongestPoll &&
+      !link_->HasMoreCallersThan(offloader_.router().cores()) && poll_habit.WantsToPoll()) {
+    poll_habit.Record(
+        /*displaced=*/!link_->Poll(ticket, Clock::now() + (expected_ - start_) + kPollAfterDue));
+  }
+  link_->SleepUntilOver(ticket, expected_);
 }
 
 Link::Answer Call::Finish(Algorithm algorithm, std::span<uint8_t> output, bulk::Chain* chain) {

@@ -25,9 +25,9 @@ class Call {
   void Decline(CpuReason reason) { why_cpu_ = reason; }
 
   // A caller that submitted with an alarm waits for that to ring, and then asks IsOver. One without
-  // calls SleepUntilOver.
+  // calls WaitUntilOver, which polls or sleeps.
   [[nodiscard]] bool IsOver() { return forked() || link_->IsOver(ticket_.value()); }
-  void SleepUntilOver() { link_->SleepUntilOver(ticket_.value(), expected_); }
+  void WaitUntilOver();
 
  protected:
   Call(Offloader& offloader, Offload mode)

@@ -71,7 +71,7 @@ Duration Link::Allowance() const {
   const uint32_t ahead = in_flight() + board().backlog.load(std::memory_order_relaxed);
   constexpr Duration kKeySetUp = 1ms;
   return kKeySetUp * slots_.orphans() +
-         kMargin * SlowestLatency(board()) * (1 + ahead / (2 * board().width));
+         kMargin * SlowestLatency(board()) * (1 + ahead / board().width);
 }
 
 void Link::Push(Command command, uint32_t index) {
@@ -164,6 +164,7 @@ void Link::Send(const Ticket& ticket, Command command, size_t length) {
   Slot& slot = SlotOf(ticket);
   slot.length.store(static_cast<uint32_t>(length), std::memory_order_relaxed);
   slot.alarm.store(ticket.alarm != nullptr ? ticket.alarm->fd() : -1, std::memory_order_relaxed);
+  slot.polling_on.store(0, std::memory_order_relaxed);
   slot.state.store(kWaiting, std::memory_order_relaxed);
   Push(command, ticket.slot);
 }
@@ -185,31 +186,43 @@ bool Link::IsOver(Ticket& ticket) {
   return is_answered();  // Setting the alarm undoes a ring that has just come.
 }
 
+bool Link::HasMoreCallersThan(int cores) const {
+  return in_flight() > static_cast<uint32_t>(cores) ||
+         board().contending_callers.load(std::memory_order_relaxed) >
+             board().contended_cores.load(std::memory_order_relaxed);
+}
+
+bool Link::Poll(const Ticket& ticket, Time until) {
+  // The scheduler may share this core, and its visits are shorter.
+  constexpr Duration kLongAbsence = 150us;
+  Slot& slot = SlotOf(ticket);
+  slot.polling_on = sched_getcpu() + 1;
+  bool displaced = false;
+  for (Time now = Clock::now(); slot.state == kWaiting && now < until && !displaced;) {
+    sched_yield();
+    const Time before = std::exchange(now, Clock::now());
+    displaced = now - before > kLongAbsence;
+  }
+  // Sequentially consistent: either the scheduler sees this and wakes the caller, or the sleep that
+  // follows sees the answer.
+  if (slot.state == kWaiting) slot.polling_on = 0;
+  return !displaced;
+}
+
 void Link::SleepUntilOver(Ticket& ticket, Time expected) {
   // A core that has idled for long takes 50 us or more to wake, from a deep state or from the
   // hypervisor. Where cores are likely to idle, a first sleep ends early and takes that delay out
   // of the way.
   constexpr Duration kEarly = 160us;
   constexpr uint32_t kFewInFlight = 24;
-  // A wake-up by another idle core costs about as much again. So a call that is alone on the device
-  // sleeps until its answer is due, allowing for the timer's slack, and then polls briefly.
-  constexpr Duration kSlack = 60us;
-  constexpr Duration kPollAfterDue = 50us;
-  const auto fewer_than = [this](uint32_t count) {
-    return board().backlog.load(std::memory_order_relaxed) < count &&
-           board().cores_are_full.load(std::memory_order_relaxed) == 0;
-  };
-  const auto sleep_until = [&](Time time) {
-    time = std::min(time, ticket.next_look);
-    if (Clock::now() < time) FutexWait(SlotOf(ticket).state, kWaiting, time, sharing());
-  };
-  if (fewer_than(kFewInFlight)) sleep_until(expected - kEarly);
-  if (fewer_than(2)) {
-    sleep_until(expected - kSlack);
-    const Time poll_until = std::min(expected, Clock::now() + kSlack) + kPollAfterDue;
-    while (!IsOver(ticket) && Clock::now() < poll_until) std::this_thread::yield();
+  const std::atomic<uint32_t>& state = SlotOf(ticket).state;
+  if (const Time early = std::min(expected - kEarly, ticket.next_look);
+      state == kWaiting && Clock::now() < early &&
+      board().backlog.load(std::memory_order_relaxed) < kFewInFlight &&
+      board().cores_are_full.load(std::memory_order_relaxed) == 0) {
+    FutexWait(state, kWaiting, early, sharing());
   }
-  while (!IsOver(ticket)) FutexWait(SlotOf(ticket).state, kWaiting, ticket.next_look, sharing());
+  while (!IsOver(ticket)) FutexWait(state, kWaiting, ticket.next_look, sharing());
 }
 
 Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {

@@ -68,6 +68,12 @@ class Link {
                                          const Alarm* alarm, Time now);
   // IsOver returns whether the answer is there, or will not come in time.
   [[nodiscard]] bool IsOver(Ticket& ticket);
+  // HasMoreCallersThan is true if this process's callers outnumber its `cores`, or the daemon's
+  // outnumber theirs.
+  [[nodiscard]] bool HasMoreCallersThan(int cores) const;
+  // Poll returns once the answer is there, or at `until`. It returns false, and at once, if another
+  // thread has had the core for long.
+  [[nodiscard]] bool Poll(const Ticket& ticket, Time until);
   // `expected` is when an idle device would answer.
   void SleepUntilOver(Ticket& ticket, Time expected);
   // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.

@@ -23,6 +23,15 @@ Crowd WithHostView(const CallFacts& call, const Board& board) {
   return more ? Crowd{callers, cores} : call.crowd;
 }
 
+// The end of this thread's last call, if the work from then until its next is being measured.
+struct LastCall {
+  const Router* router = nullptr;
+  int bits = 0;
+  bool on_device = false;
+  Duration cpu_time = {};
+};
+thread_local LastCall last_call;
+
 void MarkThreadActive(Report& report, int shard) {
   const uint64_t bit = uint64_t{1} << shard;
   if ((report.active_threads.load(std::memory_order_relaxed) & bit) == 0) {
@@ -51,7 +60,12 @@ std::optional<CpuReason> RsaCall::Route() {
   if (cpu_only) return cpu_only;
   if (mode_ == Offload::kAlways) return ChooseLink();
 
-  offloader_.router().Enter(facts_);
+  Router& router = offloader_.router();
+  if (std::exchange(last_call.router, nullptr) == &router) {
+    router.RecordOtherWork(last_call.bits, last_call.on_device,
+                           ThreadCpuTime() - last_call.cpu_time);
+  }
+  router.Enter(facts_);
   entered_ = true;
   bool high_load = offloader_.meter().IsHigh(start_);
   if (links_ && links_->daemon) {
@@ -63,8 +77,8 @@ std::optional<CpuReason> RsaCall::Route() {
   if (!high_load) return CpuReason::kLowLoad;
   if (const auto reason = ChooseLink()) return reason;
   const Board& board = link_->board();
-  return offloader_.router().WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width),
-                                    start_, board.tuning.rsa[key_.size()].lowest_batch);
+  return router.WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width), start_,
+                       board.tuning.rsa[key_.size()].lowest_batch);
 }
 
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
@@ -81,6 +95,7 @@ bool RsaCall::Collect(std::span<uint8_t> output) {
   if (entered_) {
     offloader_.router().RecordDevice(facts_, answer.at - start_, Clock::now() - start_);
     AddWork(&Report::offloaded_work_ns);
+    if (HasLoopOfItsOwn()) last_call = {&offloader_.router(), facts_.bits, true, ThreadCpuTime()};
   }
   return true;
 }
@@ -96,7 +111,9 @@ void RsaCall::FinishOnCpu(std::optional<Stopwatch> start) {
   if (forked()) return Process::Current().Record(nullptr, count);
   offloader_.process().Record(links_.get(), count);
   if (start) {
-    offloader_.router().RecordCpu(facts_, ThreadCpuTime() - start->cpu, Clock::now() - start->wall);
+    const Duration end = ThreadCpuTime();
+    offloader_.router().RecordCpu(facts_, end - start->cpu, Clock::now() - start->wall);
+    if (HasLoopOfItsOwn()) last_call = {&offloader_.router(), facts_.bits, false, end};
   }
   if (entered_ && why_cpu_ != CpuReason::kBadInput) AddWork(&Report::cpu_work_ns);
 }

@@ -39,6 +39,7 @@ class RsaCall final : public Call {
   [[nodiscard]] std::optional<CpuReason> Route();
   [[nodiscard]] std::optional<Stopwatch> StartOnCpu();
   void FinishOnCpu(std::optional<Stopwatch> start);
+  [[nodiscard]] bool HasLoopOfItsOwn() const { return !facts_.in_job && !facts_.crowd.queues(); }
   void AddWork(Count Report::*kind);
 
   Key& key_;

@@ -15,6 +15,9 @@ constexpr uint32_t kCpuRecheckEvery = 256;
 // A device that was measured to lose gets another chance after both of these.
 constexpr uint32_t kRetryAfterCalls = 256;
 constexpr Duration kRetryAfter = 250ms;
+// Measuring what the device does to a caller's other work takes longer, so that is redone less
+// often.
+constexpr uint32_t kRetriesForOtherWork = 8;
 constexpr int kJobMemory = 32;  // Calls for which an event loop's overlap is remembered.
 
 // Bump counts without a locked instruction.
@@ -76,13 +79,17 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   }
 
   if (measured.device.load(kRelaxed) == 0ns) measured.device.store(best, kRelaxed);
-  const Duration latency = measured.device.load(kRelaxed);
+  OtherWork& other_work = CostsOf(call.bits).other_work;
+  // Callers that queue lose their cores either way.
+  const Duration latency =
+      measured.device.load(kRelaxed) + (call.crowd.queues() ? 0ns : other_work.Penalty());
   if (const auto reason = gpussl::WhyCpu(cpu, latency, call.crowd)) {
     if (Bump(measured.passed_over) >= kRetryAfterCalls &&
         now - measured.last_reset.load(kRelaxed) >= kRetryAfter) {
       measured.device.store(0ns, kRelaxed);
       measured.passed_over.store(0, kRelaxed);
       measured.last_reset.store(now, kRelaxed);
+      if (Bump(measured.retries) % kRetriesForOtherWork == 0) other_work.ForgetDevice();
     }
     return reason;
   }
@@ -148,7 +155,7 @@ void Router::RecordDevice(const CallFacts& call, Duration until_answered, Durati
   // Where callers queue for cores, that wait would be longer still on the CPU, and it delays the
   // scheduler too. So there the estimate follows the quicker answers.
   if (call.crowd.queues()) return Blend(latency, until_answered, 4, 64);
-  Blend(latency, until_resumed, 16, 16);
+  Blend(latency, until_resumed, 16, 32);
 }
 
 }  // namespace gpussl

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <optional>
 
+#include "batching/calls/routing/other_work.h"
 #include "batching/calls/routing/policy.h"
 #include "batching/common/system/threads.h"
 #include "cuda/rsa/job.h"
@@ -24,6 +25,7 @@ class Router {
  public:
   explicit Router(int cores) : cores_(cores) {}
 
+  [[nodiscard]] int cores() const { return cores_.load(std::memory_order_relaxed); }
   void set_cores(int cores) { cores_.store(cores, std::memory_order_relaxed); }
 
   // Each Enter needs a Leave.
@@ -41,6 +43,10 @@ class Router {
   void RecordCpu(const CallFacts& call, Duration cost, Duration latency);
   // `until_answered` leaves out the time that the caller then took to run again.
   void RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed);
+  // RecordOtherWork takes the CPU time between a call of a caller that blocks and its next.
+  void RecordOtherWork(int bits, bool after_device, Duration work) {
+    CostsOf(bits).other_work.Record(after_device, work);
+  }
 
  private:
   static constexpr int kCrowdClasses = 10;
@@ -48,7 +54,7 @@ class Router {
   // Latencies for one key size and one size of crowd. Zero stands for the best case.
   struct CrowdCosts {
     std::atomic<Duration> cpu, device;
-    std::atomic<uint32_t> passed_over;
+    std::atomic<uint32_t> passed_over, retries;
     std::atomic<Time> last_reset;
   };
 
@@ -56,6 +62,7 @@ class Router {
     std::atomic<Duration> cpu;
     std::atomic<uint32_t> cpu_samples;
     std::atomic<uint32_t> calls_since_probe;
+    OtherWork other_work;
     // Crowds that would queue are measured differently, so they have classes of their own.
     std::array<CrowdCosts, kCrowdClasses> queueing, not_queueing;
   };

@@ -172,11 +172,18 @@ void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t bat
   std::ranges::copy(output, request.bulk ? channel_->buffers[request.slot] : slot.bytes);
 }
 
+int Endpoint::PollingCoreOf(const Request& request) const {
+  return std::max(SlotAt(request.slot).polling_on.load(std::memory_order_relaxed), 0) - 1;
+}
+
 void Endpoint::Notify(const Request& request) {
   Slot& slot = SlotAt(request.slot);
   slot.answered_ns = ToNanos(Clock::now());
   if (request.alarm < 0) {
-    if (slot.state.exchange(kReturned) == kWaiting) FutexWakeAll(slot.state, channel_.sharing());
+    // A caller that polls may have reused the slot by the second look, and then needs no waking.
+    if (slot.state.exchange(kReturned) == kWaiting && slot.polling_on == 0) {
+      FutexWakeAll(slot.state, channel_.sharing());
+    }
     return;
   }
   // A caller that sees kRinging keeps its alarm open until it has rung.

@@ -28,6 +28,10 @@ constexpr Duration kPollAfterAnswer = 60us;
 // several.
 constexpr Duration kNapOnFullCores = 200us;
 constexpr Duration kLongestFirstSleep = 1200us;
+// An idle core takes 50 us or more to wake. While callers poll, the thread keeps its own from going
+// that deep, by sleeping only briefly.
+constexpr Duration kDoze = 120us;
+constexpr Duration kPollersMemory = 5ms;
 // A program that starts a thread for each connection may have none for a moment.
 constexpr Duration kLingerWithoutCallers = 500ms;
 
@@ -76,7 +80,6 @@ void ServiceLoop::Run() {
 
 bool ServiceLoop::Turn(Time now) {
   if (shared_.has_arrivals) AcceptArrivals();
-  if (shared_.poller && now >= next_socket_read_) ReadSockets();
   bool worked = Admit(now);
   const bool launched_rsa = rsa_.Launch(now);
   if (bulk_.Launch(now) || launched_rsa) {
@@ -86,10 +89,12 @@ bool ServiceLoop::Turn(Time now) {
   rsa_.Collect(now);
   bulk_.Collect(now);
   if (!answered_.empty()) {
+    NotePollers(now);
     wakers_.Wake(answered_);
     last_answer_ = Clock::now();
     worked = true;
   }
+  if (shared_.poller && now >= next_socket_read_) ReadSockets();
   if (std::exchange(some_ended_, false)) {
     std::erase_if(endpoints_, [](const auto& endpoint) { return endpoint->ended(); });
   }
@@ -184,11 +189,23 @@ void ServiceLoop::Publish(Time now) {
   Store(shared_.keys, keys_.count());
 }
 
+void ServiceLoop::NotePollers(Time now) {
+  const int here = sched_getcpu();
+  for (const Request& request : answered_) {
+    const int core = request.endpoint->PollingCoreOf(request);
+    if (core >= 0) last_poller_ = now;
+    if (core == here) last_poller_here_ = now;
+  }
+}
+
 // Kernels take a known time, so the thread sleeps through most of it and needs no interrupt.
 void ServiceLoop::Rest(Time now) {
-  const bool full = board_.cores_are_full.load(std::memory_order_relaxed) != 0;
-  if (!full && now < last_answer_ + kPollAfterAnswer) return;
-  if (backlog() == 0) return Idle(now);
+  // Callers that poll fill their cores too, but each has nothing else to do until it is answered.
+  const bool has_pollers = now < last_poller_ + kPollersMemory;
+  const bool full = !has_pollers && board_.cores_are_full.load(std::memory_order_relaxed) != 0;
+  const bool has_own_core = !full && now >= last_poller_here_ + kPollersMemory;
+  if (has_own_core && now < last_answer_ + kPollAfterAnswer) return;
+  if (backlog() == 0) return has_own_core && has_pollers ? Sleep(kDoze) : Idle(now);
 
   const Time next = std::min(rsa_.NextEvent(), bulk_.NextEvent());
   const Duration early = next - now;

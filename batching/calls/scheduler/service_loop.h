@@ -34,6 +34,7 @@ class ServiceLoop {
   [[nodiscard]] size_t queued() const { return rsa_.queued() + bulk_.queued(); }
   [[nodiscard]] size_t backlog() const { return queued() + rsa_.running() + bulk_.running(); }
 
+  void NotePollers(Time now);
   void Rest(Time now);
   void Idle(Time now);
   [[nodiscard]] bool IsDeserted() const {
@@ -57,6 +58,8 @@ class ServiceLoop {
   bool some_ended_ = false;
   Time next_socket_read_;
   Time last_launch_, last_answer_;
+  Time last_poller_,
+      last_poller_here_;     // When one was answered: on any core, and on this thread's.
   Duration oversleep_ = {};  // How late this thread usually wakes.
 };
 

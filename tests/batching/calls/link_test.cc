@@ -6,7 +6,9 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <thread>
 
+#include "batching/calls/scheduler/endpoint.h"
 #include "batching/common/system/mapping.h"
 #include "tests/support/keys.h"
 
@@ -41,6 +43,26 @@ TEST_F(LinkTest, KeyLimitLiftsWhenAKeyIsFreed) {
   EXPECT_EQ(Submit(keys.front()), std::nullopt);
   link_.Forget(keys.back());
   EXPECT_EQ(Submit(extra), std::nullopt);
+}
+
+// Whenever the answer comes, before the poll, in it or after it, the caller must not sleep on.
+TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
+  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  Link link({*board_, *endpoint->channel()}, 1h);
+  const Key key(numbers_);
+  for (int round = 0; round < 300; ++round) {
+    auto ticket = std::get<Link::Ticket>(link.Submit(key, numbers_, input_, nullptr, Clock::now()));
+    const std::jthread scheduler([&] {
+      std::this_thread::sleep_for(round * 1us);
+      const Request request = {.slot = ticket.slot};
+      endpoint->channel()->slots[ticket.slot].outcome = Outcome::kDone;
+      endpoint->Notify(request);
+    });
+    std::ignore = link.Poll(ticket, Clock::now() + 150us);
+    link.SleepUntilOver(ticket, Clock::now());
+    Bytes output(64);
+    ASSERT_EQ(link.Collect(ticket, output).failure, std::nullopt);
+  }
 }
 
 // The model is a map. Freed places must not hide the keys that were put beyond them.

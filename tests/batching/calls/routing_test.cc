@@ -2,11 +2,14 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <functional>
+#include <random>
 
 #include "batching/calls/client/quiet_spell.h"
 #include "batching/calls/routing/bulk_trial.h"
 #include "batching/calls/routing/host_view.h"
 #include "batching/calls/routing/load_meter.h"
+#include "batching/calls/routing/poll_habit.h"
 #include "batching/calls/routing/router.h"
 #include "batching/calls/scheduler/latency_estimate.h"
 
@@ -94,6 +97,23 @@ TEST(LatencyEstimateTest, FallsAtOnceAndRisesSlowlyWithLoneLaunches) {
   EXPECT_EQ(FollowLatency(320us, 1s, /*alone=*/true), 330us);
 }
 
+// PollShare plays `calls` calls, of which each `every`th poll is displaced.
+double PollShare(PollHabit& habit, int calls, int every) {
+  int polls = 0;
+  for (int i = 0; i < calls; ++i) {
+    if (habit.WantsToPoll()) habit.Record(++polls % every == 0);
+  }
+  return static_cast<double>(polls) / calls;
+}
+
+TEST(PollHabitTest, PollsOnACoreOfItsOwnAndSleepsOnASharedOne) {
+  PollHabit habit;
+  EXPECT_EQ(PollShare(habit, 10'000, 5), 1);
+  EXPECT_LT(PollShare(habit, 10'000, 1), 0.002);
+  EXPECT_LT(PollShare(habit, 10'000, 2), 0.01);
+  EXPECT_GT(PollShare(habit, 20'000, 100), 0.94);
+}
+
 class RouterTest : public testing::Test {
  protected:
   // DeviceShare plays `calls` calls, while `others` more callers are in theirs.
@@ -106,9 +126,11 @@ class RouterTest : public testing::Test {
       router_.Enter(call);
       if (!router_.WhyCpu(call, 350us, 132, now_)) {
         router_.RecordDevice(call, device, device);
+        router_.RecordOtherWork(call.bits, true, other_work_(true));
         ++on_device;
       } else if (router_.ShouldTimeCpu(call.bits)) {
         router_.RecordCpu(call, cpu, cpu);
+        router_.RecordOtherWork(call.bits, false, other_work_(false));
       }
       router_.Leave(call);
       now_ += 400us;
@@ -118,6 +140,7 @@ class RouterTest : public testing::Test {
   }
 
   Router router_{16};
+  std::function<Duration(bool after_device)> other_work_ = [](bool) { return 0ns; };
   Time now_ = kStart;
 };
 
@@ -136,6 +159,22 @@ TEST_F(RouterTest, FollowsTheCrowd) {
 TEST_F(RouterTest, LeavesASlowDeviceAndComesBack) {
   EXPECT_LT(DeviceShare(10'000, 0, 520us, 3ms), 0.02);
   EXPECT_GT(DeviceShare(10'000, 0, 520us, 400us), 0.9);
+}
+
+TEST_F(RouterTest, CountsWhatOffloadingCostsTheCallersOtherWork) {
+  other_work_ = [](bool after_device) { return after_device ? 520us : 270us; };
+  DeviceShare(10'000, 0, 520us, 400us);
+  EXPECT_LT(DeviceShare(20'000, 0, 520us, 400us), 0.02);
+  EXPECT_GT(DeviceShare(10'000, 63, 520us, 400us), 0.99);
+  other_work_ = [](bool /*after_device*/) { return 270us; };
+  DeviceShare(10'000, 0, 520us, 400us);
+  EXPECT_GT(DeviceShare(10'000, 0, 520us, 400us), 0.99);
+}
+
+TEST_F(RouterTest, SettlesWhereTheOtherWorkVariesWidely) {
+  std::mt19937 random(1);
+  other_work_ = [&](bool /*after_device*/) { return 100us + 1us * (random() % 1500); };
+  EXPECT_GT(DeviceShare(100'000, 0, 520us, 400us), 0.99);
 }
 
 TEST_F(RouterTest, NoticesThatTheCpuHasBecomeQuicker) {
