@@ -97,36 +97,58 @@ class Connection {
   const SslPtr client_, server_;
 };
 
-void Row(const std::string& name, const Bench& bench, const std::function<Sample()>& once) {
-  std::vector<std::vector<double>> columns(kParts + 3);
-  for (const Time end = Clock::now() + bench.Scaled(500ms); Clock::now() < end;) {
-    const auto [parts, whole, cpu] = once();
-    std::vector<Duration> times(parts.begin(), parts.end());
-    times.insert(times.end(), {whole - std::reduce(parts.begin(), parts.end()), whole, cpu});
-    for (size_t i = 0; i < times.size(); ++i) {
-      columns[i].push_back(static_cast<double>(times[i].count()) / 1e3);
+constexpr Duration kWarmUp = 100ms;
+
+// A Case gathers one provider's samples, in rounds that take turns with the others'.
+struct Case {
+  void Round(Duration length, bool records) {
+    // The thread is to be a busy one, and has made no call of this provider's since its last round.
+    for (const Time end = Clock::now() + kWarmUp; !records && Clock::now() < end;) {
+      Connection(client, server.get()).Handshake();
     }
+    std::vector<double> wholes;
+    for (const Time end = Clock::now() + length; Clock::now() < end;) {
+      const auto [parts, whole, cpu] =
+          records ? open.Record() : Connection(client, server.get()).Handshake();
+      std::vector<Duration> times(parts.begin(), parts.end());
+      times.insert(times.end(), {whole - std::reduce(parts.begin(), parts.end()), whole, cpu});
+      for (size_t i = 0; i < times.size(); ++i) {
+        columns[i].push_back(static_cast<double>(times[i].count()) / 1e3);
+      }
+      wholes.push_back(columns[kParts + 1].back());
+    }
+    rounds.push_back(Median(wholes));
   }
-  std::printf("| %s |", name.c_str());
-  for (const std::vector<double>& column : columns) std::printf(" %.1f |", Median(column));
-  std::puts("");
-}
+
+  const char* name;
+  SSL_CTX* client;
+  SslCtxPtr server;
+  Connection open{client, server.get()};
+  std::array<std::vector<double>, kParts + 3> columns = {};
+  std::vector<double> rounds = {};
+};
 
 void Table(const Bench& bench, const std::string& title, std::span<const Protocol> protocols,
            bool records) {
-  Heading(title,
-          {"Case", "RSA", "Key exchange", "Hashing", "Cipher", "The rest", "All", "CPU time"});
-  const std::pair<const char*, const Context*> providers[] = {
-      {"default", &bench.stock}, {"auto", &bench.automatic}, {"always", &bench.always}};
+  constexpr int kRounds = 7;
+  Heading(title, {"Case", "RSA", "Key exchange", "Hashing", "Cipher", "The rest", "All", "CPU time",
+                  "Speed against default"});
   for (const Protocol& protocol : protocols) {
     const SslCtxPtr client = Endpoint(bench.control, protocol);
-    for (const auto& [name, context] : providers) {
-      const SslCtxPtr server = Server(*context, protocol);
-      Connection open(client.get(), server.get());
-      open.Handshake();
-      Row(std::string(protocol.name) + ", " + name, bench, [&] {
-        return records ? open.Record() : Connection(client.get(), server.get()).Handshake();
-      });
+    Case cases[] = {{"default", client.get(), Server(bench.stock, protocol)},
+                    {"auto", client.get(), Server(bench.automatic, protocol)},
+                    {"always", client.get(), Server(bench.always, protocol)},
+                    {"default again", client.get(), Server(bench.control, protocol)}};
+    for (Case& each : cases) each.open.Handshake();
+    for (int round = 0; round < kRounds; ++round) {
+      for (Case& each : cases) each.Round(bench.Scaled(100ms), records);
+    }
+    for (const Case& each : cases) {
+      std::printf("| %s, %s |", protocol.name, each.name);
+      for (const std::vector<double>& column : each.columns) std::printf(" %.1f |", Median(column));
+      std::vector<double> ratios(kRounds);
+      std::ranges::transform(cases[0].rounds, each.rounds, ratios.begin(), std::divides());
+      std::printf(" %.2f |\n", Median(ratios));
     }
   }
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr Duration kLongestStart = 120s;
 // Beside a longer wait, what a sleep loses is not worth a core.
 constexpr Duration kLongestPoll = 2ms;
-constexpr Duration kPollAfterDue = 300us;
+constexpr Duration kPollAfterDue = 700us;
 
 thread_local PollHabit poll_habit;
 
@@ -49,8 +49,8 @@ std::optional<CpuReason> Call::ChooseLink() {
     if (const auto reason = why_not(link)) {
       why_no_embedded = *reason;
     } else {
-      nearest.Consider(i, several && IsOnOneOf(link.board().near_cores), link.in_flight(),
-                       link.board().width);
+      nearest.Consider(i, several && IsOnOneOf(link.board().near_cores),
+                       several ? link.in_flight() : 0, link.board().width);
     }
   }
   if (!nearest.best()) return why_no_daemon.value_or(why_no_embedded);

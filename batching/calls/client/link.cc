@@ -140,7 +140,7 @@ std::variant<Link::Ticket, CpuReason> Link::Submit(const BulkRequest& request,
 }
 
 std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now) {
-  const std::optional<uint32_t> index = slots_.Take();
+  const std::optional<uint32_t> index = alarm != nullptr ? slots_.TakeForJob() : slots_.Take();
   if (!index) return CpuReason::kOverflow;
   const Duration allowance = Allowance();
   const Time deadline = now + deadline_ + allowance;

@@ -83,7 +83,7 @@ std::optional<CpuReason> RsaCall::Route() {
 
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
                      const Alarm* alarm) {
-  return Submitted(link_->Submit(key_, numbers, input, alarm, Clock::now()),
+  return Submitted(link_->Submit(key_, numbers, input, alarm, start_),
                    IdleLatency(link_->board(), key_));
 }
 

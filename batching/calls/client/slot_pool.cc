@@ -21,6 +21,38 @@ SlotPool::SlotPool(Channel& channel) : channel_(channel) {
 
 std::optional<uint32_t> SlotPool::Take() {
   if (orphans() != 0) CollectOrphans();
+  if (const auto slot = Pop()) return slot;
+  for (Hand& hand : hands_) {
+    const std::lock_guard lock(hand.mutex);
+    if (hand.height != 0) return PopFrom(hand);
+  }
+  return std::nullopt;
+}
+
+std::optional<uint32_t> SlotPool::TakeForJob() {
+  if (orphans() != 0) CollectOrphans();
+  Hand& hand = hands_[ThreadShard()];
+  std::unique_lock lock(hand.mutex);
+  std::optional<uint32_t> slot;
+  if (hand.height != 0) {
+    slot = PopFrom(hand);
+  } else {
+    lock.unlock();
+    slot = Take();
+    lock.lock();
+  }
+  if (!slot) return slot;
+  ++hand.jobs;
+  taken_by_[*slot] = &hand;
+  return slot;
+}
+
+uint32_t SlotPool::PopFrom(Hand& hand) {
+  --hand.height;
+  return std::exchange(hand.top, below_[hand.top].load(std::memory_order_relaxed));
+}
+
+std::optional<uint32_t> SlotPool::Pop() {
   uint64_t top = top_.load();
   for (;;) {
     const auto slot = static_cast<uint32_t>(top);
@@ -40,6 +72,17 @@ std::span<uint8_t> SlotPool::BufferOf(uint32_t slot, size_t bytes) {
 void SlotPool::Free(uint32_t slot) {
   if (buffered_[slot] != 0) Wipe(channel_.buffers[slot], std::exchange(buffered_[slot], 0));
   Wipe(channel_.slots[slot].bytes, sizeof(Slot::bytes));
+  Hand* const hand = std::exchange(taken_by_[slot], nullptr);
+  if (hand == nullptr) return Push(slot);
+  const std::lock_guard lock(hand->mutex);
+  below_[slot].store(std::exchange(hand->top, static_cast<uint16_t>(slot)),
+                     std::memory_order_relaxed);
+  ++hand->height;
+  --hand->jobs;
+  while (hand->height > hand->jobs) Push(PopFrom(*hand));
+}
+
+void SlotPool::Push(uint32_t slot) {
   in_use_.fetch_sub(1, std::memory_order_relaxed);
   uint64_t top = top_.load();
   do {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "batching/calls/channel/format.h"
+#include "batching/common/system/threads.h"
 
 namespace gpussl {
 
@@ -19,6 +20,9 @@ class SlotPool {
   explicit SlotPool(Channel& channel);
 
   [[nodiscard]] std::optional<uint32_t> Take();
+  // TakeForJob prefers a slot that another job of this thread has just freed. Event loops would
+  // otherwise spend a twelfth of their time contending for the pool.
+  [[nodiscard]] std::optional<uint32_t> TakeForJob();
   // BufferOf returns the start of a taken slot's buffer, which Free wipes as well.
   [[nodiscard]] std::span<uint8_t> BufferOf(uint32_t slot, size_t bytes);
   // Free wipes a slot that the scheduler has returned, or never had.
@@ -30,6 +34,7 @@ class SlotPool {
   [[nodiscard]] bool HasOverdue();
   // orphans counts the slots given to FreeWhenReturned that are still away. Most carry keys.
   [[nodiscard]] uint32_t orphans() const { return orphan_count_.load(std::memory_order_relaxed); }
+  // in_use includes the slots that busy event loops keep at hand, which at most doubles it.
   [[nodiscard]] uint32_t in_use() const { return in_use_.load(std::memory_order_relaxed); }
 
  private:
@@ -38,6 +43,16 @@ class SlotPool {
     bool overdue;
   };
 
+  // The free slots that a group of threads keeps: a stack, never higher than its jobs in flight.
+  struct alignas(64) Hand {
+    std::mutex mutex;
+    uint32_t jobs = 0, height = 0;
+    uint16_t top = 0;
+  };
+
+  [[nodiscard]] std::optional<uint32_t> Pop();
+  void Push(uint32_t slot);
+  [[nodiscard]] uint32_t PopFrom(Hand& hand);
   void CollectOrphans();
 
   Channel& channel_;
@@ -47,6 +62,8 @@ class SlotPool {
   std::atomic<uint32_t> in_use_ = 0;
   alignas(64) std::array<std::atomic<uint16_t>, kChannelSlots> below_;
   std::array<uint16_t, kChannelSlots> buffered_ = {};
+  std::array<Hand*, kChannelSlots> taken_by_ = {};  // Null unless a job has the slot.
+  std::array<Hand, kThreadShards> hands_;
   static_assert(bulk::kRequestBytes <= UINT16_MAX);
 
   std::mutex mutex_;

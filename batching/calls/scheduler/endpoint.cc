@@ -172,8 +172,11 @@ void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t bat
   std::ranges::copy(output, request.bulk ? channel_->buffers[request.slot] : slot.bytes);
 }
 
-int Endpoint::PollingCoreOf(const Request& request) const {
-  return std::max(SlotAt(request.slot).polling_on.load(std::memory_order_relaxed), 0) - 1;
+int Endpoint::PollingCoreOf(uint32_t index) const {
+  const Slot& slot = SlotAt(index);
+  const int32_t claimed = slot.polling_on.load(std::memory_order_relaxed);
+  const bool waits = slot.state.load(std::memory_order_relaxed) == kWaiting;
+  return waits && claimed > 0 && claimed <= CPU_SETSIZE ? claimed - 1 : -1;
 }
 
 void Endpoint::Notify(const Request& request) {

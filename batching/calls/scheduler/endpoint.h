@@ -76,8 +76,8 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   void WriteAnswer(const Request& request, Outcome outcome, uint32_t batch = 0,
                    std::span<const uint8_t> output = {}, const bulk::Chain* chain = nullptr);
 
-  // PollingCoreOf returns -1 unless the request's caller says that it is polling.
-  [[nodiscard]] int PollingCoreOf(const Request& request) const;
+  // PollingCoreOf returns -1 unless a caller says that it is polling for that slot.
+  [[nodiscard]] int PollingCoreOf(uint32_t index) const;
 
   // Requests that Step has returned and WriteAnswer has not seen.
   [[nodiscard]] uint32_t unanswered() const { return unanswered_; }

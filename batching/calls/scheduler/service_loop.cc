@@ -192,7 +192,7 @@ void ServiceLoop::Publish(Time now) {
 void ServiceLoop::NotePollers(Time now) {
   const int here = sched_getcpu();
   for (const Request& request : answered_) {
-    const int core = request.endpoint->PollingCoreOf(request);
+    const int core = request.endpoint->PollingCoreOf(request.slot);
     if (core >= 0) last_poller_ = now;
     if (core == here) last_poller_here_ = now;
   }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "batching/calls/scheduler/endpoint.h"
@@ -63,6 +64,19 @@ TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
     Bytes output(64);
     ASSERT_EQ(link.Collect(ticket, output).failure, std::nullopt);
   }
+}
+
+TEST_F(LinkTest, SlotsThatJobsKeepAtHandAreNeverLost) {
+  const auto pool = std::make_unique<SlotPool>(*channel_);
+  std::vector<uint32_t> taken;
+  while (taken.size() < kChannelSlots) taken.push_back(pool->TakeForJob().value());
+  for (int i = 0; i < 1000; ++i, taken.pop_back()) pool->Free(taken.back());
+  std::jthread([&] {
+    while (const auto slot = pool->TakeForJob()) taken.push_back(*slot);
+  }).join();
+  EXPECT_EQ(std::set(taken.begin(), taken.end()).size(), kChannelSlots);
+  for (const uint32_t slot : taken) pool->Free(slot);
+  EXPECT_EQ(pool->in_use(), 0U);
 }
 
 // The model is a map. Freed places must not hide the keys that were put beyond them.
