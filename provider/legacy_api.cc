@@ -1,6 +1,8 @@
 #include "provider/legacy_api.h"
 
 #include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <span>
 
@@ -57,14 +59,23 @@ bool IsWritable(const void* object) {
   return dl_iterate_phdr(has_it_writable, const_cast<void*>(object)) != 0;
 }
 
+bool Protect(RSA_METHOD* method, int access) {
+  constexpr size_t kChangedBytes = 5 * sizeof(void*);  // The name, and the four operations.
+  const size_t offset = reinterpret_cast<uintptr_t>(method) % getpagesize();
+  return mprotect(reinterpret_cast<char*>(method) - offset, offset + kChangedBytes, access) == 0;
+}
+
 bool ChangeStockMethod(Routing& routing) {
-  if (!IsWritable(RSA_PKCS1_OpenSSL())) return false;
   legacy_routing = &routing;
   state_index = RSA_get_ex_new_index(0, nullptr, MakeState, KeepOwnState, FreeState);
   if (state_index < 0) throw std::bad_alloc();
   auto* const method = const_cast<RSA_METHOD*>(RSA_PKCS1_OpenSSL());
+  // From OpenSSL 4.0 the method lies in memory that the loader has made read-only.
+  const bool read_only = !IsWritable(method);
+  if (read_only && !Protect(method, PROT_READ | PROT_WRITE)) return false;
   RSA_meth_set_priv_enc(method, OursOrStock<PrivateEncrypt, RSA_meth_get_priv_enc>);
   RSA_meth_set_priv_dec(method, OursOrStock<PrivateDecrypt, RSA_meth_get_priv_dec>);
+  if (read_only) Protect(method, PROT_READ);
   return true;
 }
 

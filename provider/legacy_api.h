@@ -6,7 +6,7 @@
 namespace gpussl {
 
 // ServeLegacyApi changes OpenSSL's own RSA_METHOD, for good and for the whole process. It returns
-// false if this OpenSSL keeps that in read-only memory. Keys that exist already, and those of other
+// false if the process may not write there. Keys that exist already, and those of other
 // library contexts, stay on the CPU.
 //
 // A new default method would make every key foreign, which breaks copying a key, checking it, and

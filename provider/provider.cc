@@ -60,7 +60,8 @@ void ApplySettings(Instance& instance) {
   // The legacy API has no library context, so it follows the default one's settings.
   if (settings.legacy_api && !instance.routing->why_never && instance.core.IsDefaultContext() &&
       !ServeLegacyApi(*instance.routing)) {
-    instance.warnings.emplace_back("legacy_api = on has no effect with this build of OpenSSL");
+    instance.warnings.emplace_back(
+        "legacy_api = on has no effect: this process may not change OpenSSL's RSA_METHOD");
   }
   for (const std::string& problem : settings.problems) SayOnce(problem + "; using the CPU");
   for (const std::string& warning : instance.warnings) SayOnce(warning);

@@ -111,7 +111,9 @@ void UseASecureHeap() {
   }
   std::cout << Stats() << '\n';
   OPENSSL_cleanup();
-  Require(CRYPTO_secure_malloc_initialized() == 0, "closing the secure heap");
+  // From OpenSSL 4.0 that leaves the heap open, with any provider.
+  Require(OPENSSL_version_major() >= 4 || CRYPTO_secure_malloc_initialized() == 0,
+          "closing the secure heap");
   _exit(0);
 }
 
