@@ -36,7 +36,9 @@ bool Derived::Describes(const RSA* rsa) const {
 
 Derived& KeyState::DerivedFrom(const RSA* rsa) {
   Derived* known = derived_;
-  if (known != nullptr && known->Describes(rsa)) return *known;
+  // A provider's key changes only by an import, which forgets it.
+  const bool is_legacy = origin_.stock_context == nullptr;
+  if (known != nullptr && (!is_legacy || known->Describes(rsa))) return *known;
   auto fresh = std::make_unique<Derived>(rsa);
   if (!derived_.compare_exchange_strong(known, fresh.get())) return *known;
   if (known != nullptr) {

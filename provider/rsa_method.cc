@@ -89,7 +89,7 @@ bool StaysOnCpu(const Routing& routing, const RSA* rsa) {
   Process& process = Process::Current();
   std::optional<CpuReason> reason = routing.why_never;
   if (RSA_get0_n(rsa) == nullptr) reason = CpuReason::kBadInput;
-  if (!reason && routing.offload == Offload::kAuto) {
+  if (!reason && routing.offload == Offload::kAuto && !process.quiet_spell().is_over()) {
     reason = process.quiet_spell().WhyQuiet(RSA_bits(rsa));
   }
   if (!reason) return false;

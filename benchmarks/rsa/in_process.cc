@@ -123,7 +123,7 @@ void ThroughputSection(const Bench& bench) {
   }
 }
 
-void KeysSection(const Bench& bench) {
+void TurnsSection(const Bench& bench) {
   Heading("RSA-2048 signatures with many keys used in turn, offload=always",
           {"Keys", "Threads x jobs", "Median ms", "A second", "On device"});
   for (const int count : {1, bench.device == "emulator" ? 20 : 10'000}) {

@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
       {"latency", test::LatencySection},
       {"speed", test::SpeedSection},
       {"throughput", test::ThroughputSection},
-      {"keys", test::KeysSection},
+      {"turns", test::TurnsSection},
       {"jobs", test::JobsSection},
       {"routing", test::RoutingSection},
       {"tail", test::TailSection},

@@ -7,7 +7,7 @@ namespace gpussl::test {
 
 void LatencySection(const Bench& bench);
 void ThroughputSection(const Bench& bench);
-void KeysSection(const Bench& bench);
+void TurnsSection(const Bench& bench);
 void JobsSection(const Bench& bench);
 void RoutingSection(const Bench& bench);
 void TailSection(const Bench& bench);

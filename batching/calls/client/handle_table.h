@@ -10,41 +10,68 @@
 
 namespace gpussl {
 
-// A hash table of keys' ids, in which a key's place is its handle. Entries never move, so any
-// thread may call Find and the two methods on refusals. One thread at a time may call the rest.
+// A hash table from keys' ids. Entries never move, so any thread may call Find and MarkRefused. One
+// thread at a time may call the rest.
 class HandleTable {
  public:
-  [[nodiscard]] std::optional<uint32_t> Find(uint64_t id) const {
-    const auto place =
-        Probe(id, [id](uint64_t entry) { return entry >> 1 == id || entry == kUnused; });
-    return place && entries_[*place] >> 1 == id ? place : std::nullopt;
-  }
-  [[nodiscard]] std::optional<uint32_t> FreeHandleFor(uint64_t id) const {
-    return Probe(id, [](uint64_t entry) { return entry >> 1 == 0; });
-  }
-  // Set also clears a refusal.
-  void Set(uint32_t handle, uint64_t id) { entries_[handle] = id << 1; }
-  void Free(uint32_t handle) { entries_[handle] = kFreed; }
+  struct Binding {
+    uint32_t handle;
+    bool refused;  // The device had no room for the key.
+  };
 
-  void MarkRefused(uint32_t handle) { entries_[handle % kChannelKeys] |= 1; }
-  [[nodiscard]] bool WasRefused(uint32_t handle) const { return (entries_[handle] & 1) != 0; }
+  [[nodiscard]] std::optional<Binding> Find(uint64_t id) const {
+    const uint64_t entry = entries_[PlaceOf(id)];
+    if (entry >> kIdShift != id) return std::nullopt;
+    return Binding{static_cast<uint32_t>(entry % kChannelKeys), (entry & kRefused) != 0};
+  }
+  void MarkRefused(uint64_t id) {
+    if (std::atomic<uint64_t>& entry = entries_[PlaceOf(id)]; entry >> kIdShift == id)
+      entry |= kRefused;
+  }
+
+  // NextHandle is the one that Bind would give a new key. Low ones are reused first, which keeps
+  // the scheduler's own table short.
+  [[nodiscard]] std::optional<uint32_t> NextHandle() const {
+    if (freed_count_ != 0) return freed_[freed_count_ - 1];
+    return made_ < kChannelKeys ? std::optional(made_) : std::nullopt;
+  }
+  // Bind takes a new key, for which there must be a NextHandle, or clears a known one's refusal.
+  void Bind(uint64_t id) {
+    if (Find(id)) {
+      entries_[PlaceOf(id)] &= ~kRefused;
+      return;
+    }
+    const uint32_t handle = freed_count_ != 0 ? freed_[--freed_count_] : made_++;
+    entries_[Probe(id, [](uint64_t entry) { return entry >> kIdShift == 0; })] =
+        id << kIdShift | handle;
+  }
+  // Unbind takes a known key.
+  void Unbind(uint64_t id) {
+    freed_[freed_count_++] = entries_[PlaceOf(id)].exchange(kFreed) % kChannelKeys;
+  }
 
  private:
-  // Any other entry is an id, above a bit that says whether the device had no room for the key.
-  static constexpr uint64_t kUnused = 0, kFreed = 1;
+  // An entry is one of the first two, or an id above the third and a handle.
+  static constexpr uint64_t kUnused = 0, kFreed = 1, kRefused = kChannelKeys;
+  static constexpr int kIdShift = std::bit_width(kRefused);
+  static constexpr uint32_t kPlaces = 2 * kChannelKeys;
 
-  [[nodiscard]] std::optional<uint32_t> Probe(uint64_t id, const auto& stops_at) const {
+  // PlaceOf returns the key's place if it has one, and otherwise some other.
+  [[nodiscard]] uint32_t PlaceOf(uint64_t id) const {
+    return Probe(id, [id](uint64_t entry) { return entry >> kIdShift == id || entry == kUnused; });
+  }
+  [[nodiscard]] uint32_t Probe(uint64_t id, const auto& stops_at) const {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;  // Spreads consecutive ids evenly.
-    const auto first =
-        static_cast<uint32_t>(id * kGoldenRatio >> (64 - std::countr_zero(kChannelKeys)));
-    for (uint32_t step = 0; step < kChannelKeys; ++step) {
-      const uint32_t place = (first + step) % kChannelKeys;
-      if (stops_at(entries_[place].load())) return place;
+    auto place = static_cast<uint32_t>(id * kGoldenRatio >> (64 - std::countr_zero(kPlaces)));
+    for (uint32_t left = kPlaces; left != 0 && !stops_at(entries_[place].load()); --left) {
+      place = (place + 1) % kPlaces;
     }
-    return std::nullopt;
+    return place;
   }
 
-  std::array<std::atomic<uint64_t>, kChannelKeys> entries_ = {};
+  std::array<std::atomic<uint64_t>, kPlaces> entries_ = {};
+  std::array<uint16_t, kChannelKeys> freed_;
+  uint32_t freed_count_ = 0, made_ = 0;
 };
 
 }  // namespace gpussl

@@ -84,13 +84,13 @@ void Link::Push(Command command, uint32_t index) {
 }
 
 std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const KeyNumbers& numbers) {
-  std::optional<uint32_t> known = handles_.Find(key.id());
-  if (known && !handles_.WasRefused(*known)) return *known;
+  std::optional<HandleTable::Binding> known = handles_.Find(key.id());
+  if (known && !known->refused) return known->handle;
   const std::lock_guard lock(keys_mutex_);
   known = handles_.Find(key.id());
-  if (known && !handles_.WasRefused(*known)) return *known;
+  if (known && !known->refused) return known->handle;
 
-  const std::optional<uint32_t> handle = known ? known : handles_.FreeHandleFor(key.id());
+  const std::optional<uint32_t> handle = known ? known->handle : handles_.NextHandle();
   if (!handle) return CpuReason::kKeyLimit;
   const std::optional<uint32_t> index = slots_.Take();
   if (!index) return CpuReason::kOverflow;
@@ -101,16 +101,16 @@ std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const KeyNumber
   slot.state.store(kAbandoned, std::memory_order_relaxed);
   Push(known ? Command::kRetryKey : Command::kLoadKey, *index);
   slots_.FreeWhenReturned(*index, /*overdue=*/false);
-  handles_.Set(*handle, key.id());  // The ring puts every use of it after the load.
+  handles_.Bind(key.id());  // The ring puts every use of it after the load.
   return *handle;
 }
 
 void Link::Forget(const Key& key) {
   const std::lock_guard lock(keys_mutex_);
-  const std::optional<uint32_t> handle = handles_.Find(key.id());
-  if (!handle) return;
-  Push(Command::kDropKey, *handle);
-  handles_.Free(*handle);
+  const std::optional<HandleTable::Binding> known = handles_.Find(key.id());
+  if (!known) return;
+  Push(Command::kDropKey, known->handle);
+  handles_.Unbind(key.id());
 }
 
 std::variant<Link::Ticket, CpuReason> Link::Submit(const Key& key, const KeyNumbers& numbers,
@@ -233,7 +233,6 @@ Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk
     return {lost_ ? CpuReason::kNoDaemon : CpuReason::kDeadline};
   }
   const Answer answer = {FailureOf(slot.outcome), slot.batch, FromNanos(slot.answered_ns)};
-  if (answer.failure == CpuReason::kKeyLimit) handles_.MarkRefused(slot.key);
   uint8_t* const data = chain != nullptr ? ends_.channel.buffers[ticket.slot] : slot.bytes;
   if (!answer.failure) std::copy_n(data, output.size(), output.begin());
   if (!answer.failure && chain != nullptr) *chain = slot.bulk.chain;

@@ -82,6 +82,8 @@ class Link {
   // After Abandon or Collect the scheduler leaves the ticket's alarm alone.
   void Abandon(const Ticket& ticket, bool overdue = false);
 
+  // OfferAgain has the next call load a key for which the device had no room.
+  void OfferAgain(const Key& key) { handles_.MarkRefused(key.id()); }
   // Forget drops the key from the device. No call may be using it.
   void Forget(const Key& key);
 

@@ -16,6 +16,10 @@ namespace gpussl {
 // if it then has libseccomp. Any thread may use these methods, and they make no system call.
 class QuietSpell {
  public:
+  [[nodiscard]] bool is_over() const {
+    return state_.load(std::memory_order_relaxed) == State::kOver;
+  }
+
   // WhyQuiet counts one private operation, and returns nothing if the spell is over.
   [[nodiscard]] std::optional<CpuReason> WhyQuiet(int bits) {
     if (state_.load(std::memory_order_relaxed) == State::kQuiet) {

@@ -90,6 +90,7 @@ bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,
 bool RsaCall::Collect(std::span<uint8_t> output) {
   const Link::Answer answer = Finish(kRsa, output);
   if (!why_cpu_ || why_cpu_ == CpuReason::kFailedCheck) key_.RecordCheck(!why_cpu_);
+  if (why_cpu_ == CpuReason::kKeyLimit) link_->OfferAgain(key_);
   if (why_cpu_) return false;
   batch_ = answer.batch;
   if (entered_) {

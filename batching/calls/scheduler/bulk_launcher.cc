@@ -14,7 +14,7 @@ constexpr bulk::Places kStaged = {bulk::Memory::kOrdinary, bulk::Memory::kOrdina
 BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Request>& answered)
     : device_(device), answered_(answered), flights_(device.streams().size()) {}
 
-// Launches are spaced so that the lanes last until the first comes free.
+// Launches are spaced so that the streams last until the first comes free.
 Time BulkLauncher::EarliestLaunch() const {
   if (queue_.empty() || std::ranges::all_of(flights_, [](const Flight& flight) {
         return flight.builder.has_value();
@@ -28,8 +28,8 @@ bool BulkLauncher::Launch(Time now) {
   if (now < EarliestLaunch()) return false;
   const auto flight =
       std::ranges::find_if(flights_, [](const Flight& each) { return !each.builder; });
-  const auto lane = static_cast<int>(flight - flights_.begin());
-  bulk::LaunchBuilder& builder = flight->builder.emplace(device_.streams()[lane]);
+  const auto stream = static_cast<int>(flight - flights_.begin());
+  bulk::LaunchBuilder& builder = flight->builder.emplace(device_.streams()[stream]);
 
   Duration longest = {};
   while (!queue_.empty() &&
@@ -43,7 +43,7 @@ bool BulkLauncher::Launch(Time now) {
     Wipe(&task.chain, sizeof(task.chain));
     longest = std::max(longest, bulk::SerialLatency(task.op, task.length, device_.kib_latency()));
   }
-  device_.Start(lane, builder.launch());
+  device_.Start(stream, builder.launch());
   const Time started = Clock::now();
   flight->due = started + longest;
   // Asking the driver takes time, but the estimate may be far too long.
@@ -53,9 +53,9 @@ bool BulkLauncher::Launch(Time now) {
 }
 
 void BulkLauncher::Collect(Time now) {
-  for (int lane = 0; running_ != 0 && lane < std::ssize(flights_); ++lane) {
-    Flight& flight = flights_[lane];
-    if (!flight.builder || now < flight.first_look || !device_.IsDone(lane)) continue;
+  for (int stream = 0; running_ != 0 && stream < std::ssize(flights_); ++stream) {
+    Flight& flight = flights_[stream];
+    if (!flight.builder || now < flight.first_look || !device_.IsDone(stream)) continue;
     const auto batch = static_cast<uint32_t>(flight.requests.size());
     for (uint32_t i = 0; i < batch; ++i) {
       Request& request = flight.requests[i];
@@ -70,7 +70,7 @@ void BulkLauncher::Collect(Time now) {
   }
 }
 
-// A lane that the device may still be reading is wiped only when the scheduler stops.
+// A stream that the device may still be reading is wiped only when the scheduler stops.
 void BulkLauncher::FailAll() {
   const auto fail = [this](auto& requests) {
     for (Request& request : requests) {

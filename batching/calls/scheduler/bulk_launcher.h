@@ -26,7 +26,7 @@ class BulkLauncher {
 
  private:
   struct Flight {
-    std::optional<bulk::LaunchBuilder> builder;  // Empty while the lane is free.
+    std::optional<bulk::LaunchBuilder> builder;  // Empty while the stream is free.
     std::vector<Request> requests;
     Time due, first_look;
   };
@@ -36,7 +36,7 @@ class BulkLauncher {
   BulkDevice& device_;
   std::vector<Request>& answered_;
   std::deque<Request> queue_;
-  std::vector<Flight> flights_;  // By lane.
+  std::vector<Flight> flights_;  // By stream.
   size_t running_ = 0;
   Time next_launch_;
 };

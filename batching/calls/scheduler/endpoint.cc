@@ -55,18 +55,22 @@ void Endpoint::LoadKey(Slot& slot, KeyStore& keys, bool retry) {
   slot.state.store(kReturned, std::memory_order_release);
 
   if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");
-  // The first value stands if Load throws.
-  const auto [entry, fresh] = handles_.try_emplace(handle, KeyStore::Loaded{Outcome::kDeviceError});
-  key_count_ = static_cast<uint32_t>(handles_.size());
-  if (!fresh && !retry) throw ProtocolError("it loaded a key over another");
-  if (entry->second.outcome != Outcome::kDone) entry->second = keys.Load(key);
+  if (handle >= handles_.size()) handles_.resize(handle + 1);
+  std::optional<KeyStore::Loaded>& loaded = handles_[handle];
+  if (loaded && !retry) throw ProtocolError("it loaded a key over another");
+  if (!loaded) {
+    loaded = {Outcome::kDeviceError};  // Stands if Load throws.
+    ++key_count_;
+  }
+  if (loaded->outcome != Outcome::kDone) loaded = keys.Load(key);
 }
 
 void Endpoint::DropKey(uint32_t handle, KeyStore& keys) {
-  const auto entry = handles_.extract(handle);
-  if (!entry) throw ProtocolError("it dropped a key that it had not loaded");
-  if (entry.mapped().outcome == Outcome::kDone) keys.Release(entry.mapped().index);
-  key_count_ = static_cast<uint32_t>(handles_.size());
+  if (handle >= handles_.size()) throw ProtocolError("it dropped a key that it had not loaded");
+  const auto loaded = std::exchange(handles_[handle], std::nullopt);
+  if (!loaded) throw ProtocolError("it dropped a key twice");
+  if (loaded->outcome == Outcome::kDone) keys.Release(loaded->index);
+  --key_count_;
 }
 
 Request Endpoint::ReadRequest(uint32_t index, Time now) {
@@ -88,17 +92,16 @@ Request Endpoint::ReadRequest(uint32_t index, Time now) {
 
 void Endpoint::AddKey(Request& request, KeyStore& keys) const {
   const uint32_t handle = SlotAt(request.slot).key.load(std::memory_order_relaxed);
-  const auto entry = handles_.find(handle);
-  if (entry == handles_.end()) throw ProtocolError("it named a key that it had not loaded");
-  const KeyStore::Loaded& loaded = entry->second;
-  request.refusal = loaded.outcome;
+  const auto loaded = handle < handles_.size() ? handles_[handle] : std::nullopt;
+  if (!loaded) throw ProtocolError("it named a key that it had not loaded");
+  request.refusal = loaded->outcome;
   if (request.refusal != Outcome::kDone) return;
 
-  if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded.index)))) {
+  if (request.length > static_cast<uint32_t>(rsa::ModulusBytes(keys.SizeOf(loaded->index)))) {
     throw ProtocolError("it sent an input longer than its key");
   }
-  keys.AddReference(loaded.index);
-  request.key = loaded.index;
+  keys.AddReference(loaded->index);
+  request.key = loaded->index;
 }
 
 void Endpoint::AddBulk(Request& request) const {
@@ -135,7 +138,9 @@ bool Endpoint::ReadSocket() {
 }
 
 void Endpoint::End(KeyStore& keys) {
-  while (!handles_.empty()) DropKey(handles_.begin()->first, keys);
+  for (uint32_t handle = 0; handle < handles_.size(); ++handle) {
+    if (handles_[handle]) DropKey(handle, keys);
+  }
   alarms_.clear();
   if (socket_) shutdown(socket_.get(), SHUT_RDWR);
   ended_ = true;

@@ -7,7 +7,6 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
-#include <unordered_map>
 #include <vector>
 
 #include "batching/calls/channel/format.h"
@@ -95,7 +94,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   Descriptor socket_;
   uint32_t next_entry_ = 0;
   uint32_t unanswered_ = 0;
-  std::unordered_map<uint32_t, KeyStore::Loaded> handles_;
+  std::vector<std::optional<KeyStore::Loaded>> handles_;
   std::map<uint32_t, Descriptor> alarms_;  // By slot, until the request is read.
   std::vector<Descriptor> refused_files_;  // Closing a stranger's file may block.
   std::atomic<uint32_t> key_count_ = 0;

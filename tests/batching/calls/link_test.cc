@@ -86,14 +86,15 @@ TEST(HandleTableTest, FindsEachKeyThroughChurnWhileNearlyFull) {
   std::mt19937_64 random(1);
   for (uint64_t id = 1; id < 2 * kChannelKeys; ++id) {
     if (model.size() == kChannelKeys - 50) {
-      const auto victim = model.lower_bound(random() % (id - 1));
-      table->Free(victim->second);
-      ASSERT_TRUE(id % 64 != 0 || table->Find(victim->first) == std::nullopt);
+      const auto victim = model.lower_bound(random() % model.rbegin()->first);
+      table->Unbind(victim->first);
+      ASSERT_TRUE(id % 64 != 0 || !table->Find(victim->first));
       model.erase(victim);
     }
-    table->Set(model[id] = table->FreeHandleFor(id).value(), id);
+    model[id] = table->NextHandle().value();
+    table->Bind(id);
   }
-  for (const auto& [id, handle] : model) ASSERT_EQ(table->Find(id), handle);
+  for (const auto& [id, handle] : model) ASSERT_EQ(table->Find(id).value().handle, handle);
 }
 
 TEST_F(LinkTest, AbandonedSlotsAreWipedAndReused) {
