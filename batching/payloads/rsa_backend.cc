@@ -103,7 +103,8 @@ class RsaStream final : public Stream {
       device_.CheckHealth(index_);
       return {};
     }
-    launch_.plan = ChoosePlan(info, backend_.tuning_.rsa[launch_.size], launch_.size, jobs_.first(launch_.count), operations,
+    launch_.plan = ChoosePlan(info, backend_.tuning_.rsa[launch_.size], launch_.size,
+                              jobs_.first(launch_.count), operations,
                               backend_.jobs_in_flight_ += launch_.count);
     alone_ = LaunchTime(info, launch_);
     const Duration all(backend_.ns_in_flight_ += alone_.count());

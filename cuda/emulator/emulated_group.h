@@ -36,7 +36,7 @@ struct EmulatedBlock {
 
 class EmulatedGroup {
  public:
-  EmulatedGroup(EmulatedBlock& block, int thread) 
+  EmulatedGroup(EmulatedBlock& block, int thread)
       : block_(block), thread_(thread), threads_(block.threads) {}
 
   [[nodiscard]] int thread() const { return thread_; }
@@ -119,9 +119,9 @@ class EmulatedGroup {
     for (int line = 0; line <= 2 * kTiles; ++line) {
       int16_t* const to = line < 2 * kTiles ? left[8 * line + g] : right[g];
       for (int i = 0; i < kWords; ++i) {
-        const uint32_t word = line < 2 * kTiles
-                                  ? a[line / 2 * ((kWords + 1) / 2) + i / 2].word[i % 2 * 2 + line % 2]
-                                  : b[i / 2].word[i % 2];
+        const uint32_t word =
+            line < 2 * kTiles ? a[line / 2 * ((kWords + 1) / 2) + i / 2].word[i % 2 * 2 + line % 2]
+                              : b[i / 2].word[i % 2];
         // The bytes change order, but alike in both operands.
         const uint64_t wide = (word & kEvenBytes) | uint64_t{word >> 8 & kEvenBytes} << 32;
         __builtin_memcpy(&to[16 * i + 4 * t], &wide, sizeof(wide));

@@ -29,8 +29,7 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
 
 template <typename Group, int kTiles, int kSteps>
 GPUSSL_DEVICE void MultiplyTiles(Group& group, SumFragment (&sums)[kTiles],
-                                 LeftFragment (&left)[kSteps], const RightTile* right,
-                                 int stride) {
+                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride) {
   const int column = group.thread() % kWarp / 4;
   const int part = group.thread() % 4;
   GPUSSL_UNROLL
@@ -64,7 +63,7 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
 #define GPUSSL_TILES_10(how) GPUSSL_TILES_8(how), GPUSSL_SUMS_2(how, 8)
 #define GPUSSL_TILES_12(how) GPUSSL_TILES_10(how), GPUSSL_SUMS_2(how, 10)
 #define GPUSSL_TILES_14(how) GPUSSL_TILES_12(how), GPUSSL_SUMS_2(how, 12)
-#define GPUSSL_TILES_28(how)                                                                   \
+#define GPUSSL_TILES_28(how)                                                                    \
   GPUSSL_TILES_12(how), GPUSSL_SUMS_4(how, 12), GPUSSL_SUMS_4(how, 16), GPUSSL_SUMS_4(how, 20), \
       GPUSSL_SUMS_4(how, 24)
 #define GPUSSL_TILES_30(how) GPUSSL_TILES_28(how), GPUSSL_SUMS_2(how, 28)
@@ -104,8 +103,7 @@ GPUSSL_START_PRODUCT(30, 240, "{%120,%121,%122,%123}, %124")
 
 template <typename Group, int kTiles, int kSteps>
 GPUSSL_DEVICE void MultiplyTiles(Group& /*group*/, SumFragment (&sums)[kTiles],
-                                 LeftFragment (&left)[kSteps], const RightTile* right,
-                                 int stride) {
+                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride) {
   // A matrix descriptor counts in 16 bytes: the start, the way to the other half of the depth,
   // and the way to the next tile.
   constexpr uint32_t kTile = sizeof(RightTile) / 16;

@@ -40,7 +40,7 @@ class KernelTest : public EachDevice {
       image.exponent_limbs = std::min(image.exponent_limbs, most_exponent_limbs_);
       limbs = std::max(limbs, static_cast<int>(image.exponent_limbs));
       // Neighbours with one key share its index, unless the first one's is to be damaged.
-      const bool shared = i != 0 && !damage_first_key_ && cases[i].key == cases[i - 1].key;
+      const bool shared = i > (damage_first_key_ ? 1 : 0) && cases[i].key == cases[i - 1].key;
       if (!shared) device().StoreKey(i, image);
       FillJob(job(i), shared ? job(i - 1).key : i, size, cases[i].input);
       if (blinding_byte_) std::memset(job(i).blinding, *blinding_byte_, sizeof(job(i).blinding));
@@ -132,8 +132,8 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
   }
 }
 
-// Each row of each warp has an input of its own. The first key fills a block and begins another, and
-// the others leave a pair half empty.
+// Each row of each warp has an input of its own. The first key fills a block and begins another,
+// and the others leave a pair half empty.
 TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
   for (const int bits : on_emulator() ? std::vector{512} : std::vector{512, 2048, 3072, 4096}) {
     const RawKey keys[] = {RawKey::Generate(bits / 2, bits / 2), RawKey::Generate(bits / 2, 200, 3),

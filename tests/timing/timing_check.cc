@@ -58,7 +58,7 @@ class Inputs {
 
 class TimingOnGpu : public EachDevice {};
 
-// The planted leak is two more multiplications for the random keys.
+// The planted leak is six more multiplications for the random keys, or three in the latency plan.
 TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
   struct Case {
     rsa::KeyImage key;
@@ -67,7 +67,7 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
   const auto device = OpenRsaDevice(device_number(), RsaUse::kPayloads);
   const auto compare = [&](int bits, rsa::Plan plan, int samples, bool planted) {
     const std::vector<RawKey> keys = RawKey::Many(bits, 16);
-    const RawKey slower = RawKey::Generate(bits / 2, bits / 2, 65539);
+    const RawKey slower = RawKey::Generate(bits / 2, bits / 2, 65551);
     const int size = bits / 1024 - 1;
     size_t made = 0;
     Inputs<Case> inputs([&](bool random) {
