@@ -34,7 +34,7 @@ inline bool IsInThinLastWave(const DeviceInfo& info, int size, size_t operations
                              size_t in_flight) {
   const size_t wave = info.width * rsa::WideJobsPerBlock(size) / 2;
   const size_t rest = operations % wave;
-  return rsa::kWideTunings[size].resident_blocks == 1 && operations > 2 * wave &&
+  return rsa::kWideParameters[size].resident_blocks == 1 && operations > 2 * wave &&
          8 * rest <= 3 * wave && in_flight > operations - rest && in_flight <= operations;
 }
 

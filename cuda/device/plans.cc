@@ -64,8 +64,8 @@ size_t WorkspaceBytes(RsaUse use, int jobs) {
                   use == RsaUse::kPayloads ? sizeof(rsa::WideNumbers) : 0);
 }
 
-// A block takes about as long with few rows as with all, and the throughput plan takes a little over
-// twice as long for a job as a full block does.
+// A block takes about as long with few rows as with all, and the throughput plan takes a little
+// over twice as long for a job as a full block does.
 bool FillsWideBlocks(int size, std::span<const rsa::Job> jobs) {
   size_t rows = 0;
   ForEachSegment(size, jobs, [&](auto /*segment*/) { rows += rsa::WideJobsPerBlock(size); });
@@ -90,7 +90,7 @@ int Arrange(rsa::Launch& launch, std::span<rsa::Job> jobs, Segments& segments) {
 // Blocks of the latency plan that are not resident would wait for a whole operation, so a tuned
 // number can only lower this limit.
 Plan PlanForCalls(const DeviceInfo& info, int size, size_t in_flight, uint32_t throughput_from) {
-  const size_t resident = info.width * rsa::kLatencyTunings[size].resident_blocks / 2;
+  const size_t resident = info.width * rsa::kLatencyParameters[size].resident_blocks / 2;
   const bool has_room =
       in_flight <= resident && (throughput_from == 0 || in_flight < throughput_from);
   const bool offered = info.latency[size][static_cast<int>(Plan::kLatency)].count() != 0;
@@ -101,7 +101,8 @@ std::chrono::nanoseconds LaunchTime(const DeviceInfo& info, const rsa::Launch& l
                                     std::chrono::nanoseconds one_job) {
   // Of several kernels, the one with the fewest blocks stands for the exponentiation.
   const int rows = rsa::WideJobsPerBlock(launch.size);
-  const rsa::Arguments shape = {.count = launch.count, .segment_count = (launch.count + rows - 1) / rows};
+  const rsa::Arguments shape = {.count = launch.count,
+                                .segment_count = (launch.count + rows - 1) / rows};
   int blocks = 2 * launch.count;
   rsa::ForEachKernel(launch.size, launch.plan, [&]<typename Kernel>(Kernel) {
     blocks = std::min(blocks, Kernel::Blocks(shape));

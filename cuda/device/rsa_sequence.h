@@ -17,7 +17,7 @@ template <typename S>
 struct LatencyKernel {
   using Memory = LatencyMemory<S>;
   static constexpr int kThreads = LatencyShape<S::kIndex>::kThreads;
-  static constexpr int kResidentBlocks = kLatencyTunings[S::kIndex].resident_blocks;
+  static constexpr int kResidentBlocks = kLatencyParameters[S::kIndex].resident_blocks;
   static constexpr int Blocks(const Arguments& arguments) { return 2 * arguments.count; }
 
   template <typename Group>
@@ -31,7 +31,7 @@ template <typename S, typename SharedMemory>
 struct PairKernel {
   using Memory = SharedMemory;
   static constexpr int kThreads = S::kThreads;
-  static constexpr int kResidentBlocks = kTunings[S::kIndex].resident_blocks;
+  static constexpr int kResidentBlocks = kParameters[S::kIndex].resident_blocks;
   static constexpr int Blocks(const Arguments& arguments) { return (arguments.count + 1) / 2; }
 
   template <typename Group>
@@ -63,7 +63,7 @@ struct WidePowerKernel {
   using W = WideShape<S::kIndex>;
   using Memory = WideMemory<W>;
   static constexpr int kThreads = W::kThreads;
-  static constexpr int kResidentBlocks = kWideTunings[S::kIndex].resident_blocks;
+  static constexpr int kResidentBlocks = kWideParameters[S::kIndex].resident_blocks;
   static constexpr int Blocks(const Arguments& arguments) { return 2 * arguments.segment_count; }
 
   template <typename Group>

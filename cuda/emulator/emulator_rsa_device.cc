@@ -118,7 +118,7 @@ class RsaEmulator final : public RsaDevice {
     constexpr int kSampleLimbs = 4;
     const auto work = [](int size, int limbs) {
       constexpr int kOtherMultiplications = 50;
-      const int residues = rsa::kTunings[size].residues;
+      const int residues = rsa::kParameters[size].residues;
       return int64_t{32 * limbs + kOtherMultiplications} * residues * (residues + 16);
     };
     const auto sample = TimeOneJob(*this, 0, rsa::Plan::kLatency, kSampleLimbs, /*runs=*/2);

@@ -13,10 +13,10 @@ namespace {
 
 // ChoosePrimes deals the largest primes below 2^kBaseBits to the bases in turn, and returns base A
 // followed by base B.
-std::vector<uint32_t> ChoosePrimes(const Tuning& tuning) {
-  const std::vector<uint32_t> all = LargestPrimes(kBaseBits, 2 * tuning.residues, 1, 2);
+std::vector<uint32_t> ChoosePrimes(const Parameters& parameters) {
+  const std::vector<uint32_t> all = LargestPrimes(kBaseBits, 2 * parameters.residues, 1, 2);
   std::vector<uint32_t> primes(all.size());
-  for (size_t i = 0; i < all.size(); ++i) primes[i % 2 * tuning.residues + i / 2] = all[i];
+  for (size_t i = 0; i < all.size(); ++i) primes[i % 2 * parameters.residues + i / 2] = all[i];
   return primes;
 }
 
@@ -33,16 +33,17 @@ void ForEachEntry(Primes sources, Primes targets, int scale_words, const auto& v
 // A source word enters as two half-words, so each entry stands twice, the second time multiplied by
 // 2^16.
 void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Extension& extension) {
-  ForEachEntry(sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
-    for (size_t half = 0; half < 2; ++half) {
-      const uint32_t scaled = field.Times(entry, 1U << 16 * half);
-      for (size_t byte = 0; byte < 4; ++byte) {
-        simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
-        fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
-                                                    << 8 * (s % 2 * 2 + half);
-      }
-    }
-  });
+  ForEachEntry(
+      sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
+        for (size_t half = 0; half < 2; ++half) {
+          const uint32_t scaled = field.Times(entry, 1U << 16 * half);
+          for (size_t byte = 0; byte < 4; ++byte) {
+            simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
+            fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
+                                                        << 8 * (s % 2 * 2 + half);
+          }
+        }
+      });
 }
 
 void FillWeights(Primes primes, Tables& tables) {
@@ -62,7 +63,7 @@ SetupFactors CommonFactors(const WordField& field) {
   return factors;
 }
 
-void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis) {
+void FillResidue(int size, Primes base_a, Primes base_b, size_t i, Basis& basis) {
   const WordField a(base_a[i]);
   SetupFactors& in_a = basis.factors[i] = CommonFactors(a);
   in_a.to_residue = in_a.one;
@@ -75,7 +76,7 @@ void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
   in_b.to_crt_weight = b.Times(b.Inverse(b.Product(base_a)), in_b.one);
   in_b.to_montgomery = b.Times(in_b.to_crt_weight, in_b.to_residue);
 
-  basis.tables->channels[i] = {
+  basis.tables->by_residue[i] = {
       .a = in_a.prime,
       .b = in_b.prime,
       .product_scale = b.Times(b.Times(in_b.to_crt_weight, in_b.one), b.Product(base_b)),
@@ -88,12 +89,12 @@ void FillChannel(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
   };
 }
 
-// FillLatencyChannel chooses n_j and the scale s_j, as reducer.h describes them. For primes that are
-// 11 modulo 24, a root is a power.
-void FillLatencyChannel(int size, Primes primes, size_t j, Basis& basis) {
+// FillLatencyResidue chooses n_j and the scale s_j, as reducer.h describes them. For primes that
+// are 11 modulo 24, a root is a power.
+void FillLatencyResidue(int size, Primes primes, size_t j, Basis& basis) {
   const uint32_t m = primes[j];
   const WordField field(m);
-  const int radix = kLatencyTunings[size].radix;
+  const int radix = kLatencyParameters[size].radix;
   const auto root = [&](uint32_t count) {
     const uint32_t divisor = field.Times(count, field.Product(primes));
     return field.Power(field.Times(field.Words(radix - 1), field.Inverse(divisor)),
@@ -102,14 +103,15 @@ void FillLatencyChannel(int size, Primes primes, size_t j, Basis& basis) {
   const uint32_t count = radix == 3 || field.Power(field.Product(primes), (m - 1) / 2) == 1 ? 1 : 2;
 
   LatencyTables& tables = basis.tables->latency;
-  LatencyChannel& channel = tables.channels[j] = {.prime = field.prime(), .one = root(count)};
-  for (uint32_t k = 0; k < std::size(channel.powers); ++k) channel.powers[k] = field.Power(2, 16 * k);
-  channel.limb_scale = field.Times(channel.one, field.Words(2 * PrimeLimbs(size) + 1));
-  channel.count = count;
+  LatencyConstants& constants = tables.by_residue[j] = {.prime = field.prime(), .one = root(count)};
+  for (uint32_t k = 0; k < std::size(constants.powers); ++k)
+    constants.powers[k] = field.Power(2, 16 * k);
+  constants.limb_scale = field.Times(constants.one, field.Words(2 * PrimeLimbs(size) + 1));
+  constants.count = count;
   tables.counts[j / 4] |= count << 8 * (j % 4);
 
-  const uint32_t to_own = field.Times(channel.one, field.Words(PrimeLimbs(size) + 3));
-  basis.latency_factors.push_back({.prime = channel.prime,
+  const uint32_t to_own = field.Times(constants.one, field.Words(PrimeLimbs(size) + 3));
+  basis.latency_factors.push_back({.prime = constants.prime,
                                    .inverse = InverseOfOdd(m),
                                    .to_own = to_own,
                                    .to_diagonal = field.Times(to_own, count)});
@@ -121,8 +123,8 @@ void FillInverses(Primes primes, LatencyTables& tables) {
     const std::vector<uint32_t> inverses =
         field.Cofactors(primes, field.Times(field.Words(2), field.Inverse(field.Product(primes))));
     for (size_t i = 0; i < primes.size(); ++i) {
-      tables.inverses[j / 8 % 2][i / 16][j / 16 * simt::kWarp + j % 8 * 4 + i % 16 / 4].word[i % 4] =
-          field.Times(inverses[i], tables.channels[i].count);
+      tables.inverses[j / 8 % 2][i / 16][j / 16 * simt::kWarp + j % 8 * 4 + i % 16 / 4]
+          .word[i % 4] = field.Times(inverses[i], tables.by_residue[i].count);
     }
   }
 }
@@ -132,37 +134,38 @@ void FillWeightsFrom(Primes sources, Primes targets, uint32_t Residue::*word, co
                      Tables::Weights* weights) {
   for (size_t t = 0; t < targets.size(); ++t) {
     const WordField field(targets[t]);
-    const uint32_t scale = field.Times(tables.channels[t].unit.*word, field.Words(2));
+    const uint32_t scale = field.Times(tables.by_residue[t].unit.*word, field.Words(2));
     const std::vector<uint32_t> cofactors = field.Cofactors(sources, scale);
     // Where the target is a source too, all but one of the weights are 0.
     const bool shared = std::ranges::count(sources, targets[t]) != 0;
     for (size_t s = 0; s < sources.size(); ++s) {
       weights[s][t].*word = shared && sources[s] != targets[t] ? 0 : cofactors[s];
     }
-    weights[sources.size()][t].*word = shared ? 0 : targets[t] - field.Times(cofactors[0], sources[0]);
+    weights[sources.size()][t].*word =
+        shared ? 0 : targets[t] - field.Times(cofactors[0], sources[0]);
   }
 }
 
 Basis MakeBasis(int size) {
-  const std::vector<uint32_t> primes = ChoosePrimes(kTunings[size]);
+  const std::vector<uint32_t> primes = ChoosePrimes(kParameters[size]);
   const Primes base_a = Primes(primes).first(primes.size() / 2);
   const Primes base_b = Primes(primes).last(primes.size() / 2);
   const std::vector<uint32_t> base_m =
-      LargestPrimes(kLatencyBits, kLatencyTunings[size].residues, 11, 24);
+      LargestPrimes(kLatencyBits, kLatencyParameters[size].residues, 11, 24);
 
   Basis basis = {.factors = std::vector<SetupFactors>(primes.size()),
                  .a_limbs = LimbsOfProduct(base_a),
                  .m_limbs = LimbsOfProduct(base_m),
                  .tables = std::make_unique<Tables>()};
-  for (size_t i = 0; i < base_a.size(); ++i) FillChannel(size, base_a, base_b, i, basis);
+  for (size_t i = 0; i < base_a.size(); ++i) FillResidue(size, base_a, base_b, i, basis);
   FillExtension(base_a, base_b, 1, basis.tables->to_b);
   FillExtension(base_b, base_a, 2, basis.tables->to_a);
   FillWeights(primes, *basis.tables);
 
-  for (size_t j = 0; j < base_m.size(); ++j) FillLatencyChannel(size, base_m, j, basis);
+  for (size_t j = 0; j < base_m.size(); ++j) FillLatencyResidue(size, base_m, j, basis);
   FillInverses(base_m, basis.tables->latency);
   Tables& tables = *basis.tables;
-  const Primes wide_b = base_b.first(kWideTunings[size].residues);
+  const Primes wide_b = base_b.first(kWideParameters[size].residues);
   for (const auto& [base, word] : {std::pair(base_a, &Residue::a), {base_b, &Residue::b}}) {
     FillWeightsFrom(base_m, base, word, tables, tables.from_latency);
     FillWeightsFrom(wide_b, base, word, tables, tables.from_wide);

@@ -13,16 +13,17 @@
 
 namespace gpussl::rsa {
 
-// ToResidue returns this thread's share of a number of kLimbs limbs. `scale` is the channel's
+// ToResidue returns this thread's share of a number of kLimbs limbs. `scale` is the residue's
 // constant for that length.
 template <int kLimbs>
-GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const Channel& channel, Residue scale) {
+GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const ResidueConstants& constants,
+                                Residue scale) {
   Residue x = {};
   GPUSSL_UNROLL_BY_8
   for (int i = 0; i < kLimbs; ++i) {
-    x = {Absorb(x.a, limbs[i], channel.a), Absorb(x.b, limbs[i], channel.b)};
+    x = {Absorb(x.a, limbs[i], constants.a), Absorb(x.b, limbs[i], constants.b)};
   }
-  return {Reduce(Mad(x.a, scale.a), channel.a), Reduce(Mad(x.b, scale.b), channel.b)};
+  return {Reduce(Mad(x.a, scale.a), constants.a), Reduce(Mad(x.b, scale.b), constants.b)};
 }
 
 // FromBase returns this thread's share of a number that is held in another base, of kDigits primes
@@ -38,8 +39,8 @@ GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const Channel& channel, R
 // Lanes:  every lane of the warp must make this call. With kShared, numbers n and n + 2 bring the
 //         same digits, and each sums half of them.
 template <int kDigits, int kBits, bool kShared, typename Group>
-GPUSSL_DEVICE Residue FromBase(Group& group, const Channel& channel, const Tables::Weights* weights,
-                               const uint32_t* digits) {
+GPUSSL_DEVICE Residue FromBase(Group& group, const ResidueConstants& constants,
+                               const Tables::Weights* weights, const uint32_t* digits) {
   constexpr int kShare = kShared ? kDigits / 2 : kDigits;
   constexpr uint32_t kOne = 1 << (kBits - 8);
   static_assert(kShare % 4 == 0);
@@ -60,8 +61,8 @@ GPUSSL_DEVICE Residue FromBase(Group& group, const Channel& channel, const Table
       part_b = Mad(digit, weight.b, part_b);
       total += digit >> 8;
     }
-    a += Reduce(part_a, channel.a);
-    b += Reduce(part_b, channel.b);
+    a += Reduce(part_a, constants.a);
+    b += Reduce(part_b, constants.b);
   }
 
   const auto with_other = [&](uint32_t x) {
@@ -75,7 +76,7 @@ GPUSSL_DEVICE Residue FromBase(Group& group, const Channel& channel, const Table
     return with_other(Canonical(Reduce(sum + Reduce(Mad(excess, minus_m), prime), prime), prime));
   };
   const Residue minus_m = weights[kDigits][residue];
-  return {whole(a, minus_m.a, channel.a), whole(b, minus_m.b, channel.b)};
+  return {whole(a, minus_m.a, constants.a), whole(b, minus_m.b, constants.b)};
 }
 
 // A limb's share of a sum, which spills into the next two limbs.

@@ -73,7 +73,7 @@ struct HalfWords {
   uint32_t own, own_inverse, other, other_inverse_mod_own, a_squared;
 };
 
-void StoreHalf(const HalfWords& half, const SetupFactors& factors, bool base_a, KeyChannel& out) {
+void StoreHalf(const HalfWords& half, const SetupFactors& factors, bool base_a, KeyConstants& out) {
   uint32_t Residue::*const word = base_a ? &Residue::a : &Residue::b;
   const Prime prime = factors.prime;
   out.montgomery.*word = Times(base_a ? half.own_inverse : half.own, factors.to_montgomery, prime);
@@ -84,8 +84,8 @@ void StoreHalf(const HalfWords& half, const SetupFactors& factors, bool base_a, 
       base_a ? Times(half.own_inverse, 1, prime) : Times(half.own, factors.to_residue, prime);
 }
 
-// StoreChannels returns whether n = p * q, which holds if it does modulo every prime.
-bool StoreChannels(const PrivateKey& key, const Remainders (&remainders)[2], int size,
+// StoreResidues returns whether n = p * q, which holds if it does modulo every prime.
+bool StoreResidues(const PrivateKey& key, const Remainders (&remainders)[2], int size,
                    KeyImage& image) {
   const Basis& basis = BasisFor(size);
   const Converter convert(size);
@@ -109,7 +109,7 @@ bool StoreChannels(const PrivateKey& key, const Remainders (&remainders)[2], int
     const uint32_t multiple_of_p = Minus(Times(q[i], q_inverse[i], prime), factors.one, prime);
     const uint32_t p_inverse = Minus(q[i], Times(multiple_of_p, over_p, prime), prime);
 
-    KeyChannel* const halves = image.channels[i % residues];
+    KeyConstants* const halves = image.by_residue[i % residues];
     StoreHalf({p[i], over_p, q[i], q_inverse[i], a_squared_p[i]}, factors, i < residues, halves[0]);
     StoreHalf({q[i], over_q, p[i], p_inverse, a_squared_q[i]}, factors, i < residues, halves[1]);
   }
@@ -135,8 +135,8 @@ SquareWords ModuloSquares(const Digits& digits, int size) {
   return x;
 }
 
-// StoreLatencyWords finds reducer.h's k_j and c_j. (M mod p) + k_j * p is m_j * c_j, so modulo m_j^2
-// it still is a multiple of m_j, and the quotient is c_j modulo m_j.
+// StoreLatencyWords finds reducer.h's k_j and c_j. (M mod p) + k_j * p is m_j * c_j, so modulo
+// m_j^2 it still is a multiple of m_j, and the quotient is c_j modulo m_j.
 void StoreLatencyWords(const PrivateKey& key, const Remainders (&remainders)[2], int size,
                        KeyImage& image) {
   const std::vector<LatencyFactors>& factors = BasisFor(size).latency_factors;
@@ -167,8 +167,9 @@ void StoreLatencyWords(const PrivateKey& key, const Remainders (&remainders)[2],
   }
 }
 
-// Quotient divides a number below kDivisor * 2^32. It multiplies, since a division's time can depend
-// on its operands. Rounding the reciprocal up adds x / 2^kShift < 1 / kDivisor, which changes nothing.
+// Quotient divides a number below kDivisor * 2^32. It multiplies, since a division's time can
+// depend on its operands. Rounding the reciprocal up adds x / 2^kShift < 1 / kDivisor, which
+// changes nothing.
 template <uint32_t kDivisor>
 uint32_t Quotient(uint64_t x) {
   constexpr int kShift = 63 + std::bit_width(kDivisor);
@@ -216,7 +217,7 @@ std::optional<int> PrepareKey(const PrivateKey& key, KeyImage& image) {
       borrow = difference >> 63;
     }
     uint32_t* const digits = image.latency[half].digits;
-    if (kLatencyTunings[size].radix == 3) {
+    if (kLatencyParameters[size].radix == 3) {
       StoreTernaryDigits(image.exponent[half], static_cast<int>(image.exponent_limbs), digits);
     } else {
       std::ranges::copy(image.exponent[half], digits);
@@ -229,7 +230,7 @@ std::optional<int> PrepareKey(const PrivateKey& key, KeyImage& image) {
                         key.prime_bits[half]);
   };
   const Remainders remainders[] = {remainders_of(0), remainders_of(1)};
-  if (!StoreChannels(key, remainders, size, image)) return std::nullopt;
+  if (!StoreResidues(key, remainders, size, image)) return std::nullopt;
   StoreLatencyWords(key, remainders, size, image);
   return size;
 }

@@ -9,15 +9,15 @@
 
 namespace gpussl::rsa {
 
-struct LatencyTuning {
+struct LatencyParameters {
   int radix;            // A step squares or cubes.
   int residues;         // Primes in the base: a multiple of 16.
   int resident_blocks;  // On one multiprocessor; caps registers.
 };
 
-inline constexpr LatencyTuning kLatencyTunings[kSizes] = {
+inline constexpr LatencyParameters kLatencyParameters[kSizes] = {
     {3, 64, 2}, {3, 112, 1}, {2, 112, 1}, {2, 144, 1}};
-inline constexpr int kMaxLatencyResidues = kLatencyTunings[kSizes - 1].residues;
+inline constexpr int kMaxLatencyResidues = kLatencyParameters[kSizes - 1].residues;
 inline constexpr int kLatencyBits = 30;        // Every prime is just below 2^kLatencyBits.
 inline constexpr int kLatencySpreadBits = 39;  // A step leaves numbers below 2^39 p.
 
@@ -33,8 +33,8 @@ GPUSSL_PORTABLE constexpr int DigitsPerWord(int radix) { return 32 / (radix - 1)
 // number n.
 template <int kSize>
 struct LatencyShape {
-  static constexpr int kRadix = kLatencyTunings[kSize].radix;
-  static constexpr int kResidues = kLatencyTunings[kSize].residues;
+  static constexpr int kRadix = kLatencyParameters[kSize].radix;
+  static constexpr int kResidues = kLatencyParameters[kSize].residues;
   static constexpr int kThreads = 2 * kResidues;
   static constexpr int kWords = kResidues / 16;  // Of a row or a column, in each lane.
   static constexpr int kMostDigits = DigitsIn(32 * PrimeLimbs(kSize), kRadix);
@@ -47,7 +47,7 @@ struct LatencyShape {
 };
 
 // Constants of one residue, modulo its prime m_j. No key enters them.
-struct LatencyChannel {
+struct LatencyConstants {
   Prime prime;
   uint32_t powers[5];   // 2^(16 k).
   uint32_t one;         // The word of 1, which is the scale s_j.
@@ -60,7 +60,7 @@ struct LatencyTables {
   // i = 16 word + 4 t and the next three.
   simt::Quad inverses[2][kMaxLatencyResidues / 16][2 * kMaxLatencyResidues];
   uint32_t counts[kMaxLatencyResidues / 4];  // Each n_i as a byte.
-  LatencyChannel channels[kMaxLatencyResidues];
+  LatencyConstants by_residue[kMaxLatencyResidues];
 };
 
 // What a block makes the matrix of one prime p from, and that prime's exponent. All are secret.

@@ -11,12 +11,12 @@
 
 namespace gpussl::rsa {
 
-struct Tuning {
+struct Parameters {
   int residues;         // Primes in each base: an odd multiple of 8.
   int resident_blocks;  // Throughput blocks that should fit one multiprocessor; caps registers.
 };
 
-inline constexpr Tuning kTunings[kSizes] = {{24, 5}, {40, 3}, {56, 2}, {72, 1}};
+inline constexpr Parameters kParameters[kSizes] = {{24, 5}, {40, 3}, {56, 2}, {72, 1}};
 
 // A block works on four numbers at once. Thread 4 * i + n owns residue i of number n; number n
 // belongs to half n % 2 (p or q) of the block's operation n / 2.
@@ -25,7 +25,7 @@ inline constexpr int kNumbers = 4;
 template <int kSize>
 struct Shape {
   static constexpr int kIndex = kSize;
-  static constexpr int kResidues = kTunings[kSize].residues;
+  static constexpr int kResidues = kParameters[kSize].residues;
   static constexpr int kThreads = kNumbers * kResidues;
   static constexpr int kSteps = (kResidues + 15) / 16;  // An mma takes 16 residues, the last 8.
   static constexpr int kPrimeLimbs = PrimeLimbs(kSize);
@@ -43,7 +43,7 @@ using Largest = Shape<kSizes - 1>;
 inline constexpr int kMaxWideLimbs = Largest::kLaneLimbs * simt::kWarp;
 
 // Constants of one residue. No key enters them.
-struct Channel {
+struct ResidueConstants {
   Prime a, b;
   uint32_t product_scale;  // Base B: divides a product by A.
   uint32_t minus_b;        // Base A: removes one excess multiple of B.
@@ -58,7 +58,7 @@ struct Tables {
   // tiles so that a thread ends with all the sums of its own residue.
   using Extension = simt::LeftFragment[2][Largest::kSteps][Largest::kThreads];
   Extension to_b, to_a;
-  Channel channels[Largest::kResidues];
+  ResidueConstants by_residue[Largest::kResidues];
   // Limbs of A * B / prime for each prime of A and then of B, and last of -A * B.
   uint32_t weights[2 * Largest::kResidues + 1][kMaxWideLimbs];
 
@@ -70,7 +70,7 @@ struct Tables {
 };
 
 // Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.
-struct KeyChannel {
+struct KeyConstants {
   Residue montgomery;  // a: yields the Montgomery quotient; b: own / A.
   Residue a_squared;   // A^2 modulo own.
   Residue crt_factor;  // The other prime's inverse modulo own.
@@ -84,7 +84,7 @@ struct KeyImage {
   uint32_t exponent_limbs;  // Public: follows from the longer prime's length.
   uint32_t modulus[kMaxWideLimbs];
   uint32_t exponent[2][kMaxPrimeLimbs];  // Each CRT exponent less one, as blinding needs.
-  KeyChannel channels[Largest::kResidues][2];
+  KeyConstants by_residue[Largest::kResidues][2];
   LatencyHalf latency[2];
 };
 

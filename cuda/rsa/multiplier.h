@@ -5,9 +5,9 @@
 //
 //     d_i = -z / (p * A / a_i) modulo a_i    give    Q = sum of d_i * A / a_i,
 //
-// and z + Q * p is a multiple of A. The first extension finds Q modulo each b_i, where dividing by A
-// is a multiplication, and so yields w = (z + Q * p) / A in base B. With w_i = w / (B / b_i) modulo
-// b_i, the second finds w modulo each a_i from
+// and z + Q * p is a multiple of A. The first extension finds Q modulo each b_i, where dividing by
+// A is a multiplication, and so yields w = (z + Q * p) / A in base B. With w_i = w / (B / b_i)
+// modulo b_i, the second finds w modulo each a_i from
 //
 //     w = sum of w_i * B / b_i - excess * B,    excess = floor(sum of w_i / b_i).
 //
@@ -53,11 +53,11 @@ GPUSSL_DEVICE uint32_t ExcessOf(uint32_t high_halves) {
 template <typename S, typename Group>
 class Multiplier {
  public:
-  // `key` is KeyChannel::montgomery of this thread's number. `buffers` points to two.
+  // `key` is KeyConstants::montgomery of this thread's number. `buffers` points to two.
   GPUSSL_DEVICE Multiplier(Group& group, const Tables& tables, Residue key,
                            ExchangeBuffer<S>* buffers)
       : group_(group),
-        channel_(tables.channels[group.thread() / kNumbers]),
+        constants_(tables.by_residue[group.thread() / kNumbers]),
         key_(key),
         buffers_(buffers) {
     GPUSSL_UNROLL
@@ -72,27 +72,28 @@ class Multiplier {
 
   // Returns x * y / A modulo the number's prime p.
   //
-  // Bounds: x * y is below 128 P * A, and all words are below twice their primes. The result is below
+  // Bounds: x * y is below 128 P * A, and all words are below twice their primes. The result is
+  // below
   //         x * y / A + 87 p.
   GPUSSL_DEVICE Residue operator()(Residue x, Residue y) const {
-    GPUSSL_ASSERT_BELOW(Mad(x.a, y.a), 4 * Mad(channel_.a.value, channel_.a.value));
-    GPUSSL_ASSERT_BELOW(Mad(x.b, y.b), 4 * Mad(channel_.b.value, channel_.b.value));
-    const uint32_t product_a = Reduce(Mad(x.a, y.a), channel_.a);
-    const uint64_t product_b = Mad(Reduce(Mad(x.b, y.b), channel_.b), channel_.product_scale);
+    GPUSSL_ASSERT_BELOW(Mad(x.a, y.a), 4 * Mad(constants_.a.value, constants_.a.value));
+    GPUSSL_ASSERT_BELOW(Mad(x.b, y.b), 4 * Mad(constants_.b.value, constants_.b.value));
+    const uint32_t product_a = Reduce(Mad(x.a, y.a), constants_.a);
+    const uint64_t product_b = Mad(Reduce(Mad(x.b, y.b), constants_.b), constants_.product_scale);
     Residue result;
     Columns all;
 
     // The quotient's extension may overshoot: that only adds multiples of p.
-    const uint32_t digit = Reduce(Mad(product_a, key_.a), channel_.a);
-    GPUSSL_ASSERT_BELOW(Mad(digit, 10), Mad(channel_.a.value, 12));
+    const uint32_t digit = Reduce(Mad(product_a, key_.a), constants_.a);
+    GPUSSL_ASSERT_BELOW(Mad(digit, 10), Mad(constants_.a.value, 12));
     Exchange(buffers_[0], digit, all);
-    const uint32_t quotient = Reduce(Extend(to_b_, all), channel_.b);
-    result.b = Reduce(Mad(quotient, key_.b, product_b), channel_.b);
-    GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(channel_.b.value, 132));
+    const uint32_t quotient = Reduce(Extend(to_b_, all), constants_.b);
+    result.b = Reduce(Mad(quotient, key_.b, product_b), constants_.b);
+    GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(constants_.b.value, 132));
 
     Exchange(buffers_[1], result.b, all);
     const uint32_t excess = Excess(all);
-    result.a = Reduce(Mad(excess, channel_.minus_b, Extend(to_a_, all)), channel_.a);
+    result.a = Reduce(Mad(excess, constants_.minus_b, Extend(to_a_, all)), constants_.a);
     return result;
   }
 
@@ -153,7 +154,7 @@ class Multiplier {
 
   Group& group_;
   Matrix to_b_, to_a_;
-  Channel channel_;
+  ResidueConstants constants_;
   Residue key_;
   ExchangeBuffer<S>* buffers_;
 };

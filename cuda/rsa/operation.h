@@ -81,7 +81,7 @@ class Operation {
   GPUSSL_DEVICE void Run() {
     if (fault_ == Fault::kTrap) return group_.Trap();
     LoadSecrets();
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
     const auto [one, t, base] = Blind(multiply);
     const uint32_t first = simt::LoadPublic(key(0).exponent_limbs);
     const uint32_t second = simt::LoadPublic(key(1).exponent_limbs);
@@ -94,8 +94,8 @@ class Operation {
   // those of m^d modulo each prime, as FromBase takes them.
   GPUSSL_DEVICE void Finish(const uint32_t (&digits)[2][kMaxLatencyResidues]) {
     const Residue power = FromBase<LatencyShape<S::kIndex>::kResidues, kLatencyBits, true>(
-        group_, channel(), tables_.from_latency, digits[number() % 2]);
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+        group_, constants(), tables_.from_latency, digits[number() % 2]);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
     Conclude(multiply, MontgomeryForm(multiply, power));
   }
 
@@ -104,12 +104,12 @@ class Operation {
   GPUSSL_DEVICE void Begin(const Arguments& arguments) {
     Residue* const slots = WideSlots(arguments);
     LoadSecrets();
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
     const Blinded blinded = Blind(multiply);
     const WideFactors& factors = tables_.wide.factors[residue()];
     const auto store = [&](int slot, Residue x) {
       StoreWide(slots, slot,
-                {Reduce(x.a, channel().a), Reduce(Mad(x.b, factors.to_word), channel().b)});
+                {Reduce(x.a, constants().a), Reduce(Mad(x.b, factors.to_word), constants().b)});
     };
     store(kWideEntries, blinded.factor);
     Residue power = blinded.one;
@@ -131,14 +131,14 @@ class Operation {
     uint32_t* const digits = &memory_.digits[place()][number() % 2 * S::kResidues];
     if (residue() < kWideResidues) {
       digits[residue()] = Times(slots[kWideEntries * kWideSlotStride].b,
-                                tables_.wide.factors[residue()].to_digit, channel().b);
+                                tables_.wide.factors[residue()].to_digit, constants().b);
     }
     group_.Barrier();
     for (int slot = 0; slot < kWideSlots; ++slot) StoreWide(slots, slot, {});
     if (fault_ == Fault::kTrap) return group_.Trap();
     const Residue power =
-        FromBase<kWideResidues, kBaseBits, false>(group_, channel(), tables_.from_wide, digits);
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
+        FromBase<kWideResidues, kBaseBits, false>(group_, constants(), tables_.from_wide, digits);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
     Conclude(multiply, power);
   }
 
@@ -159,9 +159,9 @@ class Operation {
   GPUSSL_DEVICE const KeyImage& key(int place) const {
     return *(place == 0 ? jobs_.first_key : jobs_.second_key);
   }
-  GPUSSL_DEVICE const Channel& channel() const { return tables_.channels[residue()]; }
-  GPUSSL_DEVICE const KeyChannel& key_channel() const {
-    return key(place()).channels[residue()][number() % 2];
+  GPUSSL_DEVICE const ResidueConstants& constants() const { return tables_.by_residue[residue()]; }
+  GPUSSL_DEVICE const KeyConstants& key_constants() const {
+    return key(place()).by_residue[residue()][number() % 2];
   }
 
   // WideSlots returns this thread's word of the first slot.
@@ -208,17 +208,17 @@ class Operation {
   GPUSSL_DEVICE Residue FromLimbs(const uint32_t* limbs) const {
     const bool upper = number() % 2 != 0;
     const Residue part =
-        ToResidue<S::kPrimeLimbs>(limbs + (upper ? S::kPrimeLimbs : 0), channel(),
-                                  upper ? channel().modulus_scale : channel().prime_scale);
-    const uint32_t a = Canonical(part.a, channel().a);
-    const uint32_t b = Canonical(part.b, channel().b);
+        ToResidue<S::kPrimeLimbs>(limbs + (upper ? S::kPrimeLimbs : 0), constants(),
+                                  upper ? constants().modulus_scale : constants().prime_scale);
+    const uint32_t a = Canonical(part.a, constants().a);
+    const uint32_t b = Canonical(part.b, constants().b);
     return {a + group_.Shuffle(a, lane() ^ 1), b + group_.Shuffle(b, lane() ^ 1)};
   }
 
   // MontgomeryForm returns x * A modulo the prime, for any x below P * A.
   GPUSSL_DEVICE Residue MontgomeryForm(const Multiply& multiply, Residue x) const {
-    const Residue a_squared = key_channel().a_squared;
-    return multiply(multiply(multiply(x, channel().unit), a_squared), a_squared);
+    const Residue a_squared = key_constants().a_squared;
+    return multiply(multiply(multiply(x, constants().unit), a_squared), a_squared);
   }
 
   // RaiseToE returns x^(e - less).
@@ -236,18 +236,18 @@ class Operation {
 
   // Blinding needs no inverse: with t = m * r^(e - 1), m^d is t * (t * r)^(d - 1).
   GPUSSL_DEVICE Blinded Blind(const Multiply& multiply) const {
-    const Residue one = multiply(key_channel().a_squared, channel().unit);
+    const Residue one = multiply(key_constants().a_squared, constants().unit);
     const Residue m =
         Damaged(Fault::kReduction, MontgomeryForm(multiply, FromLimbs(memory_.number[place()])));
     const Residue r =
-        ToResidue<S::kPrimeLimbs>(memory_.blinding[place()], channel(), channel().prime_scale);
+        ToResidue<S::kPrimeLimbs>(memory_.blinding[place()], constants(), constants().prime_scale);
     const Residue t = multiply(m, RaiseToE(multiply, one, r, 1));
     return {one, t, Damaged(Fault::kBlinding, multiply(t, r))};
   }
 
   // Conclude takes m^d modulo this number's prime, in Montgomery form and below 2^19 p.
   GPUSSL_DEVICE void Conclude(const Multiply& multiply, Residue power) {
-    ShareDigits(multiply(Damaged(Fault::kPower, power), key_channel().crt_factor));
+    ShareDigits(multiply(Damaged(Fault::kPower, power), key_constants().crt_factor));
     if (const int i = group_.thread(); i < 2 * S::kResultLimbs) {
       const int place = i / S::kResultLimbs;
       const int limb = i % S::kResultLimbs;
@@ -262,14 +262,14 @@ class Operation {
   // ShareDigits recombines the halves, each divided by the other prime: u_p * q + u_q * p is m^d
   // modulo n and below 256 n, so both bases together hold it exactly.
   GPUSSL_DEVICE void ShareDigits(Residue u) {
-    const Residue weight = key_channel().crt_weight;
-    const Residue own = Damaged(Fault::kRecombination, {Times(u.a, weight.a, channel().a),
-                                                        Times(u.b, weight.b, channel().b)});
+    const Residue weight = key_constants().crt_weight;
+    const Residue own = Damaged(Fault::kRecombination, {Times(u.a, weight.a, constants().a),
+                                                        Times(u.b, weight.b, constants().b)});
     // The p half sums base A and the q half base B.
     const bool sums_a = number() % 2 == 0;
     const uint32_t other = group_.Shuffle(sums_a ? own.b : own.a, lane() ^ 1);
     memory_.digits[place()][(sums_a ? 0 : S::kResidues) + residue()] =
-        Canonical((sums_a ? own.a : own.b) + other, sums_a ? channel().a : channel().b);
+        Canonical((sums_a ? own.a : own.b) + other, sums_a ? constants().a : constants().b);
     group_.Barrier();
   }
 
@@ -298,11 +298,11 @@ class Operation {
   // constants again. It keeps m clear of the key's A^2, so that a damaged one cannot cancel out.
   GPUSSL_DEVICE uint32_t OutputIsWrong() {
     const uint32_t too_large = warp() < 2 ? ReachesModulus(warp()) << warp() : 0;
-    const Multiply multiply(group_, tables_, key_channel().montgomery, memory_.exchange);
-    const Residue unit = channel().unit;
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
+    const Residue unit = constants().unit;
     const Residue m = FromLimbs(memory_.given[place()]);
     const Residue s = MontgomeryForm(multiply, FromLimbs(memory_.number[place()]));
-    const Residue one = multiply(key_channel().a_squared, unit);
+    const Residue one = multiply(key_constants().a_squared, unit);
     const Residue power = multiply(multiply(RaiseToE(multiply, one, s, 0), unit), unit);
     return too_large | Differ(power, multiply(m, unit)) << place();
   }
@@ -324,9 +324,9 @@ class Operation {
   // and as both sides are below B, base B proves the equation.
   GPUSSL_DEVICE uint32_t Differ(Residue x, Residue y) {
     constexpr uint32_t kSpread = 1 << kSpreadBits;
-    const Prime a = channel().a;
-    const Prime b = channel().b;
-    const Residue check = key_channel().check;
+    const Prime a = constants().a;
+    const Prime b = constants().b;
+    const Residue check = key_constants().check;
     if (residue() == 0) {
       memory_.multiple[number()] =
           Canonical(Reduce(Mad(x.a + 2 * a.value - y.a, check.a), a) + kSpread, a);

@@ -1,8 +1,8 @@
 // Multiplication modulo a prime p with one matrix product and one barrier, for the latency plan.
 //
 // A number is held modulo the R primes m_i of a single base, whose product is M. The base is large
-// enough for a product z of two or three numbers, so z is formed word by word. Let M_i = M / m_i and
-// y_i = z / (n_i * M_i) modulo m_i, where n_i is 1 or 2. By the Chinese remainder theorem,
+// enough for a product z of two or three numbers, so z is formed word by word. Let M_i = M / m_i
+// and y_i = z / (n_i * M_i) modulo m_i, where n_i is 1 or 2. By the Chinese remainder theorem,
 //
 //     z = sum of n_i * y_i * M_i - excess * M,    excess = floor(sum of n_i * y_i / m_i).
 //
@@ -23,9 +23,9 @@
 // So a key needs three words for each residue: p, k_j and c_j. Each block makes the matrix from
 // them, in the time of a few steps, and no matrix is ever stored.
 //
-// Words. Let U = 2^30, which exceeds every prime, so that Reduce(t) < U + t / (4 U). A word is below
-// 1.26 U: see Step and FromLimbs. A product of two is then below 1.4 U, and y_i below 1.45 U. An
-// entry is below 1.38 U: see Entry. So the top byte of each is at most 92.
+// Words. Let U = 2^30, which exceeds every prime, so that Reduce(t) < U + t / (4 U). A word is
+// below 1.26 U: see Step and FromLimbs. A product of two is then below 1.4 U, and y_i below 1.45 U.
+// An entry is below 1.38 U: see Entry. So the top byte of each is at most 92.
 //
 // Numbers. R <= 144, so the sum of the n_i * y_i is below 418 U and the excess below 419. Then
 // x < (418 U + 419) p < 2^39 p, and LatencyShape makes z < M / 4 for any such factors.
@@ -50,15 +50,15 @@ struct ColumnBuffer {
   simt::Quad shares[(L::kWords + 3) / 4][simt::kWarp];
 };
 
-// Lanes 2 n + h of each four sum half h of every y_i of number n, for two rows, and then trade: each
-// ends with the row that it owns.
+// Lanes 2 n + h of each four sum half h of every y_i of number n, for two rows, and then trade:
+// each ends with the row that it owns.
 template <typename L, typename Group>
 class Reducer {
  public:
   // `buffers` points to two.
   GPUSSL_DEVICE Reducer(Group& group, const LatencyTables& tables, const LatencyHalf& key,
                         ColumnBuffer<L>* buffers)
-      : group_(group), channel_(tables.channels[residue()]), buffers_(buffers) {
+      : group_(group), constants_(tables.by_residue[residue()]), buffers_(buffers) {
     GPUSSL_UNROLL
     for (int row = 0; row < 2; ++row) MakeRow(tables, key, row);
     GPUSSL_UNROLL
@@ -69,15 +69,15 @@ class Reducer {
 
   GPUSSL_DEVICE int number() const { return group_.thread() / 2 % 2; }
   GPUSSL_DEVICE int residue() const { return ResidueOf(half()); }
-  GPUSSL_DEVICE uint32_t one() const { return channel_.one; }
+  GPUSSL_DEVICE uint32_t one() const { return constants_.one; }
 
   // FromLimbs returns this thread's word of a number of kLimbs limbs, twice a prime's.
   template <int kLimbs>
   GPUSSL_DEVICE uint32_t FromLimbs(const uint32_t* limbs) const {
     uint32_t x = 0;
     GPUSSL_UNROLL_BY_8
-    for (int i = 0; i < kLimbs; ++i) x = Absorb(x, limbs[i], channel_.prime);
-    return Reduce(Mad(x, channel_.limb_scale), channel_.prime);
+    for (int i = 0; i < kLimbs; ++i) x = Absorb(x, limbs[i], constants_.prime);
+    return Reduce(Mad(x, constants_.limb_scale), constants_.prime);
   }
 
   // Other returns the same residue's word of the other number.
@@ -89,7 +89,8 @@ class Reducer {
   }
 
   // Raise takes a base in number 0 and a factor in number 1, and returns factor * base^exponent in
-  // number 1. `digits` is called for the exponent's `count` digits from the lowest up, and once more.
+  // number 1. `digits` is called for the exponent's `count` digits from the lowest up, and once
+  // more.
   //
   // Number 0 is raised to the radix at each step, and number 1 gathers the result one step behind,
   // which keeps the choice off the critical path. So the first step only reduces the factor, which
@@ -114,7 +115,7 @@ class Reducer {
 
   // Digit returns n_j * y_j for z = x, which is below 2^31.
   GPUSSL_DEVICE uint32_t Digit(uint32_t x) const {
-    return channel_.count * Canonical(Product(x, one(), one()), channel_.prime);
+    return constants_.count * Canonical(Product(x, one(), one()), constants_.prime);
   }
 
  private:
@@ -145,15 +146,15 @@ class Reducer {
 
   GPUSSL_DEVICE void MakeRow(const LatencyTables& tables, const LatencyHalf& key, int index) {
     const int j = ResidueOf(index);
-    const LatencyChannel& channel = tables.channels[j];
-    const Prime prime = channel.prime;
+    const LatencyConstants& constants = tables.by_residue[j];
+    const Prime prime = constants.prime;
     const uint32_t own = key.own[j];
     const uint32_t quotient = key.quotients[j / 4].word[j % 4];
     const uint32_t diagonal = key.diagonal[j];
     Row& row = rows_[index];
     GPUSSL_UNROLL
-    for (int k = 0; k < 3; ++k) row.powers[k] = channel.powers[half() + k];
-    if (index == half()) minus_m_ = Entry(1 + quotient, own, channel.powers[4], prime);
+    for (int k = 0; k < 3; ++k) row.powers[k] = constants.powers[half() + k];
+    if (index == half()) minus_m_ = Entry(1 + quotient, own, constants.powers[4], prime);
 
     GPUSSL_UNROLL
     for (int word = 0; word < L::kWords; ++word) {
@@ -177,11 +178,11 @@ class Reducer {
   // Product returns y_j of x * first * second. Where steps square, it leaves `second` out.
   GPUSSL_DEVICE uint32_t Product(uint32_t x, uint32_t first, uint32_t second) const {
     GPUSSL_ASSERT_BELOW(x, kUnit / 100 * 126);
-    uint32_t y = Reduce(Mad(x, first), channel_.prime);
+    uint32_t y = Reduce(Mad(x, first), constants_.prime);
     if constexpr (L::kRadix == 3) {
       // This is Reduce, with its quotient ready as soon as the product.
-      const uint32_t quotient = y * (second * channel_.prime.negated_inverse);
-      y = static_cast<uint32_t>(Mad(quotient, channel_.prime.value, Mad(y, second)) >> 32);
+      const uint32_t quotient = y * (second * constants_.prime.negated_inverse);
+      y = static_cast<uint32_t>(Mad(quotient, constants_.prime.value, Mad(y, second)) >> 32);
     }
     GPUSSL_ASSERT_BELOW(y, kUnit / 100 * 145);
     return y;
@@ -199,9 +200,10 @@ class Reducer {
     const uint64_t given = half() != 0 ? even : odd;
     const uint32_t low = group_.Shuffle(static_cast<uint32_t>(given), lane() ^ 1);
     const uint32_t high = group_.Shuffle(static_cast<uint32_t>(given >> 32), lane() ^ 1);
-    const uint64_t sum = Mad(excess, minus_m_, half() != 0 ? odd : even) + (uint64_t{high} << 32 | low);
+    const uint64_t sum =
+        Mad(excess, minus_m_, half() != 0 ? odd : even) + (uint64_t{high} << 32 | low);
     GPUSSL_ASSERT_BELOW(sum, uint64_t{1} << 53);
-    return Reduce(sum, channel_.prime);
+    return Reduce(sum, constants_.prime);
   }
 
   // Slot places a lane's share of the columns so that no access has a bank conflict.
@@ -227,10 +229,10 @@ class Reducer {
     }
   }
 
-  // Excess sums both numbers' n_i * y_i / 2^24 side by side, each below 418 * 64 < 2^16, from the top
-  // two bytes. The low bytes lose under 288 / 2^14, rounding in four lanes under 1 / 16, and taking
-  // U for each prime under 418 * 2^-kGapBits: less than 3 / 16 in all. z / M adds less than 1 / 4, so
-  // an offset of 1 / 2 rounds exactly.
+  // Excess sums both numbers' n_i * y_i / 2^24 side by side, each below 418 * 64 < 2^16, from the
+  // top two bytes. The low bytes lose under 288 / 2^14, rounding in four lanes under 1 / 16, and
+  // taking U for each prime under 418 * 2^-kGapBits: less than 3 / 16 in all. z / M adds less than
+  // 1 / 4, so an offset of 1 / 2 rounds exactly.
   GPUSSL_DEVICE uint32_t Excess(const Columns& columns) const {
     const int byte = lane() / 4 % 4;
     uint32_t sum = byte == 3 ? 8 : 0;  // Four lanes bring the offset.
@@ -246,8 +248,9 @@ class Reducer {
   }
 
   // HalfSum returns this thread's half of a row's sum. It gathers the eight sums of byte products
-  // into three words, with weights 2^(16 (h + k)) modulo the prime. Those are 1, 2^16, under 2^20 by
-  // kGapBits, and under U for the product of two top bytes. So both halves come to less than 2^53.
+  // into three words, with weights 2^(16 (h + k)) modulo the prime. Those are 1, 2^16, under 2^20
+  // by kGapBits, and under U for the product of two top bytes. So both halves come to less than
+  // 2^53.
   GPUSSL_DEVICE uint64_t HalfSum(const Row& row, const Columns& columns) const {
     constexpr uint64_t kLimit = uint64_t{1} << 32;
     constexpr uint64_t kMostSum = uint64_t{L::kResidues} * 255 * 255;
@@ -272,7 +275,7 @@ class Reducer {
   }
 
   Group& group_;
-  const LatencyChannel channel_;
+  const LatencyConstants constants_;
   ColumnBuffer<L>* const buffers_;
   int turn_ = 0;
   Row rows_[2];

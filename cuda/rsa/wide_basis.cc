@@ -17,26 +17,27 @@ struct Bases {
   }
 };
 
-// KeyChannel::montgomery.a is -1 / (p * whole A / a_i), and Residue::b is x / (whole B / b_i).
-void FillChannel(const Bases& bases, size_t i, WideTables& tables) {
+// KeyConstants::montgomery.a is -1 / (p * whole A / a_i), and Residue::b is x / (whole B / b_i).
+void FillResidue(const Bases& bases, size_t i, WideTables& tables) {
   const WordField a(bases.a[i]);
   const WordField b(bases.b[i]);
-  tables.channels[i] = {.a = a.prime(),
-                        .minus_b = bases.a[i] - a.Times(a.Product(bases.b), a.Words(1)),
-                        .b = b.prime()};
+  tables.by_residue[i] = {.a = a.prime(),
+                          .minus_b = bases.a[i] - a.Times(a.Product(bases.b), a.Words(1)),
+                          .b = b.prime()};
   WideFactors& factors = tables.factors[i];
   const uint32_t other_primes = a.Product(bases.whole_a.subspan(bases.a.size()));
-  for (uint32_t k = 0; k < 4; ++k) factors.to_terms[k] = a.Times(other_primes, a.Power(2, 64 + 8 * k));
+  for (uint32_t k = 0; k < 4; ++k)
+    factors.to_terms[k] = a.Times(other_primes, a.Power(2, 64 + 8 * k));
   factors.to_word = b.Times(b.Times(b.Product(bases.whole_b), bases.Scale(b)), b.Words(1));
   factors.to_digit = b.Times(bases.OverDigit(b), b.Words(1));
 }
 
-// KeyChannel::montgomery.b is p * 2^32 / (whole A * whole B / b_j).
+// KeyConstants::montgomery.b is p * 2^32 / (whole A * whole B / b_j).
 void FillToB(const Bases& bases, WideTables& tables) {
   for (size_t j = 0; j < bases.b.size(); ++j) {
     const WordField b(bases.b[j]);
     const uint32_t to_own =
- b.Times(b.Times(b.Product(bases.whole_a), b.Product(bases.whole_b)), b.Words(1));
+        b.Times(b.Times(b.Product(bases.whole_a), b.Product(bases.whole_b)), b.Words(1));
     const std::vector<uint32_t> cofactors =
         b.Cofactors(bases.a, b.Times(to_own, b.Power(bases.Scale(b), 2)));
     for (size_t i = 0; i < bases.a.size(); ++i) tables.to_b[i][j] = cofactors[i];
@@ -76,13 +77,13 @@ void FillToA(const Bases& bases, WideTables& tables) {
 }  // namespace
 
 void FillWideTables(int size, Primes whole_a, Primes whole_b, Tables& tables) {
-  const auto residues = static_cast<size_t>(kWideTunings[size].residues);
+  const auto residues = static_cast<size_t>(kWideParameters[size].residues);
   const Bases bases = {whole_a, whole_b, whole_a.first(residues), whole_b.first(residues)};
-  for (size_t i = 0; i < residues; ++i) FillChannel(bases, i, tables.wide);
+  for (size_t i = 0; i < residues; ++i) FillResidue(bases, i, tables.wide);
   for (size_t i = 0; i < whole_a.size(); ++i) {
     const WordField a(whole_a[i]);
     const WordField b(whole_b[i]);
-    const Residue unit = tables.channels[i].unit;
+    const Residue unit = tables.by_residue[i].unit;
     tables.wide.factors[i].a = {i < residues ? 0 : a.Times(a.Product(bases.a), unit.a),
                                 b.Times(b.Product(bases.a), unit.b)};
   }

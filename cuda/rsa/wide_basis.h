@@ -6,7 +6,7 @@
 
 namespace gpussl::rsa {
 
-// FillWideTables takes the whole of multiplier.h's bases, and tables whose channels are filled.
+// FillWideTables takes the whole of multiplier.h's bases, and tables whose `by_residue` is filled.
 void FillWideTables(int size, Primes whole_a, Primes whole_b, Tables& tables);
 
 }  // namespace gpussl::rsa

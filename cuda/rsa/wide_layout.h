@@ -16,26 +16,26 @@
 
 namespace gpussl::rsa {
 
-struct WideTuning {
+struct WideParameters {
   int residues;         // In each base: the first of the primes of multiplier.h's bases.
   int warps;            // In a block: a multiple of four.
   int resident_blocks;  // On one multiprocessor; caps registers.
   int chunk;            // How many of a thread's residues one product yields.
 };
 
-inline constexpr WideTuning kWideTunings[kSizes] = {
+inline constexpr WideParameters kWideParameters[kSizes] = {
     {20, 4, 4, 6}, {36, 4, 3, 5}, {56, 4, 2, 15}, {72, 8, 1, 7}};
-inline constexpr int kMaxWideResidues = kWideTunings[kSizes - 1].residues;
+inline constexpr int kMaxWideResidues = kWideParameters[kSizes - 1].residues;
 inline constexpr int kJobsPerWarp = 16;
 
 // The whole table is read for each window, so the L2 cache limits its size.
 inline constexpr int kWideWindowBits = 2;
 inline constexpr int kWideEntries = 1 << kWideWindowBits;
 
-constexpr int WideJobsPerBlock(int size) { return kJobsPerWarp * kWideTunings[size].warps; }
+constexpr int WideJobsPerBlock(int size) { return kJobsPerWarp * kWideParameters[size].warps; }
 
 // Constants of one residue that each step reads. No key enters them.
-struct alignas(16) WideChannel {
+struct alignas(16) WideConstants {
   Prime a;
   uint32_t minus_b;  // -B * 2^32 modulo a.
   alignas(16) Prime b;
@@ -43,9 +43,9 @@ struct alignas(16) WideChannel {
 
 template <int kSize>
 struct WideShape {
-  static constexpr int kResidues = kWideTunings[kSize].residues;
-  static constexpr int kThreads = kWideTunings[kSize].warps * simt::kWarp;
-  static constexpr int kChunk = kWideTunings[kSize].chunk;
+  static constexpr int kResidues = kWideParameters[kSize].residues;
+  static constexpr int kThreads = kWideParameters[kSize].warps * simt::kWarp;
+  static constexpr int kChunk = kWideParameters[kSize].chunk;
   static constexpr int kShare = kResidues / 4;     // Of one thread.
   static constexpr int kSteps = (kShare + 1) / 2;  // A product takes eight residues at a time.
 
@@ -61,7 +61,7 @@ template <typename W>
 struct WideMemory {
   simt::RightTile to_b[W::kSteps * 2 * W::kShare];
   simt::RightTile to_a[W::kSteps * 2 * (1 + W::kShare)];  // Its first slot yields the excess.
-  WideChannel channels[W::kResidues];
+  WideConstants by_residue[W::kResidues];
 };
 
 // A matrix's slot is four targets, one for each lane of four, and takes two tiles. TileWord returns
@@ -74,7 +74,7 @@ GPUSSL_PORTABLE uint32_t& TileWord(simt::RightTile* matrix, int slots, int sourc
 
 // Factors of one residue, each for a Montgomery product.
 struct WideFactors {
-  uint32_t to_terms[4];  // Turn KeyChannel::montgomery.a into d for each byte of a word.
+  uint32_t to_terms[4];  // Turn KeyConstants::montgomery.a into d for each byte of a word.
   uint32_t to_word;      // Turns Residue::b into a word of base B.
   uint32_t to_digit;     // Turns that word into x / (B / b).
   Residue a;             // The product of base A.
@@ -82,8 +82,8 @@ struct WideFactors {
 
 struct WideTables {
   simt::RightTile to_a[kMaxWideResidues / 8 * 2 * (1 + kMaxWideResidues / 4)];
-  WideChannel channels[kMaxWideResidues];
-  // By source and target: turns KeyChannel::montgomery.b into p * s^2 * 2^32 * A / a_i.
+  WideConstants by_residue[kMaxWideResidues];
+  // By source and target: turns KeyConstants::montgomery.b into p * s^2 * 2^32 * A / a_i.
   uint32_t to_b[kMaxWideResidues][kMaxWideResidues];
   WideFactors factors[kMaxWideResidues];
 };

@@ -16,8 +16,8 @@
 //
 //     r = sum of r_j * f * B / b_j - excess * B,    excess = floor(sum of r_j * f / b_j).
 //
-// The entries of `to_a` are f * (B / b_j) * 2^32 modulo a_i, and one more target has each f / b_j as
-// a fraction of 24 bits. Only `to_b` depends on the key, and each block makes it.
+// The entries of `to_a` are f * (B / b_j) * 2^32 modulo a_i, and one more target has each f / b_j
+// as a fraction of 24 bits. Only `to_b` depends on the key, and each block makes it.
 //
 // Words. Primes and entries are below 2^29. A word is below twice its prime, so its bytes sum to at
 // most 3 * 255 + 63 = 828, and a row times a matrix is below 828 R * 2^29 < 2^45. A word of base B
@@ -53,14 +53,15 @@ class WidePower {
     const int half = group_.block() % 2;
     LoadConstants(arguments.tables->wide, key, half);
     constexpr int kTogether = simt::kProductThreads;
-    const int threads = (4 * static_cast<int>(segment.pairs) + kTogether - 1) / kTogether * kTogether;
+    const int threads =
+        (4 * static_cast<int>(segment.pairs) + kTogether - 1) / kTogether * kTogether;
     if (!group_.Narrow(threads)) return;
 
     const auto pair = static_cast<uint32_t>(group_.thread() / 4);
     WideNumbers& numbers = *static_cast<WideNumbers*>(arguments.workspace);
-    ResiduePair* const table = &numbers[0][half][0][pair < segment.pairs ? segment.first_pair + pair
-                                                                         : kWidePairs - 1]
-                                       [group_.thread() % 4];
+    ResiduePair* const table =
+        &numbers[0][half][0][pair < segment.pairs ? segment.first_pair + pair : kWidePairs - 1]
+                [group_.thread() % 4];
     Raise(table, key.exponent[half], static_cast<int>(simt::LoadPublic(key.exponent_limbs)));
     if (pair < segment.pairs) {
       GPUSSL_UNROLL
@@ -82,8 +83,8 @@ class WidePower {
   GPUSSL_DEVICE static uint32_t& WordOf(Rows& rows, int i, int job) {
     return rows[i / 2].word[i % 2 * 2 + job];
   }
-  GPUSSL_DEVICE const WideChannel& channel(int i) const {
-    return memory_.channels[4 * i + group_.thread() % 4];
+  GPUSSL_DEVICE const WideConstants& constants(int i) const {
+    return memory_.by_residue[4 * i + group_.thread() % 4];
   }
 
   template <typename Visit>
@@ -98,19 +99,20 @@ class WidePower {
       reinterpret_cast<simt::Quad*>(memory_.to_a)[i] =
           reinterpret_cast<const simt::Quad*>(tables.to_a)[i];
     }
-    if (const int i = group_.thread(); i < W::kResidues) memory_.channels[i] = tables.channels[i];
+    if (const int i = group_.thread(); i < W::kResidues)
+      memory_.by_residue[i] = tables.by_residue[i];
 
     for (int i = group_.thread(); i < W::kResidues * W::kResidues; i += W::kThreads) {
       const int source = i / W::kResidues;
       const int target = i % W::kResidues;
-      const Prime b = tables.channels[target].b;
+      const Prime b = tables.by_residue[target].b;
       const uint32_t rest =
-          Times(key.channels[target][half].montgomery.b, tables.to_b[source][target], b);
+          Times(key.by_residue[target][half].montgomery.b, tables.to_b[source][target], b);
       simt::Quad entries;
       GPUSSL_UNROLL
       for (int k = 0; k < 4; ++k) {
-        const uint32_t d = Times(key.channels[source][half].montgomery.a,
-                                 tables.factors[source].to_terms[k], tables.channels[source].a);
+        const uint32_t d = Times(key.by_residue[source][half].montgomery.a,
+                                 tables.factors[source].to_terms[k], tables.by_residue[source].a);
         entries.word[k] = Times(d, rest, b);
       }
       const simt::Quad bytes = simt::TransposeBytes(entries);
@@ -140,8 +142,9 @@ class WidePower {
       uint32_t y_b[W::kShare][2];
       const auto times = [&](int i, int job, Residue factor) {
         uint32_t& word = WordOf(a_, i, job);
-        GPUSSL_ASSERT_BELOW(Mad(word, factor.a), 4 * Mad(channel(i).a.value, channel(i).a.value));
-        word = Reduce(Mad(word, factor.a), channel(i).a);
+        GPUSSL_ASSERT_BELOW(Mad(word, factor.a),
+                            4 * Mad(constants(i).a.value, constants(i).a.value));
+        word = Reduce(Mad(word, factor.a), constants(i).a);
         y_b[i][job] = factor.b;
       };
       if (bit > 0 && squarings++ < kWideWindowBits) {
@@ -187,15 +190,15 @@ class WidePower {
   GPUSSL_DEVICE void DivideByA(const uint32_t (&y_b)[W::kShare][2]) {
     Extend<W::kShare>(memory_.to_b, a_, [&](int i, int job, simt::Quad sums) {
       uint32_t& word = WordOf(b_, i, job);
-      word = Reduce(Mad(word, y_b[i][job], Total(sums)), channel(i).b);
-      GPUSSL_ASSERT_BELOW(word, 2 * channel(i).b.value);
+      word = Reduce(Mad(word, y_b[i][job], Total(sums)), constants(i).b);
+      GPUSSL_ASSERT_BELOW(word, 2 * constants(i).b.value);
     });
     uint32_t excess[2] = {};
     Extend<1 + W::kShare>(memory_.to_a, b_, [&](int slot, int job, simt::Quad sums) {
       if (slot == 0) {
         excess[job] = ExcessOf(sums);
       } else {
-        const WideChannel& own = channel(slot - 1);
+        const WideConstants& own = constants(slot - 1);
         WordOf(a_, slot - 1, job) = Reduce(Mad(excess[job], own.minus_b, Total(sums)), own.a);
       }
     });
@@ -211,8 +214,8 @@ class WidePower {
                               sums.word[2] + (sums.word[3] << 8));
   }
 
-  // The fractions lose under 828 R / 2^24 < 1 / 128 in all, and r / B adds under 1 / 4. So an offset
-  // of 1 / 2 rounds exactly.
+  // The fractions lose under 828 R / 2^24 < 1 / 128 in all, and r / B adds under 1 / 4. So an
+  // offset of 1 / 2 rounds exactly.
   GPUSSL_DEVICE static uint32_t ExcessOf(simt::Quad sums) {
     constexpr uint32_t kOne = 1 << 16;
     const uint32_t sum = (sums.word[0] >> 8) + sums.word[1] + (sums.word[2] << 8);
@@ -220,7 +223,8 @@ class WidePower {
     return (sum + kOne / 2) / kOne;
   }
 
-  // Extend visits `rows` times `matrix` for each slot and job, as the sums for an entry's four bytes.
+  // Extend visits `rows` times `matrix` for each slot and job, as the sums for an entry's four
+  // bytes.
   template <int kSlots, int kFirst = 0, typename Visit>
   GPUSSL_DEVICE void Extend(const simt::RightTile* matrix, Rows& rows, const Visit& visit) {
     constexpr int kCount = kSlots - kFirst < W::kChunk ? kSlots - kFirst : W::kChunk;

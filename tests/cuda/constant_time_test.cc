@@ -68,7 +68,7 @@ TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
       }
       EXPECT_EQ(job.verdict, size == 0 ? rsa::kPassed : rsa::kFailedCheck);
       const void* const result =
-          size == 0 ? &job.output[rsa::PrimeLimbs(0) + 9] : &image.channels[0][0].a_squared.a;
+          size == 0 ? &job.output[rsa::PrimeLimbs(0) + 9] : &image.by_residue[0][0].a_squared.a;
       ExpectOnlyPlantedLeak(*static_cast<const uint8_t*>(result));
     }
   }

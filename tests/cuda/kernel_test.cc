@@ -208,9 +208,9 @@ TEST_P(KernelTest, FaultAtAnyStageIsWithheldAndSparesItsNeighbour) {
 }
 
 TEST_P(KernelTest, DamagedKeyReleasesNothing) {
-  const auto each_p_channel = [](auto damage) {
+  const auto each_of_p = [](auto damage) {
     return [damage](rsa::KeyImage& image) {
-      for (auto& halves : image.channels) damage(halves[0]);
+      for (auto& halves : image.by_residue) damage(halves[0]);
     };
   };
   const std::function<void(rsa::KeyImage&)> damages[] = {
@@ -219,11 +219,11 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
         image.latency[1].digits[3] ^= 4;
       },
       [](rsa::KeyImage& image) { image.modulus[2] ^= 1; },
-      [](rsa::KeyImage& image) { image.channels[5][0].montgomery.b ^= 1; },
-      [](rsa::KeyImage& image) { image.channels[7][1].crt_factor.a ^= 1; },
+      [](rsa::KeyImage& image) { image.by_residue[5][0].montgomery.b ^= 1; },
+      [](rsa::KeyImage& image) { image.by_residue[7][1].crt_factor.a ^= 1; },
       // Zeros would make both sides of a careless check vanish.
-      each_p_channel([](rsa::KeyChannel& channel) { channel.a_squared = {}; }),
-      each_p_channel([](rsa::KeyChannel& channel) { channel = {}; }),
+      each_of_p([](rsa::KeyConstants& constants) { constants.a_squared = {}; }),
+      each_of_p([](rsa::KeyConstants& constants) { constants = {}; }),
   };
   const RawKey& key = RawKey::OfSize(1024);
   const Case test = {&key, key.RandomInput()};
@@ -306,7 +306,7 @@ TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
     rsa::KeyImage image;
     const int size = ImageOf(key, image);
     const rsa::LatencyTables& tables = rsa::BasisFor(size).tables->latency;
-    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.channels[j].prime.value;
+    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.by_residue[j].prime.value;
     const auto device = OpenRsaDevice(kEmulator, RsaUse::kCalls);
     device->StoreKey(0, image);
     FillJob(device->jobs(0)[0], 0, size, key.RandomInput());
