@@ -26,18 +26,16 @@ constexpr int kPatience = 256;  // The expected time leaves out the bus, and the
 // Messages that name their keys by the same offsets share a schedule. No key's bytes are compared.
 struct KeyName {
   explicit KeyName(const Progress& of)
-      : buffer(of.submission().payload.keys), mac(of.operation().mac) {
-    const gpussl_message& message = of.message();
-    if (of.operation().uses_aes)
-      aes_place = uint64_t{message.key_length} << 32 | message.key_offset;
+      : buffer(reinterpret_cast<uintptr_t>(of.submission().payload.keys)), mac(of.operation().mac) {
+    const gpussl_message& from = of.message();
+    if (of.operation().uses_aes) aes_place = uint64_t{from.key_offset} << 8 | from.key_length;
     if (mac != GPUSSL_DIGEST_NONE)
-      mac_place = uint64_t{message.mac_key_length} << 32 | message.mac_key_offset;
+      mac_place = from.mac_key_offset | uint64_t{from.mac_key_length} << 32;
   }
-  bool operator==(const KeyName&) const = default;
+  auto operator<=>(const KeyName&) const = default;
 
-  const void* buffer;
+  uint64_t buffer, aes_place = 0, mac_place = 0;
   gpussl_digest mac;
-  uint64_t aes_place = 0, mac_place = 0;
 };
 
 bool IsResident(bulk::Places places) {
@@ -132,7 +130,7 @@ class BulkStream final : public Stream {
   void Clear() noexcept override {
     builder_.emplace(memory_, &copies_);
     copies_.clear();
-    if (!keys_.empty()) std::ranges::fill(key_table_, 0);
+    if (std::exchange(hashed_, 0) != 0) std::ranges::fill(key_table_, 0);
     keys_.clear();
     task_ = {};
     longest_ = {};
@@ -142,18 +140,30 @@ class BulkStream final : public Stream {
   void Rest() noexcept override { WipeStagingFrom(0); }
 
  private:
+  // Names that come in rising order are all new, and need no table.
   uint32_t NumberOfKey(const Progress& message) {
-    const KeyName name(message);
-    const uint64_t mixed =
-        reinterpret_cast<uintptr_t>(name.buffer) + name.aes_place + (name.mac_place << 29);
+    const auto next = static_cast<uint32_t>(keys_.size());
+    const KeyName& name = keys_.emplace_back(message);
+    uint32_t number = next;
+    if (hashed_ != 0 || (next != 0 && name <= keys_[next - 1])) {
+      for (; hashed_ <= next; ++hashed_) number = FindOrInsert(hashed_);
+    }
+    if (number == next) {
+      message.FillKey(builder_->AddKey());
+    } else {
+      keys_.pop_back();
+      --hashed_;
+    }
+    return number;
+  }
+
+  uint32_t FindOrInsert(uint32_t number) {
+    const KeyName& name = keys_[number];
+    const uint64_t mixed = name.buffer + name.aes_place + (name.mac_place << 29);
     for (size_t place = mixed * 0x9e3779b97f4a7c15 >> 49;; ++place) {
-      uint16_t& number = key_table_[place % key_table_.size()];
-      if (number == 0) {
-        keys_.push_back(name);
-        number = keys_.size();
-        message.FillKey(builder_->AddKey());
-      }
-      if (keys_[number - 1] == name) return number - 1;
+      uint16_t& entry = key_table_[place % key_table_.size()];
+      if (entry == 0) entry = number + 1;
+      if (keys_[entry - 1] == name) return entry - 1;
     }
   }
 
@@ -194,9 +204,10 @@ class BulkStream final : public Stream {
   std::vector<bulk::Move> copies_;  // Into the staging memory before a launch, and out after it.
   size_t staged_ = 0;               // How much of that memory is not wiped.
   std::optional<bulk::LaunchBuilder> builder_;
-  std::vector<KeyName> keys_;  // Of the launch.
-  std::array<uint16_t, 2 * bulk::kMaxTasks> key_table_ =
-      {};  // Their numbers from 1, by open addressing.
+  std::vector<KeyName>
+      keys_;  // The launch's. The table has the numbers, plus 1, of hashed_ of them.
+  uint32_t hashed_ = 0;
+  std::array<uint16_t, size_t{2} * bulk::kMaxTasks> key_table_ = {};
   Wiped<bulk::Task> task_;
   Duration longest_ = {};
   uint64_t bytes_ = 0, weight_ = 0;

@@ -55,7 +55,7 @@ class Hmac {
     kFinal(block, &hash);
   }
 
-  void Run(const bulk::Task& task, bulk::Result& result) {
+  bulk::Result Run(const bulk::Task& task) {
     static_assert(offsetof(bulk::Task, tail) == sizeof(bulk::Chain) &&
                   offsetof(bulk::Result, tail) == sizeof(bulk::Chain));
     if (task.resumes) {
@@ -65,8 +65,10 @@ class Hmac {
       hash_.Nh = static_cast<uint32_t>(bits >> 32);
     }
     Update(task.input, task.length);
-    std::memcpy(&result, static_cast<Context*>(&hash_), kBytes);
+    bulk::Result result = {.end = {kBytes}};
     if (task.finishes) Finish(task.output);
+    if (!task.finishes) std::memcpy(&result, static_cast<Context*>(&hash_), kBytes);
+    return result;
   }
 
   void Update(const uint8_t* data, size_t length) { kUpdate(&hash_, data, length); }
@@ -191,13 +193,11 @@ bulk::Verdict Open(CipherContext& own, const bulk::Task& task, const bulk::KeyMa
 
 // Run gives the bytes and the result that the device would.
 bulk::Result Run(CipherContext& own, const bulk::Task& task, const bulk::KeyMaterial& key) {
-  bulk::Result result = {.length = bulk::OutputBytes(task)};
-  if (task.op == Op::kHmac) {
-    HmacSha1(key).Run(task, result);
-  } else if (task.op == Op::kHmacSha256) {
-    HmacSha256(key).Run(task, result);
-  } else if (task.op == Op::kOpen) {
-    result.verdict = Open(own, task, key);
+  if (task.op == Op::kHmac) return HmacSha1(key).Run(task);
+  if (task.op == Op::kHmacSha256) return HmacSha256(key).Run(task);
+  bulk::Result result = {.end = {bulk::OutputBytes(task)}};
+  if (task.op == Op::kOpen) {
+    result.end.verdict = Open(own, task, key);
   } else if (bulk::IsRecord(task.op)) {
     Seal(own, task, key);
   } else {
@@ -210,7 +210,7 @@ bulk::Result Run(CipherContext& own, const bulk::Task& task, const bulk::KeyMate
 }  // namespace
 
 bool FinishBulkOnCpu(Progress& message, CipherContext& cipher) {
-  constexpr uint64_t kLongestPiece = 1 << 30;  // OpenSSL's lengths are ints.
+  constexpr uint64_t kLongestPiece = 256 << 10;
   if (!message.submission().on_host()) throw DeviceError("the data is on the device");
   Wiped<bulk::KeyMaterial> key;
   message.FillKey(key);

@@ -70,6 +70,20 @@ class Lane {
     if (stream_) stream_->Clear();
   }
 
+  bool Add(const std::shared_ptr<Submission>& submission, const auto&... progress) {
+    if (count_ == messages_.size()) return false;
+    if (runs_.empty() || runs_.back().submission != submission) {
+      runs_.push_back({submission, count_, count_});
+    }
+    Progress* const place = std::construct_at(&messages_[count_], progress...);
+    if (!stream_->Add(*place)) {
+      *place = {};
+      return false;
+    }
+    runs_.back().end = ++count_;
+    return true;
+  }
+
   void Fill() {
     bool has_room = true;
     for (Pending& pending : held_) {
@@ -79,27 +93,13 @@ class Lane {
     }
     while (has_room && (slice_ = queue_.TakeFront(team_, seat_, *stream_, last_turn_)).submission) {
       for (; slice_.first < slice_.end; ++slice_.first) {
-        const Progress next(*slice_.submission, slice_.first);
-        const uint64_t weight = WeightOf(next.message(), slice_.family);
-        has_room = weight == 0 || Add(slice_.submission, next);
+        const uint64_t weight =
+            WeightOf(slice_.submission->payload.messages[slice_.first], slice_.family);
+        has_room = weight == 0 || Add(slice_.submission, *slice_.submission, slice_.first);
         if (!has_room) break;
         slice_.weight -= weight;
       }
     }
-  }
-
-  bool Add(const std::shared_ptr<Submission>& submission, const Progress& progress) {
-    if (count_ == messages_.size()) return false;
-    if (runs_.empty() || runs_.back().submission != submission) {
-      runs_.push_back({submission, count_, count_});
-    }
-    messages_[count_] = progress;
-    if (!stream_->Add(messages_[count_])) {
-      messages_[count_] = {};
-      return false;
-    }
-    runs_.back().end = ++count_;
-    return true;
   }
 
   // Await returns false if the engine ends and the device still has not answered.

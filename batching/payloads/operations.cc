@@ -75,24 +75,26 @@ uint64_t BulkOutputSize(const Message& message, const RsaKey* /*key*/) {
   return bulk::OutputBytes(OperationOf(message).kernel, message.input_length, Finishes(message));
 }
 
-Cost BulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& speeds) {
+void AddBulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& speeds, Cost& sum) {
   constexpr double kMessageNs = 300;
   constexpr double kParallelNs = 0.2;  // For a byte, with AES-NI.
   const Op kernel = OperationOf(message).kernel;
   const auto bytes = static_cast<double>(message.input_length);
   const double core = kMessageNs + bytes * (bulk::IsSerial(kernel) ? speeds.core_ns : kParallelNs);
   const double thread = bytes * speeds.thread_ns;
-  return {1, bytes, core, thread, core, thread * bulk::LoneThreadShare(kernel) * (1.0 / 48)};
+  const double latency = thread * bulk::LoneThreadShare(kernel) * (1.0 / 48);
+  sum.Add({1, bytes, core, thread, core, latency, WeightOf(message, kBulkFamily)});
 }
 
 // Both sides' times are round figures for 1024 bits, and grow about as the square of the size. A
 // GPU is as quick as a core even for one operation, so its latency is left out.
-Cost RsaCost(const Message& /*message*/, const RsaKey* key, const Speeds& speeds) {
+void AddRsaCost(const Message& /*message*/, const RsaKey* key, const Speeds& speeds, Cost& sum) {
   constexpr double kCoreNs = 150e3;
   constexpr double kLikeBytesOfAes = 14e3;
   const double size = std::ceil(static_cast<double>(key->modulus.size()) / 128);
   const double scale = size * size;
-  return {1, 0, scale * kCoreNs, scale * kLikeBytesOfAes * speeds.thread_ns, scale * kCoreNs, 0};
+  const double core = scale * kCoreNs;
+  sum.Add({1, 0, core, scale * kLikeBytesOfAes * speeds.thread_ns, core, 0, kRsaWeight});
 }
 
 // Longer serial pieces would keep a lane from other work for too long.
@@ -104,7 +106,7 @@ constexpr Operation Bulk(gpussl_operation id, Op kernel, auto why_not, bool uses
           uses_aes ? kAes : kHmac,
           why_not,
           BulkOutputSize,
-          BulkCost,
+          AddBulkCost,
           FinishBulkOnCpu,
           kernel,
           uses_aes,
@@ -122,7 +124,7 @@ constexpr Operation Hmac(gpussl_operation id, Op kernel, gpussl_digest digest) {
   return Bulk(id, kernel, WhyNotBulk<MacKeyInItsField>, /*uses_aes=*/false, digest);
 }
 constexpr Operation Rsa(gpussl_operation id) {
-  return {id, kRsaFamily, kRsa, WhyNotRsa, RsaOutputSize, RsaCost, FinishRsaOnCpu};
+  return {id, kRsaFamily, kRsa, WhyNotRsa, RsaOutputSize, AddRsaCost, FinishRsaOnCpu};
 }
 
 constexpr std::array kTable = {

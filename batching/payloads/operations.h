@@ -31,7 +31,7 @@ struct Operation {
   // why_not returns what is wrong with a descriptor, its offsets aside, or null.
   const char* (*why_not)(const gpussl_message&, const RsaKey*);
   uint64_t (*output_size)(const gpussl_message&, const RsaKey*);
-  Cost (*cost)(const gpussl_message&, const RsaKey*, const Speeds&);
+  void (*add_cost)(const gpussl_message&, const RsaKey*, const Speeds&, Cost& sum);
   // on_cpu finishes a message and writes its result. It returns false if the input was unusable.
   bool (*on_cpu)(Progress&, CipherContext&);
 

@@ -68,24 +68,25 @@ class Progress {
     task.content_type = from.content_type;
     task.op = operation_->kernel;
     task.resumes = done_ != 0;
-    task.finishes = done_ + piece_ == from.input_length && Finishes(from);
+    is_last_ = done_ + piece_ == from.input_length;
+    task.finishes = is_last_ && Finishes(from);
   }
   // FillKey takes zeros.
   void FillKey(bulk::KeyMaterial& key) const;
   // Advance takes the last task's result, and finishes the message after its last piece.
   void Advance(const bulk::Result& result) {
-    if (done_ + piece_ != message().input_length) {
+    if (!is_last_) {
       done_ += piece_;
       chain_ = result.chain;
       tail_ = result.tail;
       return;
     }
     // Whether padding was good is secret until the caller looks.
-    const auto verdict = static_cast<uint32_t>(result.verdict);
+    const auto verdict = static_cast<uint32_t>(result.end.verdict);
     static_assert(GPUSSL_BAD_PADDING == 4 + static_cast<int>(bulk::Verdict::kBadPadding) &&
                   GPUSSL_BAD_RECORD == 4 + static_cast<int>(bulk::Verdict::kBadRecord));
     const uint32_t good = simt::SelectIfEqual(verdict, 0, 1, 0);
-    Finish({good * written() + result.length,
+    Finish({good * written() + result.end.length,
             static_cast<gpussl_status>(simt::SelectIfEqual(verdict, 0, GPUSSL_OK, 4 + verdict))});
   }
 
@@ -99,6 +100,7 @@ class Progress {
   uint32_t piece_ = 0;
   bulk::Chain chain_ = {};  // Once there is something done.
   bulk::ChainTail tail_ = {};
+  bool is_last_ = false;
   Fate fate_ = Fate::kOpen;
   CpuReason why_cpu_ = {};
 };

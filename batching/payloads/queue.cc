@@ -91,7 +91,9 @@ Slice Queue::Cut(Works::iterator work, uint64_t weight, bool from_front) {
   Slice cut = {left.submission, left.family, left.first, left.end};
   while (cut.weight < std::min(weight, left.weight)) {
     const size_t index = from_front ? left.first++ : --left.end;
-    cut.weight += WeightOf(cut.submission->payload.messages[index], cut.family);
+    const gpussl_message* const messages = cut.submission->payload.messages;
+    if (from_front) __builtin_prefetch(&messages[std::min(index + 16, left.end - 1)].operation);
+    cut.weight += WeightOf(messages[index], cut.family);
   }
   (from_front ? cut.end : cut.first) = from_front ? left.first : left.end;
   left.weight -= cut.weight;

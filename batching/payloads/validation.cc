@@ -110,9 +110,7 @@ Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speed
     const auto [key, output_size] = CheckOne(i, message, keys);
     CheckBounds(payload, i, output_size);
     const Operation& operation = OperationOf(message);
-    Cost cost = operation.cost(message, key, speeds);
-    cost.weight = WeightOf(message, operation.family);
-    part.costs[operation.family].Add(cost);
+    operation.add_cost(message, key, speeds, part.costs[operation.family]);
 
     const Range input(payload.input, message.input_offset, message.input_length);
     const Range output(payload.output, message.output_offset, output_size);

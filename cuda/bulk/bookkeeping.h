@@ -36,14 +36,16 @@ GPUSSL_DEVICE void Conclude(const Workspace& work, uint32_t i) {
   if (i >= work.counts.tasks) return;
   const Task task = LoadTask(work.tasks[i]);
   const uint32_t bytes = OutputBytes(task);
-  Result result = {task.chain, task.tail, bytes, task.verdict};
+  Result result = {task.chain, {{bytes, task.verdict}}};
   if (task.op == Op::kCtr) {
     result.chain = ChainOf(CounterPlus(IvOf(task.chain), bytes / kAesBlock));
   } else if (IsParallel(task.op) && task.op != Op::kOpen && bytes >= kAesBlock) {
     result.chain = ChainOf(Load(task.input + bytes - kAesBlock));
   }
 
-  work.results[i] = Unpadded(task, result);
+  result = Unpadded(task, result);
+  if (task.length != 0 && bytes == 0) result.tail = task.tail;
+  work.results[i] = result;
 }
 
 // CopyShare is the part of one thread, among `threads` of at least 16, in a move.

@@ -26,15 +26,15 @@ GPUSSL_DEVICE uint32_t PaddingLength(const uint8_t* end, uint32_t window, uint32
 // Unpadded completes a result whose length is still that of the task's whole output.
 GPUSSL_DEVICE Result Unpadded(const Task& task, Result result) {
   const bool record = task.op == Op::kOpen;
-  const uint32_t bytes = result.length;
-  if (result.verdict != Verdict::kGood) {
-    result.length = 0;
+  const uint32_t bytes = result.end.length;
+  if (result.end.verdict != Verdict::kGood) {
+    result.end.length = 0;
   } else if (record || (task.op == Op::kCbcDecrypt && task.finishes)) {
     const uint32_t window = !record ? kAesBlock : bytes < 256 ? bytes : 256;
     const uint32_t padding = PaddingLength(task.output + bytes, window, record ? 1 : 0);
     const auto bad = static_cast<uint32_t>(record ? Verdict::kBadRecord : Verdict::kBadPadding);
-    result.length = simt::SelectIfEqual(padding, 0, 0, bytes - padding);
-    result.verdict = static_cast<Verdict>(simt::SelectIfEqual(padding, 0, bad, 0));
+    result.end.length = simt::SelectIfEqual(padding, 0, 0, bytes - padding);
+    result.end.verdict = static_cast<Verdict>(simt::SelectIfEqual(padding, 0, bad, 0));
   }
   return result;
 }

@@ -85,11 +85,18 @@ struct alignas(16) Task {
   Verdict verdict;
 };
 
-struct alignas(16) Result {
-  Chain chain;
-  ChainTail tail;
+struct Ending {
   uint32_t length;  // Of the output, without padding that has been checked. 0 unless kGood.
   Verdict verdict;
+};
+
+// Results cross the bus one by one, so they are kept to 32 bytes.
+struct alignas(16) Result {
+  Chain chain;
+  union {
+    Ending end;
+    ChainTail tail;  // Instead, if the task writes nothing because its hash goes on.
+  };
 };
 
 // OutputBytes is how much an operation writes. The input of kOpen is longer than kRecordPrefix
