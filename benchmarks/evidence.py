@@ -49,6 +49,7 @@ def tables_in(text: str, command: str) -> list[Table]:
 
 def install_crypto_mb() -> None:
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--prefix", str(INTEL)]
+    pip += ["--constraint", str(HERE.parent / ".scripts/versions.txt")]
     subprocess.run([*pip, "ipp-crypto", "intel-cmplr-lib-rt"], check=True)
 
 

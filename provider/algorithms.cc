@@ -1,7 +1,6 @@
 #include "provider/algorithms.h"
 
 #include <openssl/provider.h>
-#include <strings.h>
 
 #include <deque>
 #include <map>
@@ -35,8 +34,7 @@ bool ShareAName(std::string_view some, std::string_view others) {
   bool shared = false;
   ForEachPart(some, ':', [&](std::string_view one) {
     ForEachPart(others, ':', [&](std::string_view other) {
-      shared |=
-          one.size() == other.size() && strncasecmp(one.data(), other.data(), one.size()) == 0;
+      shared |= std::ranges::equal(one, other, {}, FoldLetter, FoldLetter);
     });
   });
   return shared;

@@ -20,7 +20,7 @@ class PollHabit {
 
   // Record follows each poll. `displaced` says that another thread had the core for long.
   constexpr void Record(bool displaced) {
-    share_ += ((displaced ? 1 : 0) - share_) / 8;
+    share_ += ((displaced ? 1.0F : 0.0F) - share_) / 8;
     if (share_ < kRarely) pause_ = kFirstPause;
     if (share_ < kOften) return;
     sleeps_left_ = pause_;

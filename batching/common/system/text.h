@@ -27,10 +27,14 @@ inline std::string_view WithoutByteOrderMark(std::string_view text) {
   return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
 }
 
+constexpr char FoldLetter(char c) {
+  return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
 // Fold trims `text` and puts it in lower case.
 inline std::string Fold(std::string_view text) {
   std::string folded(Trim(text));
-  for (char& c : folded) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  for (char& c : folded) c = FoldLetter(c);
   return folded;
 }
 
