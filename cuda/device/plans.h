@@ -29,17 +29,18 @@ struct Limits {
 // WorkspaceBytes is the device memory that a stream needs, for any launch of up to `jobs`.
 [[nodiscard]] size_t WorkspaceBytes(RsaUse use, int jobs);
 
-// FillsWideBlocks returns whether enough neighbouring jobs share a key for the wide plan to beat the
-// throughput plan.
+// FillsWideBlocks returns whether enough neighbouring jobs share a key for the wide plan to beat
+// the throughput plan.
 [[nodiscard]] bool FillsWideBlocks(int size, std::span<const rsa::Job> jobs);
 
 // Arrange prepares a launch of the wide plan: it gives each job its place, and returns how many
-// segments they make. A launch with more than the workspace holds becomes one of the throughput plan.
+// segments they make. A launch with more than the workspace holds becomes one of the throughput
+// plan.
 using Segments = std::array<rsa::Segment, rsa::kWidePairs>;
 [[nodiscard]] int Arrange(rsa::Launch& launch, std::span<rsa::Job> jobs, Segments& segments);
 
-// PlanForCalls chooses between the latency and throughput plans, for a launch after which the device
-// will have `in_flight` jobs. `throughput_from` is the tuned number, or 0.
+// PlanForCalls chooses between the latency and throughput plans, for a launch after which the
+// device will have `in_flight` jobs. `throughput_from` is the tuned number, or 0.
 [[nodiscard]] rsa::Plan PlanForCalls(const DeviceInfo& info, int size, size_t in_flight,
                                      uint32_t throughput_from);
 

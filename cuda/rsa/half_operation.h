@@ -1,8 +1,9 @@
 // The latency plan. Blocks 2 j and 2 j + 1 blind and raise job j modulo p and modulo q.
 //
-// The two meet in device memory. Whichever begins first reads the input for both, and whichever ends
-// last recombines and checks, in the other arithmetic and from other constants. A block only ever
-// waits for one that is running, so a launch needs no more than one block on the device at a time.
+// The two meet in device memory. Whichever begins first reads the input for both, and whichever
+// ends last recombines and checks, in the other arithmetic and from other constants. A block only
+// ever waits for one that is running, so a launch needs no more than one block on the device at a
+// time.
 //
 // Secret and public: as in operation.h. The order in which the blocks arrive is public too.
 #pragma once

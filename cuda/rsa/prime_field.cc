@@ -38,8 +38,8 @@ class PrimeField {
     return sum;
   }
 
-  // Times returns x * y / R, for y below the prime. Each round's sum stays below twice the prime, so
-  // it fits the digits.
+  // Times returns x * y / R, for y below the prime. Each round's sum stays below twice the prime,
+  // so it fits the digits.
   [[nodiscard]] Digits Times(const Digits& x, const Digits& y) const {
     Digits sum;
     for (size_t i = 0; i < digits_; ++i) {
