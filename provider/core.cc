@@ -1,11 +1,13 @@
 #include "provider/core.h"
 
-#include <dlfcn.h>
+#include <link.h>
 #include <openssl/evp.h>
 #include <openssl/params.h>
 #include <openssl/provider.h>
 
+#include <bit>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include "batching/common/system/text.h"
@@ -15,19 +17,24 @@
 namespace gpussl {
 namespace {
 
-template <typename Function>
-const void* ObjectOf(Function* function) {
-  Dl_info info = {};
-  return dladdr(reinterpret_cast<const void*>(function), &info) != 0 ? info.dli_fbase : nullptr;
-}
-
-// Spell writes the spelling of `name` in which each set bit of `capitals` stands for a capital.
-void Spell(const std::string& name, size_t capitals, char* to) {
-  for (const char c : name) {
-    const bool letter = c >= 'a' && c <= 'z';
-    *to++ = letter && (capitals & 1) != 0 ? static_cast<char>(c - 'a' + 'A') : c;
-    if (letter) capitals >>= 1;
-  }
+// ObjectOf names the program or library that holds an address. dladdr would also search its
+// symbols.
+template <typename T>
+const void* ObjectOf(T* pointer) {
+  struct Search {
+    uintptr_t address;
+    const void* found;
+  } search = {reinterpret_cast<uintptr_t>(pointer), nullptr};
+  const auto look = [](dl_phdr_info* object, size_t /*size*/, void* data) {
+    auto& [address, found] = *static_cast<Search*>(data);
+    for (const ElfW(Phdr) & part : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      const bool holds = address - object->dlpi_addr - part.p_vaddr < part.p_memsz;
+      if (holds && part.p_type == PT_LOAD) found = object->dlpi_phdr;
+    }
+    return found != nullptr ? 1 : 0;
+  };
+  dl_iterate_phdr(look, &search);
+  return search.found;
 }
 
 }  // namespace
@@ -41,6 +48,7 @@ Core::Core(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls)
 bool Core::IsOurLibcrypto() const {
   // The version string lies in our libcrypto, where a function's address may be a program's stub.
   return get_context_ != nullptr && release_provider_ != nullptr &&
+         ObjectOf(get_context_) != nullptr &&
          ObjectOf(get_context_) == ObjectOf(OpenSSL_version(OPENSSL_VERSION));
 }
 
@@ -51,18 +59,31 @@ OSSL_LIB_CTX* Core::context() const {
 // The core compares names exactly and cannot list them, so this asks for every spelling. The
 // longest of our names has 4,096.
 std::optional<std::string> Core::Setting(const std::string& name) const {
-  const size_t spellings = size_t{1} << (name.size() - std::ranges::count(name, '_'));
-  const size_t at_once = std::min<size_t>(spellings, 128);
+  std::vector<size_t> letters;
+  for (size_t i = 0; i < name.size(); ++i) {
+    if (name[i] != '_') letters.push_back(i);
+  }
+  // A request has every spelling of the first letters. From one to the next, one later letter
+  // changes.
+  const size_t first_letters = std::min<size_t>(letters.size(), 7);
+  const size_t at_once = size_t{1} << first_letters;
+  const size_t stride = name.size() + 1;
+  constexpr char kCase = 'a' ^ 'A';
   const char* value = nullptr;
-  std::vector<char> text(at_once * (name.size() + 1));
+  std::vector<char> text(at_once * stride);
   std::vector<OSSL_PARAM> request(at_once + 1);
-  for (size_t first = 0; first < spellings && value == nullptr; first += at_once) {
-    for (size_t i = 0; i < at_once; ++i) {
-      char* const spelling = &text[i * (name.size() + 1)];
-      Spell(name, first + i, spelling);
-      request[i] = OSSL_PARAM_utf8_ptr(spelling, static_cast<void*>(&value), 0);
-    }
+  name.copy(text.data(), name.size());
+  for (size_t i = 0; i < at_once; ++i) {
+    request[i] = OSSL_PARAM_utf8_ptr(&text[i * stride], static_cast<void*>(&value), 0);
+    if (i == 0) continue;
+    std::memcpy(&text[i * stride], &text[(i - 1) * stride], stride);
+    text[i * stride + letters[std::countr_zero(i)]] ^= kCase;
+  }
+  for (size_t round = 1;; ++round) {
     if (get_params_ == nullptr || get_params_(handle_, request.data()) != 1) return std::nullopt;
+    const size_t next = first_letters + std::countr_zero(round);
+    if (value != nullptr || next == letters.size()) break;
+    for (size_t at = letters[next]; at < text.size(); at += stride) text[at] ^= kCase;
   }
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }

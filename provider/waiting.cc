@@ -14,8 +14,24 @@ namespace {
 struct Waiter : InOpenSslHeap {
   Alarm alarm;
   const uint64_t process = Process::Current().serial();  // No other may use the alarm.
-  std::unique_ptr<Call> paused;                          // Destroyed before the alarm.
+  Time last_check;
+  std::unique_ptr<Call> paused;  // Destroyed before the alarm.
 };
+
+thread_local int paused_here = 0;  // Only a hint: a job may never be resumed, or on another thread.
+
+// A loop that is waiting on our descriptors does not close them, so a busy one is spared most of
+// these system calls.
+bool IsAlarmOpen(Waiter& waiter) {
+  const Time now = CoarseNow();
+  if (paused_here > 0 && now - waiter.last_check < 100ms) return true;
+  if (!waiter.alarm.IsOpen()) return false;
+  waiter.last_check = now;
+  return true;
+}
+
+// A job may be resumed on another thread, whose count has another address.
+[[gnu::noinline]] void CountPaused(int change) { paused_here += change; }
 
 constexpr char kWaiterKey = 0;  // Its address names our entry.
 
@@ -66,7 +82,7 @@ bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call, Guest&
   std::unique_ptr<Waiter> fresh;
   Waiter* waiter = FindWaiter(context);
   if (waiter == nullptr) waiter = (fresh = std::make_unique<Waiter>()).get();
-  if (!waiter->alarm.IsOpen()) {
+  if (!IsAlarmOpen(*waiter)) {
     call->Decline(CpuReason::kNoDescriptor);
     return false;
   }
@@ -77,7 +93,9 @@ bool SubmitAndPause(ASYNC_WAIT_CTX* context, std::unique_ptr<Call>& call, Guest&
   // An application may resume a job at any time, so each resumption only prompts a look.
   do {
     guest.Release();
+    CountPaused(1);
     ASYNC_pause_job();
+    CountPaused(-1);
     guest.Hold();
   } while (!waiter->paused->IsOver());
   call = std::move(waiter->paused);

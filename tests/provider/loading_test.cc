@@ -1,6 +1,8 @@
 // The ways to load the provider, and its settings.
 #include <openssl/err.h>
 
+#include <random>
+
 #include "provider/rsa_signature.h"
 #include "provider/settings.h"
 #include "provider/version.h"
@@ -159,6 +161,18 @@ TEST(ConfigurationTest, NamesAndValuesIgnoreCase) {
             "deadline_ms = 250\nstats_file = \ntuning = none\ncores = 0-1/2\n"
             "skip_programs = mine,other\nlegacy_api = on\n");
   EXPECT_EQ(context.Text("problems"), "");
+}
+
+TEST(ConfigurationTest, AnySpellingOfTheLongestNameIsFound) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 40; ++round) {
+    std::string name = "skip_programs";
+    for (char& c : name)
+      c = static_cast<char>(round == 0 || random() % 2 == 0 ? std::toupper(c) : c);
+    EXPECT_NE(Context::With({{name, "mine"}}).Text("settings").find("skip_programs = mine\n"),
+              std::string::npos)
+        << name;
+  }
 }
 
 TEST(ConfigurationTest, BadValueIsNamedOnceAndTheCpuServes) {

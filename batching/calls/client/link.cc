@@ -149,14 +149,18 @@ std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now
       ends_.line != nullptr ? std::min(now + between_looks, deadline) : deadline;
   if (alarm == nullptr) return Ticket{*index, deadline, alarm, first_look, between_looks};
 
+  if (!alarm->Set(first_look)) {
+    slots_.Free(*index);
+    return CpuReason::kNoDescriptor;
+  }
   const int fd = alarm->fd();
   if (ends_.line != nullptr &&
       !SendMessage(ends_.line->socket.get(), AlarmMessage{*index}, {&fd, 1})) {
     const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
+    alarm->Clear();
     slots_.Free(*index);
     return full ? CpuReason::kOverflow : CpuReason::kNoDaemon;
   }
-  alarm->Set(first_look);
   return Ticket{*index, deadline, alarm, first_look, between_looks};
 }
 
@@ -181,8 +185,7 @@ bool Link::IsOver(Ticket& ticket) {
   if (now >= ticket.deadline || IsLost()) return true;
   ticket.next_look = std::min(now + ticket.between_looks, ticket.deadline);
   if (ticket.alarm == nullptr) return false;
-  if (!ticket.alarm->IsOpen()) return true;
-  ticket.alarm->Set(ticket.next_look);
+  if (!ticket.alarm->IsOpen() || !ticket.alarm->Set(ticket.next_look)) return true;
   return is_answered();  // Setting the alarm undoes a ring that has just come.
 }
 

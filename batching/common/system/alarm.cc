@@ -7,9 +7,9 @@
 namespace gpussl {
 namespace {
 
-void SetTimer(int fd, Duration since_epoch) {
+bool SetTimer(int fd, Duration since_epoch) {
   const itimerspec setting = {.it_interval = {}, .it_value = ToTimespec(since_epoch)};
-  timerfd_settime(fd, TFD_TIMER_ABSTIME, &setting, nullptr);
+  return timerfd_settime(fd, TFD_TIMER_ABSTIME, &setting, nullptr) == 0;
 }
 
 }  // namespace
@@ -18,7 +18,7 @@ Alarm::Alarm() {
   timer_.Hold(Descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)));
 }
 
-void Alarm::Set(Time deadline) const { SetTimer(fd(), deadline.time_since_epoch()); }
+bool Alarm::Set(Time deadline) const { return SetTimer(fd(), deadline.time_since_epoch()); }
 
 void Alarm::Clear() const { SetTimer(fd(), 0ns); }
 

@@ -16,7 +16,8 @@ class Alarm {
   [[nodiscard]] bool IsOpen() const { return timer_.get() >= 0; }
   [[nodiscard]] int fd() const { return timer_.number(); }
 
-  void Set(Time deadline) const;
+  // Set fails, and does nothing, if the descriptor is no longer a timer.
+  [[nodiscard]] bool Set(Time deadline) const;
   // Clear cancels the deadline and makes the descriptor unreadable.
   void Clear() const;
   [[nodiscard]] bool IsRinging() const;

@@ -15,6 +15,7 @@ namespace gpussl {
 inline std::optional<std::string> FromEnvironment(const std::string& name) {
   if (getauxval(AT_SECURE) != 0 || environ == nullptr) return std::nullopt;
   for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (FoldLetter(**entry) != 'g') continue;
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
     if (equals != std::string_view::npos && Fold(text.substr(0, equals)) == "gpussl_" + name) {
