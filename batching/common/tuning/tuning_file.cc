@@ -51,6 +51,7 @@ class Entries {
     });
   }
 
+  [[nodiscard]] bool Has(const std::string& name) const { return left_.contains(name); }
   std::string Text(const std::string& name) { return Take(name).second; }
 
   uint32_t Number(const std::string& name) {
@@ -95,9 +96,12 @@ TuningFile ParseTuning(std::string_view text) {
     throw std::invalid_argument("it has version " + std::to_string(version) +
                                 " and this release reads " + std::to_string(kTuningVersion));
   }
-  TuningFile file = {.cpu = entries.Text("cpu"), .gpu = entries.Text("gpu")};
-  ForEachNumber(file.tuning,
-                [&](const std::string& name, uint32_t& value) { value = entries.Number(name); });
+  TuningFile file;
+  if (entries.Has("cpu")) file.cpu = entries.Text("cpu");
+  if (entries.Has("gpu")) file.gpu = entries.Text("gpu");
+  ForEachNumber(file.tuning, [&](const std::string& name, uint32_t& value) {
+    value = entries.Has(name) ? entries.Number(name) : 0;
+  });
   entries.Text("end");  // Shows that the last number is whole.
   entries.ExpectNoMore();
   return file;
@@ -110,8 +114,9 @@ TuningInUse LoadTuning(const std::string& path, const std::string& gpu) {
   if (path.empty()) return {.source = "built-in defaults, since tuning is set to none"};
   try {
     const TuningFile file = ParseTuning(ReadFile(path, kLargestFile));
-    if (Fold(file.gpu) != Fold(gpu)) return defaults(path + " was made with another GPU");
-    if (Fold(file.cpu) != Fold(ProcessorName())) {
+    if (!file.gpu.empty() && Fold(file.gpu) != Fold(gpu))
+      return defaults(path + " was made with another GPU");
+    if (!file.cpu.empty() && Fold(file.cpu) != Fold(ProcessorName())) {
       return defaults(path + " was made with another processor");
     }
     return {file.tuning, path};

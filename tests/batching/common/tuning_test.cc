@@ -51,6 +51,18 @@ TEST(TuningFileTest, SurvivesAnEditor) {
   EXPECT_EQ(ParseTuning(text), ParseTuning(Version1()));
 }
 
+TEST(TuningFileTest, WhatIsLeftOutTakesItsDefault) {
+  const TemporaryDirectory directory;
+  const std::string path =
+      directory.Write("short", "version = 1\nrsa2048.wide_from = 16896\nend\n");
+  Tuning expected = {};
+  expected.rsa[1].wide_from = 16896;
+  const TuningInUse in_use = LoadTuning(path, "A GPU");
+  EXPECT_EQ(in_use.tuning, expected);
+  EXPECT_EQ(in_use.source, path);
+  EXPECT_THROW(ParseTuning("rsa2048.wide_from = 16896\nend\n"), std::invalid_argument);
+}
+
 TEST(TuningFileTest, EveryTruncationIsRefused) {
   const std::string text = Version1();
   for (size_t size = 0; size + 1 < text.size(); ++size) {
