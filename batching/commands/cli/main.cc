@@ -64,9 +64,9 @@ Example: sudo gpussl disable
 Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
 works.
 
-  --socket PATH  where to listen; give it again for a chroot (default /run/gpussl/gpussl.sock)
-  --device LIST  auto (default), GPU indices such as 0,1, or emulator
-  --cores LISTS  the cores near each device, such as 0-7/8-15 (default: as Linux says)
+  --socket PATH  where to listen; repeatable (default $GPUSSL_SOCKET, else /run/gpussl/gpussl.sock)
+  --device LIST  auto, GPU indices such as 0,1, or emulator (default $GPUSSL_DEVICE, else auto)
+  --cores LISTS  cores near each device, such as 0-7/8-15 (default $GPUSSL_CORES, else by Linux)
   --tuning FILE  from gpussl tune, or none (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
   --group GROUP  the sockets' group, whose members may connect (default: this user's)
 

@@ -3,6 +3,7 @@
 #include "batching/calls/client/target.h"
 #include "batching/calls/daemon/daemon.h"
 #include "batching/commands/cli/options.h"
+#include "batching/common/system/environment.h"
 #include "batching/common/system/text.h"
 
 namespace gpussl::cli {
@@ -15,6 +16,17 @@ gid_t GroupNamed(const std::string& name) {
   return entry->gr_gid;
 }
 
+template <typename Value>
+Value FromEnvironmentOrAuto(const std::string& name, Value (*parse)(std::string_view)) {
+  const std::string text(Unquote(Trim(FromEnvironment(name).value_or(""))));
+  try {
+    return parse(text.empty() ? "auto" : text);
+  } catch (const std::invalid_argument& error) {
+    throw std::runtime_error(name + " = \"" + text +
+                             "\" in the environment is wrong: " + error.what());
+  }
+}
+
 }  // namespace
 
 int Serve(Arguments arguments) {
@@ -24,14 +36,18 @@ int Serve(Arguments arguments) {
     if (path.empty()) throw std::invalid_argument("give a path");
     if (std::ranges::count(options.sockets, path) == 0) options.sockets.push_back(path);
   };
+  std::optional<std::vector<int>> devices;
+  std::optional<std::vector<std::string>> cores;
   ParseOptions(
       arguments,
       {{"socket", add_socket},
-       {"device", [&](const std::string& list) { options.hardware.devices = ParseDevices(list); }},
-       {"cores", [&](const std::string& lists) { options.hardware.cores = ParseCoreLists(lists); }},
+       {"device", [&](const std::string& list) { devices = ParseDevices(list); }},
+       {"cores", [&](const std::string& lists) { cores = ParseCoreLists(lists); }},
        {"tuning",
         [&](const std::string& path) { options.hardware.tuning_file = ParsePathOrNone(path); }},
        {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
+  options.hardware.devices = devices ? *devices : FromEnvironmentOrAuto("device", ParseDevices);
+  options.hardware.cores = cores ? *cores : FromEnvironmentOrAuto("cores", ParseCoreLists);
   if (options.sockets.empty()) options.sockets.push_back(DefaultSocket());
   Daemon(options).Serve();
   return 0;

@@ -206,5 +206,15 @@ TEST_P(DaemonTest, OtherVersionMeansTheCpuAndOneMessage) {
 
 GPUSSL_ON_EACH_DEVICE(DaemonTest);
 
+TEST(ServeTest, DeviceComesFromTheEnvironmentUnlessItIsGiven) {
+  const DaemonProcess daemon("");
+  Subprocess(daemon.Command({"serve"}), {"GPUSSL_DEVICE=Emulator"}).ReadUntil("using emulator");
+  Subprocess(daemon.Command({"serve", "--device", "emulator"}), {"GPUSSL_DEVICE=x"})
+      .ReadUntil("using emulator");
+  Subprocess wrong(daemon.Command({"serve"}), {"GPUSSL_DEVICE=x"});
+  wrong.ReadUntil("device = \"x\" in the environment is wrong");
+  EXPECT_EQ(wrong.Wait(), 1);
+}
+
 }  // namespace
 }  // namespace gpussl::test
