@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "cuda/device/device.h"
 
@@ -16,6 +17,7 @@ struct BulkFaults {
   std::atomic<int> launches_until_error = -1;
   std::atomic<bool> fails_in_flight = false;
   std::atomic<bool> hangs = false;
+  std::optional<std::chrono::nanoseconds> claimed_kib_latency;  // Reset leaves it.
 };
 
 class FaultyBulkDevice final : public BulkDevice {
@@ -26,7 +28,7 @@ class FaultyBulkDevice final : public BulkDevice {
   [[nodiscard]] std::string name() const override { return real_->name(); }
   [[nodiscard]] int width() const override { return real_->width(); }
   [[nodiscard]] std::chrono::nanoseconds kib_latency() const override {
-    return real_->kib_latency();
+    return faults_.claimed_kib_latency.value_or(real_->kib_latency());
   }
   [[nodiscard]] std::span<bulk::StreamMemory> streams() override { return real_->streams(); }
   [[nodiscard]] bulk::Allocation Allocate(bulk::Memory kind, size_t bytes) override {

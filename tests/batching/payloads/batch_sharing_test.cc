@@ -203,6 +203,8 @@ TEST_P(BatchSharingTest, FailedDeviceLeavesItsShareToTheOtherAndComesBack) {
 }
 
 TEST_P(BatchSharingTest, CpuTakesAShareUnderAuto) {
+  // On a slow machine the emulator would rightly get nothing.
+  if (on_emulator()) devices_[0].bulk.claimed_kib_latency = 10us;
   Open(1, Offload::kAuto);
   const std::vector<Item> signatures = Signatures(on_emulator() ? 400 : 20'000, {Import(small_)});
   for (const auto& [name, items] :
