@@ -229,7 +229,7 @@ payloads::Division DivisionOf(uint8_t operation, bool staged, size_t cores) {
   return payloads::Divide(cost, staged, speeds, {cores, cores, 1, 0});
 }
 
-TEST(BatchDivisionTest, CpuKeepsWhatCostsMoreToCopyThanToDo) {
+TEST(BatchDivisionTest, CpuKeepsWhatCostsMoreToCopyThanToCompute) {
   EXPECT_FALSE(DivisionOf(GPUSSL_AES_CTR, /*staged=*/true, 16).devices);
   EXPECT_TRUE(DivisionOf(GPUSSL_AES_CTR, /*staged=*/false, 16).devices);
   EXPECT_TRUE(DivisionOf(GPUSSL_AES_CBC_ENCRYPT, /*staged=*/true, 16).devices);
