@@ -2,6 +2,7 @@
 
 #include <openssl/provider.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <set>
@@ -23,11 +24,25 @@ namespace {
 using Adapter = std::vector<OSSL_DISPATCH> (*)(std::string_view name, const OSSL_DISPATCH* stock,
                                                void* stock_context);
 
-constexpr std::pair<int, Adapter> kAdapters[] = {
-    {OSSL_OP_KEYMGMT, AdaptRsaKeymgmt},      {OSSL_OP_ENCODER, AdaptRsaEncoder},
-    {OSSL_OP_SIGNATURE, AdaptRsaSignature},  {OSSL_OP_ASYM_CIPHER, AdaptRsaCipher},
-    {OSSL_OP_CIPHER, AdaptCipher},           {OSSL_OP_MAC, AdaptMac},
-    {kSecretKeyManagement, AdaptSecretKeys},
+struct Operation {
+  int id;
+  Adapter adapt;
+  bool has_secret_keys = false;
+  bool is_optional = false;  // An older OpenSSL needs none of its algorithms.
+};
+
+constexpr Operation kOperations[] = {
+    {.id = OSSL_OP_KEYMGMT, .adapt = AdaptRsaKeymgmt},
+    {.id = OSSL_OP_ENCODER, .adapt = AdaptRsaEncoder},
+    {.id = OSSL_OP_SIGNATURE, .adapt = AdaptRsaSignature},
+    {.id = OSSL_OP_ASYM_CIPHER, .adapt = AdaptRsaCipher},
+    {.id = OSSL_OP_CIPHER, .adapt = AdaptCipher, .has_secret_keys = true},
+    {.id = OSSL_OP_MAC, .adapt = AdaptMac, .has_secret_keys = true},
+    {.id = kSecretKeyManagement,
+     .adapt = AdaptSecretKeys,
+     .has_secret_keys = true,
+     .is_optional = true},
+    {.id = OSSL_OP_KDF, .adapt = AdaptKdf, .has_secret_keys = true, .is_optional = true},
 };
 
 bool ShareAName(std::string_view some, std::string_view others) {
@@ -53,8 +68,8 @@ std::string OwnProperties(std::string_view stock) {
 class Catalogue {
  public:
   explicit Catalogue(const OSSL_PROVIDER* stock) {
-    for (const auto& [operation, adapt] : kAdapters) {
-      complete_ &= Add(stock, operation, adapt) || operation == kSecretKeyManagement;
+    for (const Operation& operation : kOperations) {
+      complete_ &= Add(stock, operation.id, operation.adapt) || operation.is_optional;
     }
   }
 
@@ -94,11 +109,9 @@ class Catalogue {
 
 }  // namespace
 
-bool OffersOperation(int operation) {
-  for (const auto& [offered, adapt] : kAdapters) {
-    if (offered == operation) return true;
-  }
-  return false;
+bool OffersOperation(int operation, Offload offload) {
+  const auto* const found = std::ranges::find(kOperations, operation, &Operation::id);
+  return found != std::end(kOperations) && (!found->has_secret_keys || TakesSecretKeys(offload));
 }
 
 const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock, bool contested) {

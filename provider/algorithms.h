@@ -3,9 +3,11 @@
 
 #include <openssl/core.h>
 
+#include "provider/settings.h"
+
 namespace gpussl {
 
-[[nodiscard]] bool OffersOperation(int operation);
+[[nodiscard]] bool OffersOperation(int operation, Offload offload);
 
 // AlgorithmsFor returns null if the default provider is not as gpussl expects. The tables are the
 // same for every library context, and last for the life of the process.

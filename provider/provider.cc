@@ -25,7 +25,8 @@ const OSSL_ALGORITHM* QueryOperation(void* provider_context, int operation, int*
   thread_local bool is_asking_others = false;
   *no_cache = 0;
   const bool decodes = operation == OSSL_OP_DECODER;
-  if ((!decodes && !OffersOperation(operation)) || is_asking_others) return nullptr;
+  const bool offers = decodes || OffersOperation(operation, instance.routing->offload);
+  if (!offers || is_asking_others) return nullptr;
   *no_cache = 1;  // The default provider may be loaded later, and memory may be short just now.
   const OSSL_PROVIDER* const stock = instance.core.FindDefault();
   if (stock == nullptr) return nullptr;

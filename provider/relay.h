@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <utility>
 
 #include "provider/dispatch.h"
@@ -12,18 +11,14 @@
 
 namespace gpussl {
 
-using AnyFunction = void (*)();
-
-// StandIns has kCount functions, whose targets are in Stock::relayed from kFirst on. Each calls
-// `kVia` with its target and its own arguments.
-template <size_t kFirst, size_t kCount, auto kVia>
+// C has no closures, so each target needs a function of its own. StandIns has one for each place in
+// `kTargets`, a list in Stock. It calls `kVia` with the target in that place and its own arguments.
+template <auto kTargets, auto kVia>
 class StandIns;
 
-template <size_t kFirst, size_t kCount, typename R, typename... Args,
-          R (*kVia)(AnyFunction, Args...)>
-class StandIns<kFirst, kCount, kVia> {
-  static_assert(kFirst + kCount <= std::tuple_size_v<decltype(Stock::relayed)>);
-
+template <size_t kCount, std::array<AnyFunction, kCount> Stock::*kTargets, typename R,
+          typename... Args, R (*kVia)(AnyFunction, Args...)>
+class StandIns<kTargets, kVia> {
  public:
   // For returns an entry with no function if there is none to stand in for, or no stand-in left.
   static OSSL_DISPATCH For(const OSSL_DISPATCH* table, int id) {
@@ -36,9 +31,7 @@ class StandIns<kFirst, kCount, kVia> {
   }
 
  private:
-  static std::span<AnyFunction, kCount> targets() {
-    return std::span<AnyFunction, kCount>(&Stock::Get().relayed[kFirst], kCount);
-  }
+  static auto& targets() { return Stock::Get().*kTargets; }
   template <size_t kIndex>
   static R Call(Args... args) {
     return kVia(targets()[kIndex], args...);
@@ -56,8 +49,7 @@ void* WithStockContext(AnyFunction target, void* provider_context, Args... args)
       Instance::From(provider_context).default_context, args...);
 }
 
-template <size_t kFirst, size_t kCount, typename... Args>
-using Relay = StandIns<kFirst, kCount, &WithStockContext<Args...>>;
-using PlainRelay = Relay<0, 256>;
+// For a constructor that takes only the provider's context.
+using PlainRelay = StandIns<&Stock::constructors, &WithStockContext<>>;
 
 }  // namespace gpussl

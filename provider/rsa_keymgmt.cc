@@ -303,7 +303,7 @@ std::vector<OSSL_DISPATCH> AdaptRsaEncoder(std::string_view name, const OSSL_DIS
   if (name != "RSA" && name != "RSA-PSS") return {};
   const OSSL_DISPATCH relay = PlainRelay::For(stock, OSSL_FUNC_ENCODER_NEWCTX);
   const OSSL_DISPATCH encode =
-      StandIns<272, 48, EncodeUnlessHeld>::For(stock, OSSL_FUNC_ENCODER_ENCODE);
+      StandIns<&Stock::encoders, EncodeUnlessHeld>::For(stock, OSSL_FUNC_ENCODER_ENCODE);
   if (relay.function == nullptr || encode.function == nullptr) return {};
   return Override(stock, {relay,
                           encode,

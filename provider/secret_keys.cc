@@ -10,7 +10,16 @@ namespace {
 constexpr int kSecretKeyImport = 2;
 constexpr int kSecretKeyGenerate = 4;
 
+using Importers = StandIns<&Stock::secret_key_importers, &WithStockContext<int, const OSSL_PARAM*>>;
+using Generators = StandIns<&Stock::secret_key_generators, &WithStockContext<const OSSL_PARAM*>>;
+
+bool CanDeriveSecretKeys() { return OpenSslIsAtLeast(3, 6); }
+
 }  // namespace
+
+bool TakesSecretKeys(Offload offload) {
+  return offload == Offload::kAlways || !CanDeriveSecretKeys();
+}
 
 std::vector<OSSL_DISPATCH> PassThrough(const OSSL_DISPATCH* stock, int constructor) {
   if (!OpenSslIsAtLeast(3, 5)) return {};
@@ -20,8 +29,14 @@ std::vector<OSSL_DISPATCH> PassThrough(const OSSL_DISPATCH* stock, int construct
 
 std::vector<OSSL_DISPATCH> AdaptSecretKeys(std::string_view /*name*/, const OSSL_DISPATCH* stock,
                                            void* /*stock_context*/) {
-  return Override(stock, {Relay<256, 8, int, const OSSL_PARAM*>::For(stock, kSecretKeyImport),
-                          Relay<264, 8, const OSSL_PARAM*>::For(stock, kSecretKeyGenerate)});
+  return Override(
+      stock, {Importers::For(stock, kSecretKeyImport), Generators::For(stock, kSecretKeyGenerate)});
+}
+
+std::vector<OSSL_DISPATCH> AdaptKdf(std::string_view /*name*/, const OSSL_DISPATCH* stock,
+                                    void* /*stock_context*/) {
+  if (!CanDeriveSecretKeys()) return {};
+  return PassThrough(stock, OSSL_FUNC_KDF_NEWCTX);
 }
 
 }  // namespace gpussl

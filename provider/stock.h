@@ -9,6 +9,8 @@
 
 namespace gpussl {
 
+using AnyFunction = void (*)();
+
 // For one key size.
 struct StockCipher {
   OSSL_FUNC_cipher_newctx_fn* create;
@@ -66,7 +68,11 @@ struct Stock : InOpenSslHeap {
   const OSSL_DISPATCH* rsa_cipher;
   std::array<StockCipher, 3> cbc;  // By key size.
   StockMac hmac;
-  std::array<void (*)(), 320> relayed;  // The targets of relay.h.
+
+  // The targets of relay.h's stand-ins. An algorithm that finds its list full is not offered.
+  std::array<AnyFunction, 256> constructors;  // Of ciphers, MACs, KDFs and encoders.
+  std::array<AnyFunction, 8> secret_key_importers, secret_key_generators;
+  std::array<AnyFunction, 48> encoders;
 };
 
 }  // namespace gpussl

@@ -4,6 +4,7 @@ gpussl_suite(lifecycle_test)
 gpussl_suite(loading_test gpussl_provider_objects)
 gpussl_suite(padding_test)
 gpussl_suite(rsa_calls_test)
+gpussl_suite(secret_keys_test)
 gpussl_suite(streams_test)
 gpussl_suite(key_calls_test)
 

@@ -1,8 +1,8 @@
 // AES-CBC and HMAC through the provider: the same bytes, results and errors as the default one's.
-#include <dlfcn.h>
 #include <openssl/core_names.h>
 #include <openssl/err.h>
 
+#include "provider/version.h"
 #include "tests/support/callers.h"
 #include "tests/support/daemon_process.h"
 #include "tests/support/provider_fixture.h"
@@ -162,7 +162,7 @@ TEST_P(StreamsTest, OtherDigestsAndBlockingCallersUnderAutoStayOnTheCpu) {
   const Context automatic = Context::With({{"device", GetParam()}, {"deadline_ms", "59004"}});
   EXPECT_EQ(
       Used("aes", [&] { EXPECT_EQ(CbcOf(automatic, key_, data), CbcOf(stock_, key_, data)); }),
-      Split{.cpu = 1});
+      Split{.cpu = OpenSslIsAtLeast(3, 6) ? 0U : 1U});  // From then on it is not gpussl's at all.
   EXPECT_EQ(automatic.Text("devices"), "");
 }
 
@@ -262,31 +262,6 @@ TEST_P(StreamsTest, JobsAndThreadsThroughTheDaemon) {
             Split{.device = 84});
   EXPECT_LT(ours_.Stat("1", "aes"), alone + 84) << "no launch was shared";
   EXPECT_EQ(NumberIn(CountersOf(daemon.Status(), "hmac"), "device") >= 84, true) << daemon.Status();
-}
-
-// Such an object works only with algorithms of the provider that holds it.
-TEST_P(StreamsTest, KeyObjectsOfOpenSsl35WorkWithEveryCipher) {
-  using Import = void* (*)(OSSL_LIB_CTX*, const char*, const uint8_t*, size_t, const char*);
-  using Init = int (*)(EVP_CIPHER_CTX*, const EVP_CIPHER*, void*, const uint8_t*, size_t, int,
-                       const OSSL_PARAM*);
-  const auto import = reinterpret_cast<Import>(dlsym(RTLD_DEFAULT, "EVP_SKEY_import_raw_key"));
-  if (import == nullptr) GTEST_SKIP() << "needs OpenSSL 3.5";
-  const std::shared_ptr<void> key(
-      import(ours_.get(), "AES", key_.data(), key_.size(), nullptr),
-      reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "EVP_SKEY_free")));
-  const Bytes data = RandomBytes(2048);
-  for (const char* mode : {"CBC", "CTR"}) {
-    const CipherCtxPtr stream(EVP_CIPHER_CTX_new());
-    ASSERT_EQ(
-        reinterpret_cast<Init>(dlsym(RTLD_DEFAULT, "EVP_CipherInit_SKEY"))(
-            stream.get(), FetchAes(ours_, 16, mode).get(), key.get(), key_.data(), 16, 1, nullptr),
-        1);
-    Bytes out(data.size());
-    int written = 0;
-    EVP_CipherUpdate(stream.get(), out.data(), &written, data.data(),
-                     static_cast<int>(data.size()));
-    EXPECT_EQ(out, Aes(stock_, mode, true, false, key_, key_.data(), data));
-  }
 }
 
 GPUSSL_ON_EACH_DEVICE(StreamsTest);
