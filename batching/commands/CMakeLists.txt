@@ -1,10 +1,12 @@
 add_library(gpussl_blocks STATIC
   blocks/coordinator.cc
   blocks/formats.cc
+  blocks/lines.cc
   blocks/options.cc
   blocks/sink.cc
   blocks/source.cc
-  blocks/worker.cc)
+  blocks/worker.cc
+  cli/standard_streams.cc)
 target_include_directories(gpussl_blocks PUBLIC ../include)
 target_link_libraries(gpussl_blocks PUBLIC gpussl_common)
 gpussl_precompile(gpussl_blocks)

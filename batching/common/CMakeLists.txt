@@ -23,6 +23,7 @@ add_library(gpussl_common STATIC
   system/held_descriptor.cc
   system/mapping.cc
   system/namespaces.cc
+  system/outlet.cc
   system/sandbox.cc
   system/say.cc
   system/threads.cc

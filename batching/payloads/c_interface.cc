@@ -172,6 +172,10 @@ int gpussl_job_fd(gpussl_job* job) {
   return fd;
 }
 
+gpussl_status gpussl_job_notify(gpussl_job* job, void (*done)(void*), void* context) {
+  return Guard([&] { Usable(job).completion->Notify(&Given(done, "done"), context); });
+}
+
 gpussl_status gpussl_wait(gpussl_job* job) {
   gpussl_status first = GPUSSL_OK;
   const gpussl_status status = Guard([&] {

@@ -14,7 +14,8 @@ constexpr uint64_t kLeastWeightForAll = 16 << 20;  // A lighter payload goes to 
 
 Queue::Queue(size_t cpu_threads, Counters& counters)
     : counters_(counters),
-      cpu_("gpussl-cpu", cpu_threads, [this](size_t seat) { ServeCpu(seat); }, at_rest_) {
+      cpu_(
+          "gpussl-cpu", cpu_threads, [this](size_t seat) { ServeCpu(seat); }, at_rest_) {
   const std::lock_guard lock(mutex_);
   cpu_.Call(1);
   if (cpu_.awake() == 0) throw std::runtime_error("no thread could be started");
@@ -162,8 +163,14 @@ void Queue::Report(Team& team, Health health, const char* problem) noexcept try 
 size_t Queue::cpu_backlog() {
   const std::lock_guard lock(mutex_);
   if (cpu_.awake() < cpu_.size()) return 0;
-  return strays_.size() +
-         std::ranges::count_if(works_, [](const Work& work) { return work.cpu_threads != 0; });
+  // To look further would change no choice, and would make many small payloads cost their square.
+  constexpr size_t kMostLookedAt = 1024;
+  size_t backlog = strays_.size(), looked_at = 0;
+  for (const Work& work : works_) {
+    if (++looked_at > kMostLookedAt) break;
+    if (work.cpu_threads != 0) ++backlog;
+  }
+  return backlog;
 }
 
 std::string Queue::problem() {

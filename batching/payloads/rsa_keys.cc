@@ -9,6 +9,13 @@ namespace {
 
 constexpr int kLeastBits = 512;
 
+// Under legacy_api, gpussl's provider takes over the keys of OpenSSL's own method, and leaves those
+// of a copy alone.
+const RSA_METHOD* CpuMethod() {
+  static const RSA_METHOD* const method = RSA_meth_dup(RSA_PKCS1_OpenSSL());
+  return method != nullptr ? method : throw std::bad_alloc();
+}
+
 OsslPtr<RSA, RSA_free> CopyOf(EVP_PKEY* key) {
   ERR_set_mark();
   const OsslPtr<RSA, RSA_free> shared(EVP_PKEY_get1_RSA(key));
@@ -31,7 +38,7 @@ OsslPtr<RSA, RSA_free> CopyOf(EVP_PKEY* key) {
     if (!numbers[0] || !numbers[1] || !numbers[2]) throw std::bad_alloc();
     RSA_set0_key(copy.get(), numbers[0].release(), numbers[1].release(), numbers[2].release());
   }
-  RSA_set_method(copy.get(), RSA_PKCS1_OpenSSL());
+  RSA_set_method(copy.get(), CpuMethod());
   return copy;
 }
 

@@ -12,6 +12,7 @@
 #include "batching/common/system/descriptor.h"
 #include "batching/payloads/buffers.h"
 #include "batching/payloads/operations.h"
+#include "batching/payloads/refusal.h"
 #include "batching/payloads/rsa_keys.h"
 #include "cuda/device/launch_builder.h"
 
@@ -23,7 +24,16 @@ class Completion {
     const std::lock_guard lock(mutex_);
     done_ = true;
     if (event_) eventfd_write(event_.get(), 1);
+    if (callback_ != nullptr) callback_(context_);
     changed_.notify_all();
+  }
+
+  void Notify(void (*callback)(void*), void* context) {
+    const std::lock_guard lock(mutex_);
+    if (callback_ != nullptr) throw Refusal("the job already has a function to call");
+    callback_ = callback;
+    context_ = context;
+    if (done_) callback(context);
   }
 
   // Wait also closes the descriptor.
@@ -45,6 +55,8 @@ class Completion {
   std::condition_variable changed_;
   bool done_ = false;
   Descriptor event_;
+  void (*callback_)(void*) = nullptr;
+  void* context_ = nullptr;
 };
 
 // Each result starts with this status, so a message that is dropped keeps it.

@@ -136,6 +136,7 @@ class BulkGpu final : public BulkDevice {
     madvise(start, bytes, MADV_DONTDUMP);
     return {static_cast<uint8_t*>(start), [bytes, index = index_](uint8_t* memory) {
               const OnGpu scope(index);
+              cudaDeviceSynchronize();  // As for memory on the device.
               Wipe(memory, bytes);
               cudaFreeHost(memory);
             }};
@@ -151,6 +152,8 @@ class BulkGpu final : public BulkDevice {
     clear(start);
     return {static_cast<uint8_t*>(start), [clear, index = index_](uint8_t* memory) {
               const OnGpu scope(index);
+              // A caller's stream may still read it. cudaFree would wait as long.
+              cudaDeviceSynchronize();
               clear(memory);
               cudaFree(memory);
             }};

@@ -2,6 +2,7 @@
 
 import array
 import asyncio
+import ctypes
 import gc
 import hashlib
 import hmac
@@ -16,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rsa_files import BLOCK, openssl
-from support import BUILD, ROOT, eventually, run
+from support import BUILD, ROOT, eventually, forced, run
 
 sys.path.insert(0, str(BUILD / "python"))
 need = __import__ if "CI" in os.environ else pytest.importorskip
@@ -174,6 +175,31 @@ def test_the_kind_that_is_given_comes_back(key):
     assert key.sign(np.empty((0, 32), np.uint8)).shape == (0, BLOCK)
 
 
+def test_only_bytes_are_taken_for_bytes(engine, key):
+    objects, iv = np.array([[b"a", b"b"]], object), bytes(16)
+    for items in [
+        objects,
+        list(objects),
+        np.array(["ab"]),
+        list(np.array(["ab"])),
+        np.zeros(1, [("name", object)]),
+        np.array([1, 2], "datetime64[s]"),
+        [np.int64(7)],
+        (ctypes.py_object * 4)(*"abcd"),
+        (ctypes.c_char_p * 4)(),
+        array.array("u", "text"),
+        OnlyAnInterface(objects, objects.__array_interface__),
+    ]:
+        for call in (
+            lambda each: engine.hmac(each, b"key"),
+            lambda each: engine.hmac([b"message"], each),
+            lambda each: engine.aes_encrypt(each, iv, iv, "ctr"),
+            lambda each: key.sign(each, digest=None),
+        ):
+            with pytest.raises((TypeError, gpussl.ArgumentError), match=r"bytes|a value for each"):
+                call(items)
+
+
 def test_an_array_is_read_in_place_and_little_else_is_allocated(folder):
     script = """
         import mmap
@@ -259,6 +285,34 @@ def test_arrays_of_cupy_and_pytorch_are_awaited_and_come_back(on_device, device,
         on_host.tobytes() == b"".join(hmac.digest(b"k", x, "sha256") for x in SIGNATURES) * 30_000
     )
     assert on_device.stats()["hmac"]["device"] == 90_000
+
+
+def test_an_output_on_the_gpu_is_not_wiped_while_another_stream_reads_it(on_device, device):
+    if device == "emulator":
+        pytest.skip("needs a GPU")
+    cupy = pytest.importorskip("cupy")
+    slow = 'extern "C" __global__ void slow() { for (int i = 200; i--;) __nanosleep(1000000); }'
+    macs = on_device.hmac(cupy.asarray(rows(DIGESTS)), b"k")
+    copy = macs.copy()
+    copy[:] = 0
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        cupy.RawKernel(slow, "slow")((1,), (1,), ())
+        copy[:] = macs
+        del macs
+        stream.synchronize()
+    assert copy.get().tobytes() == b"".join(hmac.digest(b"k", x, "sha256") for x in DIGESTS)
+
+
+def test_an_engine_that_never_offloads_sends_no_key_to_a_daemon(folder, daemon):
+    daemon.start()
+    script = """
+        key = gpussl.Engine(offload="never").load_key("key.pem")
+        print(len(key.sign([bytes(32)] * 3)), "/gpussl.so" in open("/proc/self/maps").read())
+    """
+    variables = forced(daemon.device, GPUSSL_SOCKET=daemon.socket, GPUSSL_LEGACY_API="on")
+    assert python(script, folder, **variables).stdout == "3 True\n"
+    assert daemon.operations() == 0
 
 
 def test_keys_come_in_every_form(engine, folder):
@@ -375,6 +429,19 @@ def test_async_calls_overlap_and_can_be_cancelled(engine, key):
         assert engine.stats()["rsa"]["cpu"] == done + 3
 
     asyncio.run(main())
+
+
+def test_more_calls_than_descriptors_may_be_in_flight(folder):
+    script = """
+        import asyncio, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        key = gpussl.Engine(offload="never").load_key("key.pem")
+        async def main():
+            return await asyncio.gather(*(key.sign_async([bytes(32)]) for _ in range(1000)))
+        print(asyncio.run(main()) == [key.sign([bytes(32)])] * 1000)
+    """
+    result = python(script, folder)
+    assert result.stdout == "True\n", result.stderr
 
 
 def test_ctrl_c_stops_a_call_and_leaves_the_engine_usable(folder):

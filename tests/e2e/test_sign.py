@@ -111,11 +111,36 @@ def test_plaintexts_of_every_length_and_byte_are_encoded_rightly(folder, key, fo
 
 def test_messages_are_hashed_as_they_are(key):
     messages = [b" two words ", "é".encode(), b"x" * (1 << 20)]
-    data = b"\xef\xbb\xbf" + b"\r\n\r\n".join(messages)
+    data = b"\xef\xbb\xbf" + b"\r\n".join(messages)
     for name in ("sha1", "sha512"):
         expected = b"".join(sign(key, hashlib.new(name, each).digest(), name) for each in messages)
         assert output_of(key, "sign", "--messages", "--digest", name, data=data) == expected
     assert gpussl(key, "decrypt", "--messages").returncode == 2
+
+
+def signatures_of(key, messages):
+    return b"".join(sign(key, hashlib.sha256(each).digest()) for each in messages)
+
+
+def test_output_n_is_of_line_n_or_the_input_is_refused(folder, key):
+    blank, lone_cr = "is blank; give --blank-lines", "has a CR with no LF after it; give --lone-cr"
+    for data, refusal, settled in [
+        (b"a\n\nb\n", f"line 2 .* {blank}", {"sign": [b"a", b"", b"b"], "skip": [b"a", b"b"]}),
+        (b" \r\nb", f"line 1 .* {blank}", {"sign": [b" ", b"b"], "skip": [b"b"]}),
+        (b"a\r\rb\r", f"line 2 .* {blank}", {"sign": [b"a", b"", b"b"]}),
+        (b"a\rb\nc\r\n", f"line 1 .* {lone_cr}", {"keep": [b"a\rb", b"c"]}),
+        (b"a\nb\rc", f"line 2 .* {lone_cr}", {"split": [b"a", b"b", b"c"]}),
+    ]:
+        said = refusal_of(key, "sign", "--messages", "--out", "out", data=data)
+        assert re.search(refusal, said) and names_in(folder) == ["key.pem"]
+        option = "--blank-lines" if blank in refusal else "--lone-cr"
+        for value, messages in settled.items():
+            signed = output_of(key, "sign", "--messages", option, value, data=data)
+            assert signed == signatures_of(key, messages)
+    expected = signatures_of(key, [b"a", b"b"])
+    for data in (b"a\nb\n\n \n", b"a\r\nb\r\n\r\n", b"a\rb\r\r", b"a\r\nb"):
+        assert output_of(key, "sign", "--messages", data=data) == expected
+    assert gpussl(key, "sign", "--blank-lines", "skip").returncode == 2
 
 
 def test_a_bad_line_is_named_with_its_cause(key):
@@ -131,7 +156,8 @@ def test_a_bad_line_is_named_with_its_cause(key):
         (["--messages"], b"a\0b", "has a zero byte"),
         (["--messages"], b"x" * ((1 << 20) + 1), "is longer than the limit of 1 MiB"),
     ]:
-        said = refusal_of(key, "sign", *options, data=b"\r\n\n\r" + line + b"\n")
+        before = b"a\r\nb\nc\n" if "--messages" in options else b"\r\n\n\r"
+        said = refusal_of(key, "sign", *options, data=before + line + b"\n")
         assert f"line 4 of standard input {message}" in said
     assert "UTF-16" in refusal_of(key, "sign", *as_hex, data=good.decode().encode("utf-16"))
 
@@ -261,6 +287,57 @@ def test_pipes_and_devices_serve_as_files(folder, key):
     assert "block 1 of standard input has 1 bytes" in refusal_of(key, "sign", data=bytes(33))
 
 
+def in_bash(script):
+    return ["bash", "-c", script, "bash"]
+
+
+def test_a_descriptor_is_written_as_it_was_opened(folder, key):
+    signature, log = sign(key, DIGESTS[0]), folder / "log"
+    (folder / "link").symlink_to("/dev/fd/3")
+    for name in ("/dev/fd/3", "/proc/self/fd/3", "link"):
+        log.write_text("old")
+        inode = log.stat().st_ino
+        output_of(key, "sign", "--out", name, data=DIGESTS[0], prefix=in_bash('"$@" 3>> log'))
+        assert (log.read_bytes(), log.stat().st_ino) == (b"old" + signature, inode)
+    between = in_bash('{ printf a >&3; "$@"; printf z >&3; } 3> log')
+    output_of(key, "sign", "--out", "/dev/fd/3", data=DIGESTS[0], prefix=between)
+    assert log.read_bytes() == b"a" + signature + b"z"
+    for script in ('"$@" 3< log', '"$@" 3>&-'):
+        said = refusal_of(
+            key, "sign", "--out", "/dev/fd/3", data=DIGESTS[0], prefix=in_bash(script)
+        )
+        assert "cannot write /dev/fd/3: Bad file descriptor" in said
+    assert log.read_bytes() == b"a" + signature + b"z"
+
+
+def test_a_limit_on_a_file_s_size_leaves_nothing_partial(folder, key):
+    for out, redirection in (("out", ""), ("-", ">> out"), ("/dev/fd/3", "3>> out")):
+        (folder / "out").write_text("old")
+        limited = in_bash(f'ulimit -f 1; "$@" {redirection}')
+        options = ["--out", out, "--lengths", "lengths"]
+        assert "File too large" in refusal_of(
+            key, "sign", *options, data=DIGESTS[0] * 20, prefix=limited
+        )
+        assert names_in(folder) == ["key.pem", "out"] and (folder / "out").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    "words", ["--version", "--help", "sign --help", "key list --keys .", "check --config /dev/null"]
+)
+def test_every_command_fails_if_its_standard_output_is_lost(folder, words):
+    (folder / "log").write_bytes(bytes(1020))
+    for script, cause in [
+        ('"$@" > /dev/full', "No space left"),
+        ('"$@" >&-', "Bad file descriptor"),
+        ('ulimit -f 1; "$@" >> log', "File too large"),
+    ]:
+        command = [*in_bash(script), BUILD / "gpussl", *words.split()]
+        result = subprocess.run(command, cwd=folder, env=environment(), capture_output=True)
+        assert result.returncode == 1
+        assert f"cannot write standard output: {cause}" in result.stderr.decode()
+    assert (folder / "log").read_bytes() == bytes(1020)
+
+
 def test_progress_is_shown_on_a_terminal_alone(folder, key):
     with (folder / "in").open("wb") as file:
         file.truncate(32 << 22)
@@ -332,6 +409,39 @@ def test_keys_as_people_keep_them(folder, key):
     ]:
         assert message in attempt(form).stderr
     assert attempt(pem, "--padding", "oaep").returncode == 2
+
+
+def test_a_key_that_cannot_be_read_gets_its_true_cause(folder, key):
+    legacy = ["-provider", "default", "-provider", "legacy", "-passout", "pass:right"]
+    for conversion, cipher in [
+        (["pkcs8", "-topk8", "-v1", "PBE-MD5-DES"], "DES-CBC"),
+        (["pkcs8", "-topk8", "-v1", "PBE-SHA1-RC4-128", "-outform", "DER"], "RC4"),
+        (["pkcs8", "-topk8", "-v2", "cast5-cbc"], "cast5-cbc"),
+        (["rsa", "-traditional", "-des"], "DES-CBC"),
+        (["pkcs12", "-export", "-keypbe", "PBE-SHA1-RC2-40"], "RC2-40-CBC"),
+    ]:
+        (folder / "old").write_bytes(openssl(*conversion, "-in", key, *legacy))
+        said = refusal_of(folder / "old", "sign", "--pass", "env:PASS", PASS="right")
+        assert f"encrypted with {cipher}, a cipher that OpenSSL has retired" in said
+
+    p256 = openssl("genpkey", "-algorithm", "ec", "-pkeyopt", "group:P-256")
+    der = openssl("pkcs8", "-topk8", "-nocrypt", "-outform", "DER", stdin=p256)
+    for known, unknown, message in [
+        ("2a8648ce3d030107", "2a8648ce3d03017f", "on the curve 1.2.840.10045.3.1.127"),
+        ("2a8648ce3d0201", "2a8648ce3d027f", "of the kind 1.2.840.10045.2.127"),
+    ]:
+        (folder / "odd").write_bytes(der.replace(bytes.fromhex(known), bytes.fromhex(unknown)))
+        assert message in refusal_of(folder / "odd", "sign")
+
+
+@pytest.mark.parametrize("saved", [b"secret\r\n", b"\xef\xbb\xbfsecret\r\n"])
+def test_a_passphrase_s_file_opens_what_openssl_encrypted_with_it(folder, key, saved):
+    (folder / "pass").write_bytes(saved)
+    for conversion in (["pkey", "-aes128"], ["rsa", "-traditional", "-aes128"]):
+        locked = openssl(*conversion, "-in", key, "-passout", f"file:{folder}/pass")
+        (folder / "locked").write_bytes(locked)
+        signed = output_of(folder / "locked", "sign", "--pass", "file:pass", data=DIGESTS[0])
+        assert signed == sign(key, DIGESTS[0])
 
 
 def test_the_header_names_openssls_key_type_and_compiles_without_openssl():

@@ -44,6 +44,14 @@ Format ParseFormat(const std::string& text) {
                        text);
 }
 
+BlankLines ParseBlankLines(const std::string& text) {
+  return OneOf<BlankLines>({{"sign", BlankLines::kSign}, {"skip", BlankLines::kSkip}}, text);
+}
+
+LoneCr ParseLoneCr(const std::string& text) {
+  return OneOf<LoneCr>({{"keep", LoneCr::kKeep}, {"split", LoneCr::kSplit}}, text);
+}
+
 }  // namespace
 
 const EVP_MD* Options::digest() const {
@@ -82,6 +90,8 @@ Options ReadOptions(cli::Arguments arguments, uint32_t default_threads,
        {"out", into(options.out)},
        {"lengths", into(options.lengths)},
        {"messages", &options.messages},
+       {"blank-lines", [&](Text text) { options.blank_lines = ParseBlankLines(text); }},
+       {"lone-cr", [&](Text text) { options.lone_cr = ParseLoneCr(text); }},
        {"padding", [&](Text text) { message.padding = ParsePadding(padding = text, signs); }},
        {"digest", [&](Text text) { message.digest = ParseDigest(text); }},
        {"format", [&](Text text) { options.format = ParseFormat(text); }},
@@ -96,6 +106,14 @@ Options ReadOptions(cli::Arguments arguments, uint32_t default_threads,
   if (options.lengths == options.out) throw cli::UsageError("--lengths and --out name one file");
   if (options.messages && !options.takes_digests()) {
     throw cli::UsageError("--messages is for signing with --padding pkcs1 or pss");
+  }
+  if (!options.messages) {
+    if (options.blank_lines != BlankLines::kUnsettled || options.lone_cr != LoneCr::kUnsettled) {
+      throw cli::UsageError("--blank-lines and --lone-cr are for --messages");
+    }
+    // No digest or ciphertext is blank, or holds a CR.
+    options.blank_lines = BlankLines::kSkip;
+    options.lone_cr = LoneCr::kSplit;
   }
   return options;
 }

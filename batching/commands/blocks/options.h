@@ -13,6 +13,11 @@
 
 namespace gpussl::blocks {
 
+// What becomes of a message's blank line, and of a CR with no LF after it. Unless an option settles
+// them, either is refused wherever it could shift the outputs that follow.
+enum class BlankLines : uint8_t { kUnsettled, kSign, kSkip };
+enum class LoneCr : uint8_t { kUnsettled, kKeep, kSplit };
+
 struct Options {
   [[nodiscard]] bool signs() const { return message.operation == GPUSSL_RSA_SIGN; }
   [[nodiscard]] bool takes_digests() const {
@@ -27,6 +32,8 @@ struct Options {
   std::optional<std::string> pass;  // Where the key's passphrase comes from.
   std::optional<Format> format;
   bool messages = false;
+  BlankLines blank_lines = BlankLines::kUnsettled;
+  LoneCr lone_cr = LoneCr::kUnsettled;
   uint32_t threads = 0;
 };
 

@@ -1,6 +1,5 @@
 #include "batching/commands/blocks/sink.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -59,24 +58,22 @@ void RequireDistinctFiles(const Options& options) {
   }
 }
 
-Sink::Output::Output(const std::string& path, bool is_secret)
-    : name(path == "-" ? "standard output" : path) {
-  const std::optional<Identity> identity = IdentityOf(path, STDOUT_FILENO);
-  // /dev/stdout may lead to a file that the shell is appending to.
-  if (path == "-" || (path.starts_with("/dev/") && identity == IdentityOf("-", STDOUT_FILENO))) {
-    stream = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
-  } else if (identity && (identity->kind == S_IFIFO || identity->kind == S_IFCHR)) {
-    stream = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY));
+Sink::Output::Output(const std::string& path, bool is_secret) {
+  const std::optional<Identity> identity = IdentityOf(path);
+  if (path == "-") {
+    outlet.emplace(STDOUT_FILENO, "standard output");
+  } else if (NamesDescriptor(path) ||
+             (identity && (identity->kind == S_IFIFO || identity->kind == S_IFCHR))) {
+    outlet.emplace(path);
   } else {
     file.emplace(path, is_secret ? 0600 : PlainMode(),
                  Replacement::Manner{.nameless = true, .keeps_access = !is_secret});
   }
-  if (!file && !stream) ThrowErrno("cannot write " + name);
 }
 
-void Sink::Output::Write(std::span<const uint8_t> bytes) const {
+void Sink::Output::Write(std::span<const uint8_t> bytes) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  file ? file->Write(text) : WriteAll(stream.get(), text, name);
+  file ? file->Write(text) : outlet->Write(text);
 }
 
 Sink::Sink(const Options& options)
@@ -105,8 +102,9 @@ void Sink::Append(Packet answer) {
 }
 
 void Sink::Commit() {
-  if (lengths_ && lengths_->file) lengths_->file->Commit();
-  if (out_.file) out_.file->Commit();
+  if (out_.file) out_.file->Prepare();
+  if (lengths_) lengths_->Commit();
+  out_.Commit();
 }
 
 }  // namespace gpussl::blocks

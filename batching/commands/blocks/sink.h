@@ -22,17 +22,17 @@ class Sink {
   // however it ends.
   void Commit();
 
-  [[nodiscard]] bool is_terminal() const { return isatty(out_.stream.get()) != 0; }
+  [[nodiscard]] bool is_terminal() const { return out_.outlet && isatty(out_.outlet->fd()) != 0; }
 
  private:
-  // An Output is a file, or else a pipe or the like, which gets each piece at once.
+  // An Output is a file, or else an outlet, which gets each piece at once.
   struct Output {
     Output(const std::string& path, bool is_secret);
-    void Write(std::span<const uint8_t> bytes) const;
+    void Write(std::span<const uint8_t> bytes);
+    void Commit() { file ? file->Commit() : outlet->Commit(); }
 
-    const std::string name;
     std::optional<Replacement> file;
-    Descriptor stream;
+    std::optional<Outlet> outlet;
   };
 
   const Format format_;

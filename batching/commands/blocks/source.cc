@@ -27,7 +27,8 @@ Source::Source(const Options& options, size_t block_bytes)
       may_be_text_(options.signs() && !takes_digests_ && options.format == Format::kRaw),
       file_(options.in == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                               : open(options.in.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY)),
-      buffer_(kLongestLine + kLargestRead + 1) {
+      buffer_(kLongestLine + kLargestRead + 2),
+      lines_(options.blank_lines, options.lone_cr) {
   struct stat status = {};
   if (!file_ || fstat(fd(), &status) != 0) ThrowErrno("cannot read " + name_);
   if (S_ISFIFO(status.st_mode)) fcntl(fd(), F_SETPIPE_SZ, kLargestRead);
@@ -115,35 +116,20 @@ void Source::ParseBlocks(size_t count) {
   if (at_end_ && bytes_read_ != 0 && bytes_of_text_ == bytes_read_) RefuseText("");
 }
 
-void Source::ParseLines(size_t count) {
-  while (ready_.size() < count * block_bytes_ && !text_.empty()) {
-    if (std::exchange(after_cr_, false) && text_[0] == '\n') {
-      text_.remove_prefix(1);
-      continue;
-    }
-    if (lines_ == 0 && (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff"))) {
-      RefuseLine(1, "is in UTF-16; save the file as UTF-8");
-    }
-    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a zero follows it.
-    const size_t length = std::strcspn(text_.data(), "\r\n");
-    if (length > kLongestLine) RefuseLine(lines_ + 1, "is longer than the limit of 1 MiB");
-    const bool is_whole = length < text_.size();
-    if (!is_whole && !at_end_) return;
-    if (is_whole && text_[length] == 0) {
-      RefuseLine(lines_ + 1, "has a zero byte, so the file is raw bytes or UTF-16, and not text");
-    }
-    AddLine(text_.substr(0, length));
-    after_cr_ = is_whole && text_[length] == '\r';
-    text_.remove_prefix(length + (is_whole ? 1 : 0));
+void Source::ParseLines(size_t count) try {
+  while (ready_.size() < count * block_bytes_) {
+    const std::optional<std::string_view> line = lines_.Next(text_, at_end_);
+    if (!line) return;
+    AddLine(*line);
   }
+} catch (const BadLine& bad) {
+  throw std::runtime_error("line " + std::to_string(bad.line) + " of " + name_ + " " + bad.what());
 }
 
 void Source::AddLine(std::string_view line) {
-  ++lines_;
-  line = WithoutByteOrderMark(line);  // Files that were joined have one further in.
-  if (Trim(line).empty()) return;
-  if (const Landmark& last = landmarks_.back(); lines_ - last.line != parsed() - last.block) {
-    landmarks_.push_back({parsed(), lines_});
+  const uint64_t number = lines_.number();
+  if (const Landmark& last = landmarks_.back(); number - last.line != parsed() - last.block) {
+    landmarks_.push_back({parsed(), number});
   }
   ready_.resize(ready_.size() + block_bytes_);
   const std::span<uint8_t> block = std::span(ready_).last(block_bytes_);
@@ -151,7 +137,7 @@ void Source::AddLine(std::string_view line) {
     if (EVP_DigestInit_ex2(hasher_.get(), digest_.get(), nullptr) != 1 ||
         EVP_DigestUpdate(hasher_.get(), line.data(), line.size()) != 1 ||
         EVP_DigestFinal_ex(hasher_.get(), block.data(), nullptr) != 1) {
-      RefuseLine(lines_, "could not be hashed");
+      throw BadLine(number, "could not be hashed");
     }
     return;
   }
@@ -160,7 +146,7 @@ void Source::AddLine(std::string_view line) {
   } catch (const std::invalid_argument& error) {
     const bool is_size = std::string_view(error.what()).starts_with("holds");
     const char* const rule = takes_digests_ ? ", the size that --digest gives" : ", the key's size";
-    RefuseLine(lines_, error.what() + std::string(is_size ? rule : ""));
+    throw BadLine(number, error.what() + std::string(is_size ? rule : ""));
   }
 }
 
@@ -180,10 +166,6 @@ void Source::RefuseText(std::string_view sample) const {
 void Source::RefuseRest(uint64_t block, size_t bytes) const {
   throw std::runtime_error(NameOf(block) + " has " + std::to_string(bytes) + " bytes, not " +
                            std::to_string(block_bytes_));
-}
-
-void Source::RefuseLine(uint64_t line, const std::string& why) const {
-  throw std::runtime_error("line " + std::to_string(line) + " of " + name_ + " " + why);
 }
 
 }  // namespace gpussl::blocks

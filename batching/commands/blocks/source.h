@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "batching/commands/blocks/lines.h"
 #include "batching/commands/blocks/options.h"
 #include "batching/commands/blocks/packet.h"
 #include "batching/common/system/descriptor.h"
@@ -16,8 +17,6 @@ namespace gpussl::blocks {
 // The methods throw with the cause, and its line or block.
 class Source {
  public:
-  static constexpr size_t kLongestLine = 1 << 20;
-
   Source(const Options& options, size_t block_bytes);
 
   // Gather returns how many blocks are ready, up to `count`. With fewer, either the input has
@@ -50,7 +49,6 @@ class Source {
   void AddLine(std::string_view line);
   [[noreturn]] void RefuseText(std::string_view sample) const;
   [[noreturn]] void RefuseRest(uint64_t block, size_t bytes) const;
-  [[noreturn]] void RefuseLine(uint64_t line, const std::string& why) const;
 
   const std::string name_;
   const size_t block_bytes_;
@@ -65,8 +63,8 @@ class Source {
   std::vector<char> buffer_;
   std::string_view text_ = "";  // The part of the buffer that is still to parse. A zero follows it.
   uint64_t bytes_read_ = 0;
-  bool at_end_ = false, after_cr_ = false;
-  uint64_t lines_ = 0;
+  bool at_end_ = false;
+  Lines lines_;
   uint64_t bytes_of_text_ = 0;  // In the latest raw blocks.
   std::vector<uint8_t> ready_;
   uint64_t taken_ = 0;

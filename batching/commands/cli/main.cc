@@ -3,6 +3,7 @@
 
 #include "batching/commands/cli/commands.h"
 #include "batching/commands/cli/sign_help.h"
+#include "batching/commands/cli/standard_streams.h"
 #include "batching/common/system/say.h"
 
 namespace gpussl::cli {
@@ -171,15 +172,16 @@ int Run(Arguments arguments) {
   } catch (const UsageError& error) {
     Say(std::string(error.what()) + "; see gpussl " + std::string(name) + " --help");
     return kExitUsage;
+  } catch (const std::exception& error) {
+    Say(error.what());
+    return kExitFailure;
   }
 }
 
 }  // namespace
 }  // namespace gpussl::cli
 
-int main(int argc, char** argv) try {
-  return gpussl::cli::Run(std::span(argv, argc).subspan(std::min(argc, 1)));
-} catch (const std::exception& error) {
-  gpussl::Say(error.what());
-  return gpussl::cli::kExitFailure;
+int main(int argc, char** argv) {
+  return gpussl::cli::WithCheckedOutput(
+      [&] { return gpussl::cli::Run(std::span(argv, argc).subspan(std::min(argc, 1))); });
 }

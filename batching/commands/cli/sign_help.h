@@ -20,7 +20,11 @@ Exits with 1, and leaves that file as it was, if anything fails, and with 2 on a
   --out FILE      the output, or - for standard output
   --format NAME   of both: raw (default) is bytes back to back; hex and base64 have one item to a
                   line of at most 1 MiB, and blank lines are skipped
-  --messages      sign: each line is a message, to be hashed as it is; --format is for the output
+  --messages      sign: line N is a message, and output N its signature; --format is for the output
+  --blank-lines sign|skip
+                  for a blank message that another follows, which is otherwise refused
+  --lone-cr keep|split
+                  for a CR within a message, which is otherwise refused
   --lengths FILE  also write each output's length in bytes, one number to a line
   --threads N     for the work on the CPU (default: one for each core, or one for each MPI rank)
 

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "batching/commands/cli/sign_help.h"
+#include "batching/commands/cli/standard_streams.h"
 #include "batching/commands/mpi/binding.h"
 #include "batching/commands/mpi/post.h"
 #include "batching/common/devices/choices.h"
@@ -132,7 +133,7 @@ int Run(World& world, const blocks::Options& options) {
   return 0;
 }
 
-int Main(cli::Arguments arguments) {
+int RunRank(cli::Arguments arguments) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   try {
@@ -155,25 +156,28 @@ int Main(cli::Arguments arguments) {
   }
 }
 
-}  // namespace
-}  // namespace gpussl::mpi
-
-int main(int argc, char** argv) {
-  const gpussl::cli::Arguments arguments = std::span(argv, argc).subspan(std::min(argc, 1));
+int Main(cli::Arguments arguments) {
   for (const std::string_view argument : arguments) {
     if (argument == "--version") {
       std::cout << "gpussl-mpi " GPUSSL_VERSION "\n";
       return 0;
     }
     if (argument == "--help" || argument == "-h") {
-      std::cout << "usage: mpirun -n RANKS gpussl-mpi decrypt|sign " << gpussl::cli::kSignHelp
-                << gpussl::mpi::kOwnHelp;
+      std::cout << "usage: mpirun -n RANKS gpussl-mpi decrypt|sign " << cli::kSignHelp << kOwnHelp;
       return 0;
     }
   }
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-  const int status = gpussl::mpi::Main(arguments);
+  const int status = RunRank(arguments);
   MPI_Finalize();
   return status;
+}
+
+}  // namespace
+}  // namespace gpussl::mpi
+
+int main(int argc, char** argv) {
+  return gpussl::cli::WithCheckedOutput(
+      [&] { return gpussl::mpi::Main(std::span(argv, argc).subspan(std::min(argc, 1))); });
 }

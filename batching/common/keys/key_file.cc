@@ -6,6 +6,8 @@
 #include <openssl/pkcs12.h>
 
 #include <cstdlib>
+#include <span>
+#include <vector>
 
 #include "batching/common/keys/reference.h"
 #include "batching/common/system/files.h"
@@ -34,15 +36,23 @@ class PassphraseError : public KeyError {
   using KeyError::KeyError;
 };
 
-struct Passphrase {
-  std::string_view text;
-  bool is_in_doubt = false;  // It was asked for, and nothing has shown it to be right.
+using InfoPtr = OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free>;
 
-  static int Give(char* buffer, int size, int /*for_writing*/, void* self) {
-    Passphrase& passphrase = *static_cast<Passphrase*>(self);
-    passphrase.is_in_doubt = true;
-    return static_cast<int>(passphrase.text.copy(buffer, size));
+// One try at a file.
+struct Attempt {
+  [[nodiscard]] const char* text() const {
+    return passphrase != nullptr ? passphrase->c_str() : "";
   }
+  [[nodiscard]] int size() const {
+    return passphrase != nullptr ? static_cast<int>(passphrase->size()) : 0;
+  }
+  [[noreturn]] void BlamePassphrase() const {
+    throw PassphraseError(passphrase != nullptr ? "the passphrase does not open " + name
+                                                : name + " needs a passphrase");
+  }
+
+  const std::string* passphrase;
+  const std::string& name;
 };
 
 // AsAscii undoes UTF-16 and byte order marks, and makes each line end with one LF.
@@ -98,11 +108,59 @@ std::string TidyPem(std::string_view ascii, const std::string& name) {
   return tidy;
 }
 
-PkeyPtr FromPem(std::string_view ascii, Passphrase& passphrase, const std::string& name) {
-  const SecretText text(TidyPem(ascii, name));
-  const OsslPtr<BIO, BIO_free> bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
-  if (!bio) throw std::bad_alloc();
-  return PkeyPtr(PEM_read_bio_PrivateKey(bio.get(), nullptr, Passphrase::Give, &passphrase));
+std::string NameOf(const ASN1_OBJECT* object) {
+  char name[128] = {};
+  OBJ_obj2txt(name, sizeof(name), object, 0);
+  return name;
+}
+
+// With a cipher that OpenSSL lacks, the right passphrase fails as a wrong one does.
+void RequireCipher(const std::string& cipher, const std::string& name) {
+  const OsslPtr<EVP_CIPHER, EVP_CIPHER_free> found(
+      EVP_CIPHER_fetch(nullptr, cipher.c_str(), nullptr));
+  if (found) return;
+  throw KeyError(name + " is encrypted with " + cipher +
+                 ", a cipher that OpenSSL has retired or lacks; convert it with openssl pkey "
+                 "-provider default -provider legacy -aes256");
+}
+
+std::string CipherOf(const X509_ALGOR* scheme) {
+  const int kind = OBJ_obj2nid(scheme->algorithm);
+  if (kind == NID_pbes2) {
+    const OsslPtr<PBE2PARAM, PBE2PARAM_free> parameters(static_cast<PBE2PARAM*>(
+        ASN1_TYPE_unpack_sequence(ASN1_ITEM_rptr(PBE2PARAM), scheme->parameter)));
+    if (parameters) return NameOf(parameters->encryption->algorithm);
+  }
+  int cipher = NID_undef;
+  EVP_PBE_find(EVP_PBE_TYPE_OUTER, kind, &cipher, nullptr, nullptr);
+  return cipher > 0 ? OBJ_nid2sn(cipher) : NameOf(scheme->algorithm);
+}
+
+InfoPtr Decrypt(const X509_SIG* sealed, const char* passphrase, const Attempt& attempt) {
+  const X509_ALGOR* scheme = nullptr;
+  X509_SIG_get0(sealed, &scheme, nullptr);
+  RequireCipher(CipherOf(scheme), attempt.name);
+  InfoPtr info(PKCS8_decrypt(sealed, passphrase, attempt.size()));
+  if (!info) attempt.BlamePassphrase();
+  return info;
+}
+
+PkeyPtr FromPkcs8(const PKCS8_PRIV_KEY_INFO* info, const std::string& name) {
+  if (PkeyPtr key{EVP_PKCS82PKEY(info)}) return key;
+  const X509_ALGOR* algorithm = nullptr;
+  PKCS8_pkey_get0(nullptr, nullptr, nullptr, &algorithm, info);
+  const std::string kind = NameOf(algorithm->algorithm);
+  const std::string lacked =
+      std::string(", which OpenSSL ") + OpenSSL_version(OPENSSL_VERSION_STRING) + " does not know";
+  if (!PkeyCtxPtr(EVP_PKEY_CTX_new_from_name(nullptr, kind.c_str(), nullptr))) {
+    throw KeyError(name + " holds a key of the kind " + kind + lacked);
+  }
+  const ASN1_TYPE* const curve = algorithm->parameter;
+  if (curve != nullptr && curve->type == V_ASN1_OBJECT &&
+      OBJ_obj2nid(curve->value.object) == NID_undef) {
+    throw KeyError(name + " holds a key on the curve " + NameOf(curve->value.object) + lacked);
+  }
+  throw KeyError(name + " is damaged: its key's numbers cannot be read");
 }
 
 void FreeSafes(STACK_OF(PKCS7) * safes) { sk_PKCS7_pop_free(safes, PKCS7_free); }
@@ -112,63 +170,155 @@ void FreeBags(STACK_OF(PKCS12_SAFEBAG) * bags) {
 
 // PKCS12_parse would need the certificates too, which older exports encrypt with RC2, a cipher that
 // the default provider lacks.
-PkeyPtr FromPkcs12(PKCS12* bundle, Passphrase& passphrase, const std::string& name) {
-  const char* text = passphrase.text.empty() ? "" : passphrase.text.data();
-  const int size = static_cast<int>(passphrase.text.size());
+PkeyPtr FromPkcs12(PKCS12* bundle, const Attempt& attempt) {
+  const char* text = attempt.text();
+  const int size = attempt.size();
   const auto verifies = [&] { return PKCS12_verify_mac(bundle, text, size) == 1; };
-  // An empty passphrase has two encodings.
-  if (size == 0 && PKCS12_mac_present(bundle) == 1 && !verifies()) text = nullptr;
-  passphrase.is_in_doubt = PKCS12_mac_present(bundle) != 1 || !verifies();
-  if (passphrase.is_in_doubt && PKCS12_mac_present(bundle) == 1) return nullptr;
+  if (PKCS12_mac_present(bundle) == 1 && !verifies()) {
+    text = nullptr;  // An empty passphrase has two encodings.
+    if (size != 0 || !verifies()) attempt.BlamePassphrase();
+  }
 
   PkeyPtr key;
+  const X509_ALGOR* unopened = nullptr;
   const OsslPtr<STACK_OF(PKCS7), FreeSafes> safes(PKCS12_unpack_authsafes(bundle));
   for (int i = 0; i < sk_PKCS7_num(safes.get()); ++i) {
     PKCS7* const safe = sk_PKCS7_value(safes.get(), i);
+    const bool is_encrypted = PKCS7_type_is_encrypted(safe) && safe->d.encrypted != nullptr;
     const OsslPtr<STACK_OF(PKCS12_SAFEBAG), FreeBags> bags(
-        PKCS7_type_is_data(safe) ? PKCS12_unpack_p7data(safe)
-                                 : PKCS12_unpack_p7encdata(safe, text, size));
+        is_encrypted ? PKCS12_unpack_p7encdata(safe, text, size) : PKCS12_unpack_p7data(safe));
+    if (!bags && is_encrypted) unopened = safe->d.encrypted->enc_data->algorithm;
     for (int j = 0; j < sk_PKCS12_SAFEBAG_num(bags.get()); ++j) {
       const PKCS12_SAFEBAG* const bag = sk_PKCS12_SAFEBAG_value(bags.get(), j);
-      const OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> opened(
-          PKCS12_SAFEBAG_get_nid(bag) == NID_pkcs8ShroudedKeyBag
-              ? PKCS12_decrypt_skey(bag, text, size)
-              : nullptr);
+      const X509_SIG* const sealed = PKCS12_SAFEBAG_get0_pkcs8(bag);
+      const InfoPtr opened = sealed != nullptr ? Decrypt(sealed, text, attempt) : nullptr;
       const PKCS8_PRIV_KEY_INFO* const info =
           opened ? opened.get() : PKCS12_SAFEBAG_get0_p8inf(bag);
       if (info == nullptr) continue;
-      if (key) throw KeyError(name + " holds several private keys; keep one");
-      key.reset(EVP_PKCS82PKEY(info));
+      if (key) throw KeyError(attempt.name + " holds several private keys; keep one");
+      key = FromPkcs8(info, attempt.name);
     }
   }
-  if (key || passphrase.is_in_doubt) return key;
-  throw KeyError(name + " holds no private key, or one under a cipher that OpenSSL has retired");
+  if (key) return key;
+  if (unopened == nullptr) throw KeyError(attempt.name + " holds no private key");
+  RequireCipher(CipherOf(unopened), attempt.name + " shows no private key, and the rest of it");
+  attempt.BlamePassphrase();
 }
 
-PkeyPtr FromDer(std::string_view file, Passphrase& passphrase, const std::string& name) {
-  const auto* const start = reinterpret_cast<const uint8_t*>(file.data());
-  const uint8_t* at = start;
-  if (const OsslPtr<PKCS12, PKCS12_free> bundle{d2i_PKCS12(nullptr, &at, std::ssize(file))}) {
-    return FromPkcs12(bundle.get(), passphrase, name);
+// FromDer returns null if the bytes have none of the structures of a key.
+PkeyPtr FromDer(std::span<const uint8_t> der, const Attempt& attempt) {
+  const auto parse = [der](auto decode) {
+    const uint8_t* at = der.data();
+    return decode(nullptr, &at, std::ssize(der));
+  };
+  if (const OsslPtr<PKCS12, PKCS12_free> bundle{parse(d2i_PKCS12)}) {
+    return FromPkcs12(bundle.get(), attempt);
+  }
+  if (const OsslPtr<X509_SIG, X509_SIG_free> sealed{parse(d2i_X509_SIG)}) {
+    return FromPkcs8(Decrypt(sealed.get(), attempt.text(), attempt).get(), attempt.name);
+  }
+  if (const InfoPtr info{parse(d2i_PKCS8_PRIV_KEY_INFO)}) {
+    return FromPkcs8(info.get(), attempt.name);
   }
   EVP_PKEY* key = nullptr;
   const OsslPtr<OSSL_DECODER_CTX, OSSL_DECODER_CTX_free> decoder(OSSL_DECODER_CTX_new_for_pkey(
       &key, "DER", nullptr, nullptr, EVP_PKEY_KEYPAIR, nullptr, nullptr));
   if (!decoder) throw std::bad_alloc();
-  OSSL_DECODER_CTX_set_pem_password_cb(decoder.get(), Passphrase::Give, &passphrase);
-  size_t left = file.size();
-  OSSL_DECODER_from_data(decoder.get(), &(at = start), &left);
+  const uint8_t* at = der.data();
+  size_t left = der.size();
+  OSSL_DECODER_from_data(decoder.get(), &at, &left);
   return PkeyPtr(key);
 }
 
+bool IsOneSequence(std::span<const uint8_t> der) {
+  const uint8_t* at = der.data();
+  long length = 0;
+  int tag = 0, tag_class = 0;
+  return ASN1_get_object(&at, &length, &tag, &tag_class, std::ssize(der)) == V_ASN1_CONSTRUCTED &&
+         tag == V_ASN1_SEQUENCE && at + length == der.data() + der.size();
+}
+
+// One block of a PEM file.
+class PemBlock {
+ public:
+  explicit PemBlock(BIO* from) {
+    PEM_read_bio_ex(from, &label_, &header_, &der_, &room_,
+                    PEM_FLAG_SECURE | PEM_FLAG_EAY_COMPATIBLE);
+    size_ = room_;
+  }
+  PemBlock(const PemBlock&) = delete;
+  PemBlock& operator=(const PemBlock&) = delete;
+  ~PemBlock() {
+    OPENSSL_secure_free(label_);
+    OPENSSL_secure_free(header_);
+    OPENSSL_secure_clear_free(der_, room_);
+  }
+
+  [[nodiscard]] bool was_read() const { return label_ != nullptr; }
+  [[nodiscard]] std::string_view label() const { return label_; }
+  [[nodiscard]] std::span<const uint8_t> der() const { return {der_, static_cast<size_t>(size_)}; }
+
+  // Decrypt undoes the encryption that a header names, as in the formats from before PKCS#8.
+  void Decrypt(const Attempt& attempt) {
+    constexpr std::string_view kField = "DEK-Info:";
+    const std::string_view header = header_;
+    const size_t field = header.find(kField);
+    if (field == std::string_view::npos) return;
+    const std::string_view value = header.substr(field + kField.size());
+    RequireCipher(std::string(Trim(value.substr(0, value.find_first_of(",\n")))), attempt.name);
+    EVP_CIPHER_INFO cipher = {};
+    if (PEM_get_EVP_CIPHER_INFO(header_, &cipher) != 1) {
+      throw KeyError(attempt.name + " is damaged: its DEK-Info line cannot be read");
+    }
+    const auto give = [](char* buffer, int size, int /*for_writing*/, void* text) {
+      return static_cast<int>(static_cast<std::string_view*>(text)->copy(buffer, size));
+    };
+    std::string_view passphrase(attempt.text(), attempt.size());
+    if (PEM_do_header(&cipher, der_, &size_, give, &passphrase) != 1 || !IsOneSequence(der())) {
+      attempt.BlamePassphrase();
+    }
+  }
+
+ private:
+  char* label_ = nullptr;
+  char* header_ = nullptr;
+  uint8_t* der_ = nullptr;
+  long room_ = 0, size_ = 0;
+};
+
+PkeyPtr FromPem(std::string_view ascii, const Attempt& attempt) {
+  const SecretText text(TidyPem(ascii, attempt.name));
+  const OsslPtr<BIO, BIO_free> bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
+  if (!bio) throw std::bad_alloc();
+  for (;;) {
+    PemBlock block(bio.get());
+    if (!block.was_read()) return nullptr;
+    if (!block.label().ends_with("PRIVATE KEY")) continue;
+    block.Decrypt(attempt);
+    return FromDer(block.der(), attempt);
+  }
+}
+
+PkeyPtr Open(std::string_view file, const Attempt& attempt) {
+  const std::span bytes(reinterpret_cast<const uint8_t*>(file.data()), file.size());
+  // AsAscii would branch on the bytes of a key in DER.
+  const bool is_der =
+      IsOneSequence(bytes) || (file.size() > 1 && bytes[0] == 0x30 && bytes[1] >= 0x80);
+  const SecretText ascii(is_der ? "" : AsAscii(file));
+  const bool is_pem = ascii.find("-----BEGIN ") != std::string::npos;
+  if (PkeyPtr key = is_pem ? FromPem(ascii, attempt) : FromDer(bytes, attempt)) return key;
+  throw KeyError(attempt.name + (is_pem ? " is damaged, or is not in one of OpenSSL's formats"
+                                        : " is not a private key in PEM, DER or PKCS#12"));
+}
+
+// PassphraseFrom keeps a file's byte order mark.
 std::string PassphraseFrom(const std::string& source) {
   if (source.starts_with("file:")) {
     const SecretText text(ReadFile(source.substr(5), kLargestKeyFile, Writer::kAwaited));
     if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
       throw std::runtime_error(source.substr(5) + " is in UTF-16; save it as UTF-8");
     }
-    const std::string_view line = WithoutByteOrderMark(text);
-    return std::string(line.substr(0, line.find_first_of("\r\n")));
+    return text.substr(0, text.find_first_of("\r\n"));
   }
   if (!source.starts_with("env:")) throw std::runtime_error("--pass takes file:PATH or env:NAME");
   const char* const value = std::getenv(source.c_str() + 4);
@@ -189,18 +339,25 @@ PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphr
   if (file.empty()) throw KeyError(name + " is empty");
   if (file.size() > kLargestKeyFile) throw KeyError(name + " is too large for a key, over 1 MiB");
   const ErrorMark mark;
-  // AsAscii would branch on the bytes of a key in DER, which starts with a long SEQUENCE.
-  const bool is_der = file.size() > 1 && file[0] == 0x30 && (file[1] & 0x80) != 0;
-  const SecretText ascii(is_der ? "" : AsAscii(file));
-  const bool is_pem = ascii.find("-----BEGIN ") != std::string::npos;
-  Passphrase given = {passphrase.value_or("")};
-  if (PkeyPtr key = is_pem ? FromPem(ascii, given, name) : FromDer(file, given, name)) return key;
-  if (!given.is_in_doubt) {
-    throw KeyError(name + (is_pem ? " is damaged, or is not in one of OpenSSL's formats"
-                                  : " is not a private key in PEM, DER or PKCS#12"));
+  if (!passphrase) return Open(file, {nullptr, name});
+  // The openssl command takes the CR and the byte order mark of a passphrase's file for part of the
+  // passphrase, so a key that it encrypted may need either.
+  const std::string_view plain = WithoutByteOrderMark(*passphrase);
+  std::vector<std::pair<std::string_view, std::string_view>> spellings = {{plain, ""},
+                                                                          {plain, "\r"}};
+  if (plain.size() != passphrase->size()) {
+    spellings.insert(spellings.end(), {{*passphrase, ""}, {*passphrase, "\r"}});
   }
-  throw PassphraseError(passphrase ? "the passphrase does not open " + name
-                                   : name + " needs a passphrase");
+  for (size_t i = 0;; ++i) {
+    SecretText spelling("");
+    spelling.reserve(passphrase->size() + 1);
+    spelling.append(spellings[i].first).append(spellings[i].second);
+    try {
+      return Open(file, {&spelling, name});
+    } catch (const PassphraseError&) {
+      if (i + 1 == spellings.size()) throw;
+    }
+  }
 }
 
 PkeyPtr DecodeKey(const void* bytes, size_t size, const char* passphrase) {

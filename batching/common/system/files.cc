@@ -1,7 +1,7 @@
 #include "batching/common/system/files.h"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
@@ -32,20 +32,6 @@ std::string ReadFile(const std::string& path, size_t most, Writer writer) {
   return text;
 }
 
-void WriteAll(int fd, std::string_view bytes, const std::string& name) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(fd, bytes.data(), bytes.size());
-    if (count > 0) {
-      bytes.remove_prefix(count);
-    } else if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-      pollfd writable = {fd, POLLOUT};
-      poll(&writable, 1, -1);
-    } else {
-      ThrowErrno("cannot write " + name);
-    }
-  }
-}
-
 std::string FollowLinks(const std::string& path) {
   constexpr int kMostLinks = 40;
   std::filesystem::path at = path;
@@ -56,7 +42,12 @@ std::string FollowLinks(const std::string& path) {
 }
 
 Replacement::Replacement(const std::string& path, mode_t mode, Manner manner)
-    : target_(FollowLinks(path)) {
+    : target_(NamesDescriptor(path) ? path : FollowLinks(path)) {
+  if (NamesDescriptor(path)) {
+    outlet_.emplace(path);
+    file_ = Descriptor(memfd_create("gpussl-output", MFD_CLOEXEC), "memfd_create");
+    return;
+  }
   struct stat old = {};
   const bool exists = stat(target_.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -99,6 +90,7 @@ void Replacement::GiveAccess(uid_t owner, gid_t group, mode_t mode) {
 }
 
 void Replacement::VanishOnSignals() const {
+  if (temporary_.empty()) return;
   static std::array<std::atomic<const char*>, 2> paths;  // Never freed.
   paths[paths[0] == nullptr ? 0 : 1] = strdup(temporary_.c_str());
   const auto vanish = [](int signal) {
@@ -135,12 +127,27 @@ void Replacement::GiveName() {
 
 void Replacement::Write(std::string_view bytes) const { WriteAll(file_.get(), bytes, target_); }
 
+void Replacement::Prepare() {
+  if (!file_) return;
+  if (outlet_) {
+    Wiped<std::array<char, 4096>> piece;
+    for (off_t at = 0, count = -1; count != 0; at += count) {
+      count = pread(file_.get(), piece.data(), piece.size(), at);
+      if (count < 0) ThrowErrno("cannot write " + target_);
+      outlet_->Write({piece.data(), static_cast<size_t>(count)});
+    }
+  } else {
+    if (fsync(file_.get()) != 0) ThrowErrno("cannot write " + target_);
+    if (temporary_.empty()) GiveName();
+  }
+  file_ = {};
+}
+
 void Replacement::Commit() {
-  if (fsync(file_.get()) != 0) ThrowErrno("cannot write " + target_);
-  if (temporary_.empty()) GiveName();
+  Prepare();
+  if (outlet_) return outlet_->Commit();
   if (rename(temporary_.c_str(), target_.c_str()) != 0) ThrowErrno("cannot write " + target_);
   temporary_.clear();
-  file_ = {};
 }
 
 }  // namespace gpussl

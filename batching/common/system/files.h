@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "batching/common/system/descriptor.h"
+#include "batching/common/system/outlet.h"
 
 namespace gpussl {
 
@@ -13,14 +13,11 @@ enum class Writer { kNotAwaited, kAwaited };  // Of a pipe.
 // ReadFile refuses a file of more than `most` bytes.
 std::string ReadFile(const std::string& path, size_t most, Writer writer = Writer::kNotAwaited);
 
-// WriteAll waits for room if it must. `name` is for the message.
-void WriteAll(int fd, std::string_view bytes, const std::string& name);
-
 // Unlike realpath, FollowLinks also follows a link to a file that does not exist yet.
 std::string FollowLinks(const std::string& path);
 
 // A Replacement is written beside a file, and then takes its place in one step or vanishes. It
-// follows a symbolic link.
+// follows a symbolic link. If the path names a descriptor, the whole is written to that instead.
 class Replacement {
  public:
   struct Manner {
@@ -39,6 +36,8 @@ class Replacement {
   // VanishOnSignals covers SIGINT, SIGTERM and SIGHUP, for up to two files of a program.
   void VanishOnSignals() const;
   void Write(std::string_view bytes) const;
+  // Prepare does the part of Commit that a full disk can fail, for files that belong together.
+  void Prepare();
   void Commit();
 
  private:
@@ -48,6 +47,7 @@ class Replacement {
 
   std::string target_, temporary_;  // The second is empty while the file has no name.
   Descriptor file_;
+  std::optional<Outlet> outlet_;  // With one, the file is in memory.
 };
 
 }  // namespace gpussl

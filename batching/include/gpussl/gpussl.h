@@ -149,6 +149,10 @@ gpussl_status gpussl_submit(gpussl_engine* engine, const gpussl_payload* payload
                             size_t* refused);
 /* A descriptor that is readable once the job is done, or -1. It is closed by gpussl_wait. */
 int gpussl_job_fd(gpussl_job* job);
+/* Has `done(context)` called once the job is done, which needs no descriptor. That may be at once,
+ * or on any thread, and is before gpussl_wait returns. It must be brief, and call nothing of
+ * gpussl's. A job takes one such function. */
+gpussl_status gpussl_job_notify(gpussl_job* job, void (*done)(void* context), void* context);
 /* Sleeps until the job is done, and frees it. Returns the first status that is not GPUSSL_OK. */
 gpussl_status gpussl_wait(gpussl_job* job);
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import select
 import time
 from collections import deque
 from collections.abc import Callable, Generator
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from . import _native
 from ._errors import ArgumentError
 from ._items import Column, Items, Rows, read_lengths
+from ._waiting import await_each, wait_for_each
 
 _JOBS_IN_HAND = 3  # The GPU has work while Python takes one job's outputs and makes another.
 _TURNAROUND = 0.1  # Seconds.
@@ -29,19 +29,20 @@ class Fields(NamedTuple):
     tls_version: int = 0
 
 
-@dataclass
 class Pace:
     """How many items a job takes. That follows the engine's speed, from one call to the next."""
 
-    count: int
-    most: int
+    def __init__(self, least: int, most: int) -> None:
+        # Among very many calls every job is slow, and smaller ones would only make that worse.
+        self.count = self.least = least
+        self.most = most
 
     def learn(self, count: int, seconds: float) -> None:
         if seconds < _TURNAROUND:
             grown = count * (8 if seconds < _TURNAROUND / 8 else 2)
             self.count = max(self.count, min(grown, self.most))
         elif seconds > 4 * _TURNAROUND:
-            self.count = max(count // 2, 1)
+            self.count = max(count // 2, self.least)
 
 
 @dataclass
@@ -60,30 +61,20 @@ class Call:
 
     def run(self) -> Any:
         with contextlib.closing(self._steps()) as steps:
-            for descriptor in steps:
-                done = select.poll()
-                done.register(descriptor, select.POLLIN)
-                done.poll()
+            wait_for_each(steps)
         return self.result
 
     async def run_async(self) -> Any:
-        loop = asyncio.get_running_loop()
         steps = self._steps()
         try:
-            for descriptor in steps:
-                done = asyncio.Event()
-                loop.add_reader(descriptor, done.set)
-                try:
-                    await done.wait()
-                finally:
-                    loop.remove_reader(descriptor)
+            await await_each(steps)
         except asyncio.CancelledError:
             await asyncio.to_thread(steps.close)  # That waits for the jobs in hand.
             raise
         return self.result
 
-    def _steps(self) -> Generator[int, None, None]:
-        """Yields each descriptor that must be readable before it goes on."""
+    def _steps(self) -> Generator["_native.Job", None, None]:
+        """Yields each job that must be done before it goes on."""
         inputs, count, most = self.items.column, self.items.count, self.pace.most
         lengths = None if self.lengths is None else read_lengths(self.lengths, count)
         outputs = self._prepare()
@@ -96,7 +87,7 @@ class Call:
             )
         columns = inputs, self.keys, self.ivs, outputs if is_direct else None
 
-        jobs: deque[tuple[_native.Job, int, int, float]] = deque()
+        jobs: deque[tuple[_native.Job, int, float]] = deque()
         started = 0
 
         def fill() -> None:
@@ -110,8 +101,8 @@ class Call:
         try:
             fill()
             while jobs:
-                yield jobs[0][2]
-                job, taken, _, began = jobs.popleft()
+                yield jobs[0][0]
+                job, taken, began = jobs.popleft()
                 first_length = _native.finish(job, self.skips_bad)
                 self.pace.learn(taken, time.monotonic() - began)
                 fill()

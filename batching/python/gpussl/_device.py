@@ -47,6 +47,8 @@ def in_kind_of(given: object, array: DeviceArray) -> object:
 
 def layout_of(interface: dict[str, Any], what: str) -> tuple[tuple[int, ...], int]:
     """Returns the shape and an element's size, of an array that must be C-contiguous."""
+    if interface["typestr"][1] not in "biufcSV" or "|O" in str(interface.get("descr")):
+        raise TypeError(f"{what} must be bytes, not an array of {interface['typestr']}")
     shape, element = tuple(interface["shape"]), int(interface["typestr"][2:])
     if interface.get("mask") is not None:
         raise ArgumentError(f"{what} has a mask")

@@ -84,14 +84,16 @@ def read(given: Any, what: str, size: int | None = None, is_random: bool = False
         return _split(given, what, memory, shape, element, is_flat, size)
     try:
         view = memoryview(given)
-    except TypeError:
+    except (TypeError, ValueError):  # The second is NumPy's, for dates and for text.
         view = None
     if view is None or view.format == "O":
         values = list(given)
         return Items(given, values, len(values))
 
-    if view.format.endswith("w"):
-        raise TypeError(f"{what} must be bytes, not str")
+    if not _native.holds_bytes(given):
+        raise TypeError(
+            f"{what} must be bytes, not {type(given).__name__} of the format {view.format!r}"
+        )
     if view.format.endswith("s") and size is None:
         raise ArgumentError(
             f"{what} is an array of strings, which are padded with zeros; give its tolist(), or "

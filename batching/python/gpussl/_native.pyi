@@ -4,6 +4,7 @@ from typing import Any, NewType
 
 from ._items import Column, Rows
 
+Bell = NewType("Bell", object)
 Engine = NewType("Engine", object)
 Job = NewType("Job", object)
 
@@ -25,6 +26,9 @@ def new_bytes(size: int, /) -> bytes:
     """Returns bytes that must be filled before anyone else sees them."""
 
 def address_of(buffer: Any, /) -> int: ...
+def holds_bytes(buffer: Any, /) -> bool:
+    """Is false of text, of a lone number, and of an array of objects or pointers."""
+
 def submit(
     engine: Engine,
     fields: tuple[int, ...],
@@ -35,14 +39,19 @@ def submit(
     ivs: Column | None,
     outputs: Rows | None,
     /,
-) -> tuple[Job, int, int]:
+) -> tuple[Job, int]:
     """Starts at least one item from `first` on. Without `outputs` the job keeps its own.
 
-    Returns the job, how many items it took, and a descriptor that is readable once it is done.
+    Returns the job, and how many items it took.
     """
 
+def new_bell() -> tuple[Bell, int]:
+    """Returns a bell and its descriptor, which is readable while there are tokens to take."""
+
+def ring_when_done(job: Job, bell: Bell, token: int, /) -> None: ...
+def take_tokens(bell: Bell, /) -> list[int]: ...
 def finish(job: Job, skips_bad: bool, /) -> int:
-    """Waits, closes the descriptor, raises at a failure, and returns the first output's length."""
+    """Waits, raises at a failure, and returns the first output's length."""
 
 def append(job: Job, outputs: list[Any], /) -> None:
     """Adds a finished job's own outputs to a list."""

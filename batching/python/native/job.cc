@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "batching/python/native/bytes.h"
+
 namespace gpussl::python {
 namespace {
 
@@ -33,13 +35,14 @@ std::span<const uint8_t> Column::At(size_t i) {
   const auto index = static_cast<Py_ssize_t>(first_ + i);
   PyObject* const value = PyList_GetItem(list_, index);
   if (value == nullptr) throw Raised();
-  if (PyBytes_CheckExact(value) != 0) {
+  if (PyBytes_Check(value) != 0) {
     char* bytes = nullptr;
     Py_ssize_t size = 0;
     PyBytes_AsStringAndSize(value, &bytes, &size);
     return {reinterpret_cast<uint8_t*>(bytes), static_cast<size_t>(size)};
   }
   try {
+    if (!HoldsBytes(value)) throw Raised();
     return view_.emplace(value).bytes();
   } catch (const Raised&) {
     PyErr_Clear();
@@ -149,8 +152,20 @@ void Job::Fail(size_t i, gpussl_status status, const std::string& cause) const {
   throw Failure(status, cause, static_cast<Py_ssize_t>(first_ + i));
 }
 
+void Job::RingWhenDone(std::shared_ptr<Bell> bell, uint64_t token) {
+  bell->Expect();
+  bell_ = std::move(bell);
+  token_ = token;
+  const auto ring = [](void* context) {
+    const Job& job = *static_cast<Job*>(context);
+    job.bell_->Ring(job.token_);
+  };
+  Check(gpussl_job_notify(job_, ring, this));
+}
+
 void Job::Wait() {
   if (job_ != nullptr) gpussl_wait(std::exchange(job_, nullptr));  // Each result has its status.
+  bell_.reset();
 }
 
 Py_ssize_t Job::Finish(bool skips_bad) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "batching/python/native/bell.h"
 #include "batching/python/native/objects.h"
 #include "cuda/base/wiped.h"
 
@@ -61,7 +62,7 @@ class Job {
   ~Job() { Wait(); }
 
   [[nodiscard]] size_t count() const { return messages_.size(); }
-  [[nodiscard]] int fd() const { return gpussl_job_fd(job_); }
+  void RingWhenDone(std::shared_ptr<Bell> bell, uint64_t token);
   // Wait needs no lock of Python's.
   void Wait();
   Py_ssize_t Finish(bool skips_bad);
@@ -81,6 +82,8 @@ class Job {
   std::optional<Scratch> input_, keys_, output_;  // Where the caller's memory does not serve.
   gpussl_payload payload_ = {};
   gpussl_job* job_ = nullptr;
+  std::shared_ptr<Bell> bell_;
+  uint64_t token_ = 0;
 };
 
 }  // namespace gpussl::python

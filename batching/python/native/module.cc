@@ -1,10 +1,12 @@
 // gpussl._native: the batch API for the package's Python code, which alone may call it. The
 // functions' contracts are in _native.pyi.
+#include "batching/python/native/bytes.h"
 #include "batching/python/native/job.h"
 
 namespace gpussl::python {
 namespace {
 
+constexpr char kBellCapsule[] = "gpussl bell";
 constexpr char kJobCapsule[] = "gpussl job";
 constexpr char kMemoryCapsule[] = "gpussl memory";
 
@@ -122,6 +124,12 @@ Reference AddressOf(PyObject* arguments) {
   return Own(PyLong_FromVoidPtr(const_cast<uint8_t*>(View(buffer).bytes().data())));
 }
 
+Reference IsBytes(PyObject* arguments) {
+  PyObject* object = nullptr;
+  Parse(arguments, "O", &object);
+  return Share(HoldsBytes(object) ? Py_True : Py_False);
+}
+
 void Drop(Job* job) {
   Unlocked([&] { job->Wait(); });
   delete job;
@@ -130,9 +138,39 @@ void Drop(Job* job) {
 Reference Submit(PyObject* arguments) {
   Job* const job = new Job(arguments);
   const Reference capsule = Enclose<kJobCapsule, Drop>(job);
-  const int fd = job->fd();
-  if (fd < 0) throw Failure(GPUSSL_NO_RESOURCES, gpussl_last_error());
-  return Own(Py_BuildValue("Oni", capsule.get(), job->count(), fd));
+  return Own(Py_BuildValue("On", capsule.get(), job->count()));
+}
+
+// A job shares its bell, which so outlasts the last ring.
+using SharedBell = std::shared_ptr<Bell>;
+
+void DropBell(SharedBell* bell) { delete bell; }
+
+Reference NewBell(PyObject* /*arguments*/) try {
+  const auto bell = std::make_shared<Bell>();
+  const Reference capsule = Enclose<kBellCapsule, DropBell>(new SharedBell(bell));
+  return Own(Py_BuildValue("Oi", capsule.get(), bell->fd()));
+} catch (const std::system_error& error) {
+  throw Failure(GPUSSL_NO_RESOURCES, error.what());
+}
+
+Reference RingWhenDone(PyObject* arguments) {
+  PyObject *job = nullptr, *bell = nullptr;
+  uint64_t token = 0;
+  Parse(arguments, "OOK", &job, &bell, &token);
+  Inside<Job>(job, kJobCapsule).RingWhenDone(Inside<SharedBell>(bell, kBellCapsule), token);
+  return Share(Py_None);
+}
+
+Reference TakeTokens(PyObject* arguments) {
+  PyObject* bell = nullptr;
+  Parse(arguments, "O", &bell);
+  Reference list = Own(PyList_New(0));
+  for (const uint64_t token : Inside<SharedBell>(bell, kBellCapsule)->Take()) {
+    const Reference number = Own(PyLong_FromUnsignedLongLong(token));
+    if (PyList_Append(list.get(), number.get()) != 0) throw Raised();
+  }
+  return list;
 }
 
 Reference Finish(PyObject* arguments) {
@@ -193,7 +231,11 @@ PyMethodDef functions[] = {Entry<Open>("open"),
                            Entry<Copy>("copy"),
                            Entry<NewBytes>("new_bytes"),
                            Entry<AddressOf>("address_of"),
+                           Entry<IsBytes>("holds_bytes"),
                            Entry<Submit>("submit"),
+                           Entry<NewBell>("new_bell"),
+                           Entry<RingWhenDone>("ring_when_done"),
+                           Entry<TakeTokens>("take_tokens"),
                            Entry<Finish>("finish"),
                            Entry<Append>("append"),
                            Entry<Store>("store"),
