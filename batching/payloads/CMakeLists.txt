@@ -1,9 +1,11 @@
 add_library(gpussl_payloads OBJECT
+  at_exit.cc
   buffers.cc
   bulk_backend.cc
   c_interface.cc
   cpu_bulk.cc
   cpu_share.cc
+  devices.cc
   engine.cc
   lane.cc
   operations.cc

@@ -7,16 +7,16 @@
 #include <span>
 
 #include "batching/common/tuning/tuning.h"
+#include "batching/payloads/loop_runner.h"
 #include "batching/payloads/progress.h"
+#include "batching/payloads/slice.h"
 
 namespace gpussl::payloads {
-
-class Queue;
 
 // A Stream belongs to one lane, and holds one launch at a time: Add, Start, IsDone, Collect, Clear.
 // Those between Add and Clear get the messages that Add took, and may throw DeviceError or
 // std::bad_alloc. The device has then let go of the callers' memory.
-class Stream {
+class Stream : public SliceTaker {
  public:
   struct Started {
     uint32_t batch;
@@ -27,9 +27,6 @@ class Stream {
   virtual ~Stream() = default;
 
   [[nodiscard]] virtual size_t capacity() const = 0;  // In messages.
-  // Appetite is the weight that the launch would like next from a payload, or 0 if it has enough.
-  // `depth` is the payload's weight from there to its nearer end.
-  [[nodiscard]] virtual uint64_t Appetite(const Submission& from, uint64_t depth) const = 0;
   // Add takes a message's next piece, or returns false: the launch is full.
   [[nodiscard]] virtual bool Add(Progress& message) = 0;
   // A launch with no messages is a probe of the device.
@@ -47,10 +44,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // The first OpenStream may open the device, and until then there is one stream. The queue lends
-  // a stream its CPU threads.
+  // The first OpenStream may open the device, and until then there is one stream.
   [[nodiscard]] virtual size_t streams() const = 0;
-  [[nodiscard]] virtual std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Stream> OpenStream(size_t index, LoopRunner& loops) = 0;
   // Reaches says whether a launch reads or writes the payload's own memory, and not only copies.
   [[nodiscard]] virtual bool Reaches(const Submission& submission) const = 0;
   // NeedsDevice says whether the CPU cannot take the payload's messages over.
@@ -58,8 +54,18 @@ class Backend {
     return !submission.on_host() && Reaches(submission);
   }
 
-  std::atomic<int> overdue = 0;  // Launches. While there are any, calls on the device may block.
-  Count launches, key_schedules;
+  // While a launch is overdue, any call on the device may block.
+  [[nodiscard]] bool is_stalled() const { return overdue_launches != 0; }
+  // Abandon is for an engine that closes with a hung GPU. The backend makes no more calls on it.
+  void Abandon() { is_abandoned_ = true; }
+  [[nodiscard]] bool may_call_device() const { return !is_stalled() && !is_abandoned_; }
+
+  std::atomic<int> overdue_launches = 0;
+  Count launches;
+  Count key_schedules;
+
+ private:
+  std::atomic<bool> is_abandoned_ = false;
 };
 
 std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device);

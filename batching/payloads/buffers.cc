@@ -11,9 +11,10 @@ namespace gpussl::payloads {
 
 void* Buffers::Allocate(bulk::Memory kind, size_t size) {
   const size_t real_size = std::max<size_t>(size, 1);
-  Owned owned = {nullptr, size, device_ != nullptr ? kind : bulk::Memory::kOrdinary};
-  if (device_ != nullptr) {
-    owned.memory = device_->Allocate(kind, real_size);
+  BulkDevice* const device = device_;
+  Owned owned = {.size = size, .kind = device != nullptr ? kind : bulk::Memory::kOrdinary};
+  if (device != nullptr) {
+    owned.memory = device->Allocate(kind, real_size);
   } else {
     const auto pages = std::make_shared<SecretBytes>(real_size);
     owned.memory = {pages->data(), [pages, size](uint8_t* start) { Wipe(start, size); }};
@@ -42,34 +43,37 @@ void Buffers::WipeHostMemory() {
 
 void Buffers::Copy(void* to, const void* from, size_t size) {
   if (size == 0) return;
-  const bulk::Memory kinds[] = {KindOf(to, size), KindOf(from, size)};
-  if (kinds[0] == bulk::Memory::kDevice || kinds[1] == bulk::Memory::kDevice) {
-    return device_->Copy(to, from, size);
+  const bulk::Memory to_kind = KindOf(to, size);
+  const bulk::Memory from_kind = KindOf(from, size);
+  if (to_kind == bulk::Memory::kDevice || from_kind == bulk::Memory::kDevice) {
+    device_.load()->Copy(to, from, size);
+  } else {
+    std::memmove(to, from, size);
   }
-  std::memmove(to, from, size);
+}
+
+std::optional<bulk::Memory> Buffers::KindIfOwned(const uint8_t* first, size_t size) {
+  const std::lock_guard lock(mutex_);
+  const auto found = owned_.lower_bound(first);
+  if (found == owned_.end()) return std::nullopt;
+  const auto& [start, owned] = *found;
+  const size_t offset = reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(start);
+  if (offset >= owned.size) return std::nullopt;
+  if (size > owned.size - offset) {
+    throw Refusal("a buffer's size runs past the end of its allocation");
+  }
+  return owned.kind;
 }
 
 bulk::Memory Buffers::KindOf(const void* start, size_t size) {
   if (size == 0) return bulk::Memory::kOrdinary;
   const auto* const first = static_cast<const uint8_t*>(start);
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = owned_.lower_bound(first); found != owned_.end()) {
-      const size_t offset =
-          reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(found->first);
-      if (offset < found->second.size) {
-        if (size > found->second.size - offset) {
-          throw Refusal("a buffer's size runs past the end of its allocation");
-        }
-        return found->second.kind;
-      }
-    }
-  }
+  if (const std::optional<bulk::Memory> kind = KindIfOwned(first, size)) return *kind;
   std::string why = "there is no usable GPU";
   try {
-    if (device_ != nullptr) {
-      const bulk::Memory kind = device_->KindOf(first);
-      if (kind != device_->KindOf(first + size - 1)) {
+    if (BulkDevice* const device = device_) {
+      const bulk::Memory kind = device->KindOf(first);
+      if (kind != device->KindOf(first + size - 1)) {
         throw Refusal("a buffer spans two kinds of memory");
       }
       return kind;

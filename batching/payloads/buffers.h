@@ -1,8 +1,10 @@
 // The buffers that an engine allocates, and the kinds of those that it is given.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "cuda/device/bulk_device.h"
 
@@ -11,8 +13,8 @@ namespace gpussl::payloads {
 // Any thread may use these methods. They throw Refusal, DeviceError or std::bad_alloc.
 class Buffers {
  public:
-  // Use comes before any other call. Without it, every buffer is ordinary memory.
-  void Use(std::shared_ptr<BulkDevice> device) { device_ = std::move(device); }
+  // Until Use has had a device, which must outlast this, every buffer is ordinary memory.
+  void Use(BulkDevice* device) { device_ = device; }
 
   [[nodiscard]] void* Allocate(bulk::Memory kind, size_t size);
   void Free(void* buffer);
@@ -28,7 +30,9 @@ class Buffers {
     bulk::Memory kind;
   };
 
-  std::shared_ptr<BulkDevice> device_;
+  [[nodiscard]] std::optional<bulk::Memory> KindIfOwned(const uint8_t* first, size_t size);
+
+  std::atomic<BulkDevice*> device_ = nullptr;
   std::mutex mutex_;
   std::map<const uint8_t*, Owned, std::greater<>> owned_;
 };

@@ -1,7 +1,7 @@
 // AES, HMAC and records on a BulkDevice.
 #include <algorithm>
 
-#include "batching/payloads/queue.h"
+#include "batching/payloads/backend.h"
 
 namespace gpussl::payloads {
 namespace {
@@ -29,12 +29,15 @@ struct KeyName {
       : buffer(reinterpret_cast<uintptr_t>(of.submission().payload.keys)), mac(of.operation().mac) {
     const gpussl_message& from = of.message();
     if (of.operation().uses_aes) aes_place = uint64_t{from.key_offset} << 8 | from.key_length;
-    if (mac != GPUSSL_DIGEST_NONE)
-      mac_place = from.mac_key_offset | uint64_t{from.mac_key_length} << 32;
+    if (mac != GPUSSL_DIGEST_NONE) {
+      mac_place = uint64_t{from.mac_key_length} << 32 | from.mac_key_offset;
+    }
   }
   auto operator<=>(const KeyName&) const = default;
 
-  uint64_t buffer, aes_place = 0, mac_place = 0;
+  uint64_t buffer;
+  uint64_t aes_place = 0;  // Each place is an offset and a length.
+  uint64_t mac_place = 0;
   gpussl_digest mac;
 };
 
@@ -46,7 +49,7 @@ struct BulkBackend final : Backend {
   explicit BulkBackend(std::shared_ptr<BulkDevice> opened) : device(std::move(opened)) {}
 
   [[nodiscard]] size_t streams() const override { return device->streams().size(); }
-  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) override;
+  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, LoopRunner& loops) override;
   [[nodiscard]] bool Reaches(const Submission& submission) const override {
     const auto [input, output] = submission.places;
     return input != Memory::kOrdinary || output != Memory::kOrdinary;
@@ -57,8 +60,8 @@ struct BulkBackend final : Backend {
 
 class BulkStream final : public Stream {
  public:
-  BulkStream(BulkBackend& backend, int index, Queue& queue)
-      : device_(*backend.device), index_(index), backend_(backend), queue_(queue) {
+  BulkStream(BulkBackend& backend, int index, LoopRunner& loops)
+      : device_(*backend.device), index_(index), backend_(backend), loops_(loops) {
     copies_.reserve(memory_.tasks.size());
     keys_.reserve(memory_.tasks.size());
     builder_.emplace(memory_, &copies_);
@@ -66,7 +69,7 @@ class BulkStream final : public Stream {
 
   [[nodiscard]] size_t capacity() const override { return memory_.tasks.size(); }
 
-  [[nodiscard]] uint64_t Appetite(const Submission& from, uint64_t depth) const override {
+  [[nodiscard]] uint64_t WantedWeight(const Submission& from, uint64_t depth) const override {
     if (weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond)) {
       return 0;
     }
@@ -107,7 +110,9 @@ class BulkStream final : public Stream {
     const Duration shared =
         kib_latency_ * static_cast<int64_t>(bytes_ >> 10) / (kOverALoneThread * device_.width());
     const Duration expected = bulk::kLaunchLatency + std::max(longest_, shared);
-    return {launch.counts.tasks, expected * 15 / 16, kPatience * expected};
+    return {.batch = launch.counts.tasks,
+            .expected = expected * 15 / 16,
+            .patience = kPatience * expected};
   }
 
   [[nodiscard]] bool IsDone() override { return device_.IsDone(index_); }
@@ -130,11 +135,13 @@ class BulkStream final : public Stream {
   void Clear() noexcept override {
     builder_.emplace(memory_, &copies_);
     copies_.clear();
-    if (std::exchange(hashed_, 0) != 0) std::ranges::fill(key_table_, 0);
+    if (hashed_ != 0) std::ranges::fill(key_table_, 0);
+    hashed_ = 0;
     keys_.clear();
     task_ = {};
     longest_ = {};
-    bytes_ = weight_ = 0;
+    bytes_ = 0;
+    weight_ = 0;
   }
 
   void Rest() noexcept override { WipeStagingFrom(0); }
@@ -157,10 +164,14 @@ class BulkStream final : public Stream {
     return number;
   }
 
+  // FindOrInsert returns the number of the first key that has this one's name.
   uint32_t FindOrInsert(uint32_t number) {
+    // Fibonacci hashing: the product's top bits depend on all of the name's.
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    constexpr int kTableBits = bulk::kTaskIndexBits + 1;
     const KeyName& name = keys_[number];
     const uint64_t mixed = name.buffer + name.aes_place + (name.mac_place << 29);
-    for (size_t place = mixed * 0x9e3779b97f4a7c15 >> 49;; ++place) {
+    for (size_t place = mixed * kGoldenRatio >> (64 - kTableBits);; ++place) {
       uint16_t& entry = key_table_[place % key_table_.size()];
       if (entry == 0) entry = number + 1;
       if (keys_[entry - 1] == name) return entry - 1;
@@ -190,14 +201,14 @@ class BulkStream final : public Stream {
         std::copy(copy->from + skip, copy->from + until, copy->to + skip);
       }
     };
-    queue_.Share((end_of(copies_.back()) + kCopyPart - 1) / kCopyPart, std::cref(copy_part));
+    loops_.ParallelFor((end_of(copies_.back()) + kCopyPart - 1) / kCopyPart, std::cref(copy_part));
     copies_.clear();
   }
 
   BulkDevice& device_;
   const int index_;
   BulkBackend& backend_;
-  Queue& queue_;
+  LoopRunner& loops_;
   bulk::StreamMemory& memory_ = device_.streams()[index_];
   const Duration kib_latency_ = device_.kib_latency();
 
@@ -206,14 +217,15 @@ class BulkStream final : public Stream {
   std::optional<bulk::LaunchBuilder> builder_;
   std::vector<KeyName> keys_;  // The table has the numbers, plus 1, of hashed_ of them.
   uint32_t hashed_ = 0;
-  std::array<uint16_t, size_t{2} * bulk::kMaxTasks> key_table_ = {};
+  std::array<uint16_t, size_t{2}* bulk::kMaxTasks> key_table_ = {};
   Wiped<bulk::Task> task_;
   Duration longest_ = {};
-  uint64_t bytes_ = 0, weight_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t weight_ = 0;
 };
 
-std::unique_ptr<Stream> BulkBackend::OpenStream(size_t index, Queue& queue) {
-  return std::make_unique<BulkStream>(*this, static_cast<int>(index), queue);
+std::unique_ptr<Stream> BulkBackend::OpenStream(size_t index, LoopRunner& loops) {
+  return std::make_unique<BulkStream>(*this, static_cast<int>(index), loops);
 }
 
 }  // namespace

@@ -71,6 +71,7 @@ gpussl_status Import(gpussl_engine* engine, uint32_t* handle, const auto& get_ke
   return Guard([&] {
     Given(handle, "handle") = 0;
     *handle = Usable(engine).rsa_keys().Import(std::to_address(get_key()));
+    engine->StartDevices();
   });
 }
 
@@ -110,21 +111,21 @@ gpussl_status gpussl_alloc(gpussl_engine* engine, gpussl_memory kind, size_t siz
     if (kind != GPUSSL_MEMORY_PINNED && kind != GPUSSL_MEMORY_DEVICE) {
       throw Refusal("the kind of memory is unknown");
     }
-    *buffer = Usable(engine).buffers().Allocate(
+    *buffer = Usable(engine).Allocate(
         kind == GPUSSL_MEMORY_PINNED ? Memory::kPinned : Memory::kDevice, size);
   });
 }
 
 gpussl_status gpussl_free(gpussl_engine* engine, void* buffer) {
   return Guard([&] {
-    if (buffer != nullptr) Usable(engine).buffers().Free(buffer);
+    if (buffer != nullptr) Usable(engine).Free(buffer);
   });
 }
 
 gpussl_status gpussl_copy(gpussl_engine* engine, void* to, const void* from, size_t size) {
   return Guard([&] {
     if (size != 0 && (to == nullptr || from == nullptr)) throw Refusal("to or from is null");
-    Usable(engine).buffers().Copy(to, from, size);
+    Usable(engine).Copy(to, from, size);
   });
 }
 

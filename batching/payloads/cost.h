@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 namespace gpussl::payloads {
@@ -14,10 +15,11 @@ struct Speeds {
   int width = 1;  // The device's threads that run side by side.
 };
 
+// Of one message, or of several.
 struct Cost {
   void Add(const Cost& other) {
-    weight += other.weight;
     messages += other.messages;
+    weight += other.weight;
     bytes += other.bytes;
     core_ns += other.core_ns;
     thread_ns += other.thread_ns;
@@ -25,14 +27,18 @@ struct Cost {
     latency_ns = std::max(latency_ns, other.latency_ns);
   }
 
-  double messages = 0, bytes = 0;  // The bytes are those that are streamed over the bus.
-  double core_ns = 0, thread_ns = 0;
-  double longest_core_ns = 0, latency_ns = 0;  // Of the slowest message, on each side.
+  size_t messages = 0;
   uint64_t weight = 0;
+  double bytes = 0;            // Those that are streamed over the bus.
+  double core_ns = 0;          // If one core did it all.
+  double thread_ns = 0;        // If one of the device's threads did.
+  double longest_core_ns = 0;  // Of the slowest message, on a core.
+  double latency_ns = 0;       // The same on the device.
 };
 
 struct Host {
-  size_t cores, cpu_threads;
+  size_t cores;
+  size_t cpu_threads;
   size_t devices;
   size_t cpu_backlog;  // Payloads that wait for the CPU's threads.
 };
@@ -43,33 +49,49 @@ struct Division {
   size_t cpu_threads;
 };
 
+// The time in which the CPU's threads alone would finish.
+constexpr double CpuNs(const Cost& cost, const Host& host) {
+  constexpr double kTurnNs = 100e3;  // Of each payload that is ahead.
+  const auto threads = static_cast<double>(host.cpu_threads);
+  const double waiting = kTurnNs * static_cast<double>(host.cpu_backlog) / threads;
+  return waiting + std::max(cost.core_ns / threads, cost.longest_core_ns);
+}
+
+// The same for a device, once it has begun. That is the time of its slowest stage.
+constexpr double DeviceNs(const Cost& cost, double staging_ns, const Speeds& speeds,
+                          const Host& host) {
+  constexpr double kMessageNs = 60;  // For a lane to describe one.
+  constexpr double kBytesForACopier = 2 << 20;
+  const double copiers =
+      std::clamp(cost.bytes / kBytesForACopier, 1.0, static_cast<double>(host.cores));
+  return std::max({cost.bytes * speeds.bus_ns, staging_ns / copiers, cost.thread_ns / speeds.width,
+                   static_cast<double>(cost.messages) * kMessageNs});
+}
+
 // `staged` says that the data is in ordinary memory, which cores must copy for the device.
 constexpr Division Divide(const Cost& cost, bool staged, const Speeds& speeds, const Host& host) {
   constexpr double kStagingNs = 0.4;  // For a core to copy a byte in and out.
-  constexpr double kDeviceMessageNs = 60;
   constexpr double kLaunchNs = 120e3;
-  constexpr double kTurnNs = 100e3;
-  const auto real = [](size_t value) { return static_cast<double>(value); };
-  const Division cpu_alone = {false, host.cpu_threads};
+  constexpr double kLeastToShareNs = 1e6;
+  const Division cpu_alone = {.devices = false, .cpu_threads = host.cpu_threads};
+  const Division devices_alone = {.devices = true, .cpu_threads = 0};
 
   const double staging = staged ? cost.bytes * kStagingNs : 0;
   if (cost.core_ns <= staging && 2 * host.cpu_threads > host.cores) return cpu_alone;
-  const double threads = real(host.cpu_threads);
-  const double cpu = std::max(cost.core_ns / threads, cost.longest_core_ns) +
-                     kTurnNs * real(host.cpu_backlog) / threads;
-  const double copiers = std::clamp(cost.bytes / (2 << 20), 1.0, real(host.cores));
+
   const double latency = kLaunchNs + cost.latency_ns;
-  const double device =
-      latency + std::max({cost.bytes * speeds.bus_ns, staging / copiers,
-                          cost.thread_ns / speeds.width, cost.messages * kDeviceMessageNs});
-  if (std::min(cpu, device) <= std::max({1e6, 2 * latency, 8 * cost.longest_core_ns})) {
-    return cpu < device ? cpu_alone : Division{true, 0};
-  }
+  const double cpu = CpuNs(cost, host);
+  const double device = latency + DeviceNs(cost, staging, speeds, host);
+  // In a brief payload, one side's last slice would outlast all that sharing gains.
+  const double brief = std::max({kLeastToShareNs, 2 * latency, 8 * cost.longest_core_ns});
+  if (std::min(cpu, device) <= brief) return cpu < device ? cpu_alone : devices_alone;
+
   // The lanes need cores too, and where the CPU would add little they need them more.
   constexpr double kLeastPart = 1.0 / 20;
+  if (device < kLeastPart * cpu) return {.devices = true, .cpu_threads = 1};
   const size_t for_lanes = staged && cost.bytes != 0 ? 0 : 2 * host.devices;
   const size_t spare = host.cores - std::min(for_lanes, host.cores - 1);
-  return {true, device < kLeastPart * cpu ? 1 : std::min(host.cpu_threads, spare)};
+  return {.devices = true, .cpu_threads = std::min(host.cpu_threads, spare)};
 }
 
 }  // namespace gpussl::payloads

@@ -24,19 +24,45 @@ void Require(bool ok) {
   if (!ok) throw std::bad_alloc();
 }
 
+// An AES mode, with keys of each length.
+class Mode {
+ public:
+  explicit Mode(const std::string& name)
+      : aes128_(Fetch("AES-128-" + name)),
+        aes192_(Fetch("AES-192-" + name)),
+        aes256_(Fetch("AES-256-" + name)) {}
+
+  [[nodiscard]] const EVP_CIPHER* For(uint32_t key_bytes) const {
+    if (key_bytes == 16) return aes128_;
+    return key_bytes == 24 ? aes192_ : aes256_;
+  }
+
+ private:
+  // The ciphers are never freed, because a thread may end after OPENSSL_cleanup.
+  static const EVP_CIPHER* Fetch(const std::string& name) {
+    const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(PrivateContext(), name.c_str(), nullptr);
+    Require(cipher != nullptr);
+    return cipher;
+  }
+
+  const EVP_CIPHER* aes128_;
+  const EVP_CIPHER* aes192_;
+  const EVP_CIPHER* aes256_;
+};
+
 const EVP_CIPHER* CipherFor(Op op, uint32_t key_bytes) {
-  static const auto all = [] {
-    std::array<const EVP_CIPHER*, 12> fetched = {};
-    for (size_t i = 0; i < fetched.size(); ++i) {
-      const std::string name = "AES-" + std::to_string(128 + 64 * (i % 3)) + "-" +
-                               std::array{"CBC", "CFB", "OFB", "CTR"}[i / 3];
-      Require((fetched[i] = EVP_CIPHER_fetch(PrivateContext(), name.c_str(), nullptr)) != nullptr);
-    }
-    return fetched;
-  }();
-  const bool cfb = op == Op::kCfbEncrypt || op == Op::kCfbDecrypt;
-  const size_t mode = cfb ? 1 : op == Op::kOfb ? 2 : op == Op::kCtr ? 3 : 0;
-  return all.at(3 * mode + key_bytes / 8 - 2);
+  static const Mode kCbc("CBC"), kCfb("CFB"), kOfb("OFB"), kCtr("CTR");
+  switch (op) {
+    case Op::kCfbEncrypt:
+    case Op::kCfbDecrypt:
+      return kCfb.For(key_bytes);
+    case Op::kOfb:
+      return kOfb.For(key_bytes);
+    case Op::kCtr:
+      return kCtr.For(key_bytes);
+    default:
+      return kCbc.For(key_bytes);
+  }
 }
 
 // OpenSSL's own HMAC cannot start from a midstate. A Context begins with the state's words.
@@ -48,7 +74,10 @@ class Hmac {
   static void FillKey(std::span<const uint8_t> bytes, bulk::KeyMaterial& key) {
     key.hash = kHash;
     auto* const block = reinterpret_cast<uint8_t*>(key.mac);
-    if (bytes.size() <= sizeof(key.mac)) return void(std::ranges::copy(bytes, block));
+    if (bytes.size() <= sizeof(key.mac)) {
+      std::ranges::copy(bytes, block);
+      return;
+    }
     Wiped<Context> hash;
     kInit(&hash);
     kUpdate(&hash, bytes.data(), bytes.size());
@@ -66,8 +95,11 @@ class Hmac {
     }
     Update(task.input, task.length);
     bulk::Result result = {.end = {kBytes}};
-    if (task.finishes) Finish(task.output);
-    if (!task.finishes) std::memcpy(&result, static_cast<Context*>(&hash_), kBytes);
+    if (task.finishes) {
+      Finish(task.output);
+    } else {
+      std::memcpy(&result, static_cast<Context*>(&hash_), kBytes);
+    }
     return result;
   }
 
@@ -121,11 +153,12 @@ bulk::Chain Cipher(CipherContext& own, const bulk::Task& task, const bulk::KeyMa
   const bool decrypts = task.op == Op::kCbcDecrypt || task.op == Op::kCfbDecrypt;
   bulk::Chain chain = task.chain;
   auto* const iv = reinterpret_cast<uint8_t*>(chain.word);
-  Require(EVP_CipherInit_ex2(
-              context, cipher != EVP_CIPHER_CTX_get0_cipher(context) ? cipher : nullptr,
-              reinterpret_cast<const uint8_t*>(key.aes), iv, decrypts ? 0 : 1, nullptr) == 1 &&
-          (task.length == 0 || EVP_Cipher(context, task.output, task.input, task.length) > 0) &&
-          EVP_CIPHER_CTX_get_updated_iv(context, iv, kAesBlock) == 1);
+  // To name the cipher that the context already has would make it start anew.
+  const EVP_CIPHER* const change = cipher != EVP_CIPHER_CTX_get0_cipher(context) ? cipher : nullptr;
+  const auto* const key_bytes = reinterpret_cast<const uint8_t*>(key.aes);
+  Require(EVP_CipherInit_ex2(context, change, key_bytes, iv, decrypts ? 0 : 1, nullptr) == 1);
+  if (task.length != 0) Require(EVP_Cipher(context, task.output, task.input, task.length) > 0);
+  Require(EVP_CIPHER_CTX_get_updated_iv(context, iv, kAesBlock) == 1);
   return chain;
 }
 
@@ -200,9 +233,10 @@ bulk::Result Run(CipherContext& own, const bulk::Task& task, const bulk::KeyMate
     result.end.verdict = Open(own, task, key);
   } else if (bulk::IsRecord(task.op)) {
     Seal(own, task, key);
+  } else if (task.op == Op::kCbcEncrypt && task.finishes) {
+    result.chain = EncryptPadded(own, task, key);
   } else {
-    result.chain = task.op == Op::kCbcEncrypt && task.finishes ? EncryptPadded(own, task, key)
-                                                               : Cipher(own, task, key);
+    result.chain = Cipher(own, task, key);
   }
   return bulk::Unpadded(task, result);
 }
@@ -226,7 +260,8 @@ void Progress::FillKey(bulk::KeyMaterial& key) const {
   const gpussl_message& from = message();
   const auto* const keys = static_cast<const uint8_t*>(submission_->payload.keys);
   if (operation_->uses_aes) {
-    std::memcpy(key.aes, keys + from.key_offset, key.aes_bytes = from.key_length);
+    key.aes_bytes = from.key_length;
+    std::memcpy(key.aes, keys + from.key_offset, from.key_length);
   }
   if (operation_->mac == GPUSSL_DIGEST_NONE) return;
   const auto fill =

@@ -7,28 +7,32 @@
 #include <optional>
 #include <string>
 
-#include "batching/common/devices/open.h"
-#include "batching/common/tuning/tuning_file.h"
+#include "batching/payloads/at_exit.h"
+#include "batching/payloads/devices.h"
 #include "batching/payloads/options.h"
 #include "batching/payloads/queue.h"
+#include "batching/payloads/validation.h"
 
 namespace gpussl::payloads {
 
 // Any thread may use an Engine.
 class Engine {
  public:
-  using BulkOpener = std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Capacity&)>;
-  using RsaOpener = std::function<std::unique_ptr<RsaDevice>(int number, RsaUse)>;
-
-  explicit Engine(Options options, const BulkOpener& open_bulk = OpenBulkDevice,
-                  const RsaOpener& open_rsa = OpenRsaDevice);
+  explicit Engine(Options options, Openers openers = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   // A forked child has none of the engine's threads.
   [[nodiscard]] bool is_in_its_process() const { return process_ == getpid(); }
-  [[nodiscard]] Buffers& buffers() { return buffers_; }
   [[nodiscard]] RsaKeys& rsa_keys() { return rsa_keys_; }
+
+  // The devices start when something first needs them, so that an engine whose work cannot use
+  // them never starts CUDA.
+  const Devices& StartDevices();
+
+  [[nodiscard]] void* Allocate(bulk::Memory kind, size_t size);
+  void Free(void* buffer) { buffers_.Free(buffer); }
+  void Copy(void* to, const void* from, size_t size);
 
   // Submit throws Refusal before it has written anything.
   [[nodiscard]] std::shared_ptr<Completion> Submit(const gpussl_payload& payload);
@@ -40,27 +44,23 @@ class Engine {
   [[nodiscard]] bool Close();
 
  private:
-  struct Device {
-    std::shared_ptr<BulkDevice> bulk;
-    std::array<std::unique_ptr<Backend>, kFamilies> backends;
-  };
-
-  void Open(const Placement& placement, const BulkOpener& open_bulk, const RsaOpener& open_rsa);
+  void StartDevicesIfTheyHold(const void* buffer, size_t size);
+  [[nodiscard]] Survey Check(const gpussl_payload& payload);
   void Route(Slice all, const Cost& cost);
 
   const Options options_;
+  const Openers openers_;
   const pid_t process_ = getpid();
   const size_t cores_ = CountProcessCores();
   Counters counters_ = {};
-  std::string problem_;
-  TuningInUse tuning_;
-  Speeds speeds_;
+  std::mutex starting_;
+  std::atomic<const Devices*> started_ = nullptr;
   // These end from the bottom up.
-  std::deque<Device> devices_;  // The first holds the buffers that are on a device.
+  std::optional<Devices> devices_;  // Only StartDevices may look before started_ is set.
   Buffers buffers_;
   RsaKeys rsa_keys_;
   Queue queue_;
-  const std::shared_ptr<void> at_exit_;
+  const HaltAtExit halt_at_exit_;
   const Engine* next_hung_ = nullptr;
 };
 

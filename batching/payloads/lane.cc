@@ -1,8 +1,6 @@
-// A lane is a thread that takes messages from the queue through one stream of a device: it stages
-// them, launches them, sleeps, and collects them. What the device cannot do goes to the CPU.
-#include <algorithm>
+#include "batching/payloads/lane.h"
 
-#include "batching/payloads/queue.h"
+#include <algorithm>
 
 namespace gpussl::payloads {
 namespace {
@@ -14,63 +12,78 @@ constexpr Duration kGrace = 2s;    // For an overdue launch, once the engine end
 
 class Lane {
  public:
-  Lane(Queue& queue, Team& team, size_t seat, Counters& counters)
-      : queue_(queue), team_(team), seat_(seat), counters_(counters) {}
+  Lane(Queue& queue, LaneGroup& group, size_t number)
+      : queue_(queue), group_(group), number_(number) {}
 
   void Serve() {
-    MoveTo(team_.near_cores);
-    for (;; Turn()) {
-      Shed();
-      if (!held_.empty()) continue;
-      if (!queue_.HasWork(team_)) {
-        if (stream_) stream_->Rest();
-        if (!queue_.Await(team_, seat_)) return;
-      }
-      std::this_thread::sleep_until(team_.next_launch.load());
-    }
+    MoveTo(group_.near_cores);
+    while (AwaitTurn()) TakeTurn();
   }
 
  private:
   // Neighbours in the launch that are of one payload. A run that has been given up has none.
   struct Run {
     std::shared_ptr<Submission> submission;
-    size_t first, end;
+    size_t first;
+    size_t end;
   };
+
+  enum class DeviceIs : uint8_t { kStopped, kStillRunning };
 
   std::span<Progress> messages() { return std::span(messages_).first(count_); }
 
-  void Turn() {
-    const bool probe = team_.wants_probe.exchange(false);
-    const Time began = Clock::now();
-    Stream::Started launch = {};
-    try {
-      if (!stream_) stream_ = team_.backend.OpenStream(seat_, queue_);
-      messages_.resize(stream_->capacity());
-      if (!probe) Fill();
-      queue_.Push(std::exchange(slice_, {}));
-      if (probe || count_ != 0) {
-        launched_ = true;
-        launch = stream_->Start(messages());
-        if (Await(launch)) {
-          stream_->Collect(messages());
-          last_turn_ = Clock::now() - began;
-          if (probe) queue_.Report(team_, Health::kWell);
-          team_.backend.overdue -= std::exchange(overdue_, false) ? 1 : 0;
-        } else {
-          Fail("the device did not answer in time", /*device_runs_on=*/true);
-        }
-      }
-    } catch (const std::exception& error) {
-      Fail(error.what(), /*device_runs_on=*/false);
+  // AwaitTurn returns false when it is time to stop.
+  bool AwaitTurn() {
+    ShedUnfinished();
+    if (!unfinished_.empty()) return true;
+    if (!queue_.HasWork(group_)) {
+      if (stream_) stream_->Rest();
+      if (!queue_.AwaitWork(group_, number_)) return false;
     }
-    for (Run& run : runs_) Settle(run, launch.batch);
+    std::this_thread::sleep_until(group_.next_launch.load());
+    return true;
+  }
+
+  void TakeTurn() {
+    batch_ = 0;
+    try {
+      FillAndLaunch();
+    } catch (const std::exception& error) {
+      Fail(error.what(), DeviceIs::kStopped);
+    }
+    for (Run& run : runs_) Settle(run);
     runs_.clear();
-    launched_ = false;
+    has_launched_ = false;
     // The callers have their answers, and need not wait for the wiping.
-    if (count_ != 0) Wipe(messages_.data(), std::exchange(count_, 0) * sizeof(Progress));
+    if (count_ != 0) Wipe(messages_.data(), count_ * sizeof(Progress));
+    count_ = 0;
     if (stream_) stream_->Clear();
   }
 
+  void FillAndLaunch() {
+    const bool is_probe = group_.wants_probe.exchange(false);
+    const Time began = Clock::now();
+    if (!stream_) stream_ = group_.backend.OpenStream(number_, queue_);
+    messages_.resize(stream_->capacity());
+    if (!is_probe) Fill();
+    queue_.PutBack(std::exchange(slice_, {}));
+    if (!is_probe && count_ == 0) return;
+
+    has_launched_ = true;
+    const Stream::Started launch = stream_->Start(messages());
+    batch_ = launch.batch;
+    if (!Await(launch)) {
+      Fail("the device did not answer in time", DeviceIs::kStillRunning);
+      return;
+    }
+    stream_->Collect(messages());
+    last_turn_ = Clock::now() - began;
+    if (is_probe) queue_.Report(group_, Health::kWell);
+    if (is_overdue_) --group_.backend.overdue_launches;
+    is_overdue_ = false;
+  }
+
+  // Add returns false if the launch is full. `progress` are the arguments of a Progress.
   bool Add(const std::shared_ptr<Submission>& submission, const auto&... progress) {
     if (count_ == messages_.size()) return false;
     if (runs_.empty() || runs_.back().submission != submission) {
@@ -86,69 +99,77 @@ class Lane {
   }
 
   void Fill() {
-    bool has_room = true;
-    for (Pending& pending : held_) {
-      has_room = Add(pending.submission, pending.progress);
-      if (!has_room) break;
-      pending.submission.reset();  // Shed removes it.
+    for (Pending& pending : unfinished_) {
+      if (!Add(pending.submission, pending.progress)) return;
+      pending.submission.reset();  // ShedUnfinished removes it.
     }
-    while (has_room && (slice_ = queue_.TakeFront(team_, seat_, *stream_, last_turn_)).submission) {
-      for (; slice_.first < slice_.end; ++slice_.first) {
-        const uint64_t weight =
-            WeightOf(slice_.submission->payload.messages[slice_.first], slice_.family);
-        has_room = weight == 0 || Add(slice_.submission, *slice_.submission, slice_.first);
-        if (!has_room) break;
-        slice_.weight -= weight;
-      }
+    for (;;) {
+      slice_ = queue_.TakeFront(group_, number_, *stream_, last_turn_);
+      if (!slice_.submission || !AddSlice()) return;
     }
+  }
+
+  // AddSlice leaves in slice_ what does not fit, and then returns false.
+  bool AddSlice() {
+    for (; slice_.first < slice_.end; ++slice_.first) {
+      const uint64_t weight =
+          WeightOf(slice_.submission->payload.messages[slice_.first], slice_.family);
+      if (weight != 0 && !Add(slice_.submission, *slice_.submission, slice_.first)) return false;
+      slice_.weight -= weight;
+    }
+    return true;
   }
 
   // Await returns false if the engine ends and the device still has not answered.
   bool Await(const Stream::Started& launch) {
     const Time started = Clock::now();
     const Time due = started + launch.expected;
-    const Time late = started + team_.deadline + launch.patience;
+    const Time late = started + group_.deadline + launch.patience;
     // Small launches are spaced so that the lanes last, and later payloads share one.
-    const auto lanes = static_cast<int>(team_.backend.streams());
-    const bool last = !queue_.HasWork(team_);
-    team_.next_launch = last ? started + launch.expected / lanes : Time();
-    const Time poll_from = last ? due - kPoll : due;
-    for (Time now = started; launch.batch != 0; now = Clock::now()) {
-      // The later a launch is, the less a prompt look gains.
-      const Duration nap = std::max(poll_from - now, (now - due) / 32);
-      const bool polls = last && now >= poll_from && now < due + 2 * kPoll;
-      polls ? std::this_thread::yield()
-            : std::this_thread::sleep_for(std::clamp(nap, kShortestNap, kLongestNap));
+    const auto lanes = static_cast<int>(group_.backend.streams());
+    const bool is_last = !queue_.HasWork(group_);
+    group_.next_launch = is_last ? started + launch.expected / lanes : Time();
+    if (launch.batch == 0) return true;
+
+    const Time poll_from = is_last ? due - kPoll : due;
+    for (Time now = started;; now = Clock::now()) {
+      if (is_last && now >= poll_from && now < due + 2 * kPoll) {
+        std::this_thread::yield();
+      } else {
+        // The later a launch is, the less a prompt look gains.
+        const Duration nap = std::max(poll_from - now, (now - due) / 32);
+        std::this_thread::sleep_for(std::clamp(nap, kShortestNap, kLongestNap));
+      }
       const Time looked = Clock::now();
-      if (stream_->IsDone()) break;
-      if (looked > late && !overdue_) Withdraw();
+      if (stream_->IsDone()) return true;
+      if (looked > late && !is_overdue_) Withdraw();
       if (looked - kGrace > std::max(late, queue_.ending_since())) return false;
     }
-    return true;
   }
 
   // The CPU redoes the messages that the device has only copies of. The others must wait.
   void Withdraw() {
-    overdue_ = true;
-    ++team_.backend.overdue;
-    queue_.Report(team_, Health::kStalled);
+    is_overdue_ = true;
+    ++group_.backend.overdue_launches;
+    queue_.Report(group_, Health::kStalled);
     for (Run& run : runs_) {
-      if (team_.backend.Reaches(*run.submission)) continue;
+      if (group_.backend.Reaches(*run.submission)) continue;
       for (size_t i = run.first; i < run.end; ++i) messages_[i].SendToCpu(CpuReason::kDeadline);
-      Settle(run, 0);
+      Settle(run);
     }
-    Shed();
+    ShedUnfinished();
   }
 
-  void Fail(const char* problem, bool device_runs_on) {
-    queue_.Report(team_, Health::kFailed, problem);
-    if (std::exchange(overdue_, false) && !device_runs_on) --team_.backend.overdue;
-    queue_.Push(std::exchange(slice_, {}));
+  void Fail(const char* problem, DeviceIs device) {
+    queue_.Report(group_, Health::kFailed, problem);
+    if (is_overdue_ && device == DeviceIs::kStopped) --group_.backend.overdue_launches;
+    is_overdue_ = false;
+    queue_.PutBack(std::exchange(slice_, {}));
     for (Progress& message : messages()) {
       if (message.fate() != Fate::kOpen) continue;
       // The CPU needs the whole input, and an output that the device will not write later.
-      if (launched_ && team_.backend.Reaches(message.submission()) &&
-          (device_runs_on || message.is_in_place())) {
+      const bool was_reached = has_launched_ && group_.backend.Reaches(message.submission());
+      if (was_reached && (device == DeviceIs::kStillRunning || message.is_in_place())) {
         message.Fail(GPUSSL_DEVICE_ERROR);
       } else {
         message.SendToCpu(CpuReason::kDeviceError);
@@ -157,54 +178,67 @@ class Lane {
   }
 
   // Settle passes each message on according to its fate, and lets go of the payload.
-  void Settle(Run& run, uint32_t batch) {
+  void Settle(Run& run) {
     const std::shared_ptr<Submission> submission = std::move(run.submission);
     if (!submission) return;
     std::array<uint64_t, kAlgorithmNames.size()> done = {};
     for (const Progress& message : messages().subspan(run.first, run.end - run.first)) {
-      if (message.fate() == Fate::kDone) ++done[message.operation().algorithm];
-      if (message.fate() == Fate::kForCpu) {
-        queue_.GiveToCpu({submission, message}, message.why_cpu());
-      }
-      try {
-        if (message.fate() == Fate::kOpen) held_.push_back({submission, message});
-      } catch (const std::bad_alloc&) {
-        // It keeps the status that it started with.
+      switch (message.fate()) {
+        case Fate::kDone:
+          ++done[message.operation().algorithm];
+          break;
+        case Fate::kForCpu:
+          queue_.GiveToCpu({submission, message}, message.why_cpu());
+          break;
+        case Fate::kOpen:
+          KeepForNextLaunch({submission, message});
+          break;
+        case Fate::kFailed:
+          break;
       }
     }
     const Duration latency = Clock::now() - submission->submitted;
     for (size_t i = 0; i < done.size(); ++i) {
-      if (done[i] != 0) counters_[i].RecordDevice(batch, latency, done[i]);
+      if (done[i] != 0) queue_.counters()[i].RecordDevice(batch_, latency, done[i]);
     }
   }
 
-  // Shed lets go of the held messages that this lane is not to launch.
-  void Shed() {
-    std::erase_if(held_, [this](const Pending& pending) {
+  void KeepForNextLaunch(Pending message) noexcept try {
+    unfinished_.push_back(std::move(message));
+  } catch (const std::bad_alloc&) {
+    // It keeps the status that it started with.
+  }
+
+  // ShedUnfinished lets go of the unfinished messages that this lane is not to launch.
+  void ShedUnfinished() {
+    std::erase_if(unfinished_, [this](const Pending& pending) {
       if (!pending.submission || queue_.is_halting()) return true;
-      const std::optional<CpuReason> reason = team_.WhyNot(*pending.submission);
+      const std::optional<CpuReason> reason = group_.WhyNot(*pending.submission);
       if (reason) queue_.GiveToCpu(pending, *reason);
       return reason.has_value();
     });
   }
 
   Queue& queue_;
-  Team& team_;
-  const size_t seat_;
-  Counters& counters_;
+  LaneGroup& group_;
+  const size_t number_;
 
   std::unique_ptr<Stream> stream_;
   std::vector<Progress> messages_;  // The launch has the first count_.
   size_t count_ = 0;
+  uint32_t batch_ = 0;  // How many of those the device took.
   std::vector<Run> runs_;
-  Slice slice_;                // What is left of the last that was taken.
-  std::vector<Pending> held_;  // Messages that wait for this lane's next launch.
-  bool launched_ = false, overdue_ = false;
+  Slice slice_;                      // What is left of the last that was taken.
+  std::vector<Pending> unfinished_;  // Messages that wait for this lane's next launch.
+  bool has_launched_ = false;
+  bool is_overdue_ = false;
   Duration last_turn_ = {};
 };
 
 }  // namespace
 
-void Queue::ServeLane(Team& team, size_t seat) { Lane(*this, team, seat, counters_).Serve(); }
+void ServeLane(Queue& queue, LaneGroup& group, size_t number) {
+  Lane(queue, group, number).Serve();
+}
 
 }  // namespace gpussl::payloads

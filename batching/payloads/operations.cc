@@ -82,8 +82,13 @@ void AddBulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& sp
   const auto bytes = static_cast<double>(message.input_length);
   const double core = kMessageNs + bytes * (bulk::IsSerial(kernel) ? speeds.core_ns : kParallelNs);
   const double thread = bytes * speeds.thread_ns;
-  const double latency = thread * bulk::LoneThreadShare(kernel) * (1.0 / 48);
-  sum.Add({1, bytes, core, thread, core, latency, WeightOf(message, kBulkFamily)});
+  sum.Add({.messages = 1,
+           .weight = WeightOf(message, kBulkFamily),
+           .bytes = bytes,
+           .core_ns = core,
+           .thread_ns = thread,
+           .longest_core_ns = core,
+           .latency_ns = thread * bulk::LoneThreadShare(kernel) * (1.0 / 48)});
 }
 
 // Both sides' times are round figures for 1024 bits, and grow about as the square of the size. A
@@ -94,24 +99,32 @@ void AddRsaCost(const Message& /*message*/, const RsaKey* key, const Speeds& spe
   const double size = std::ceil(static_cast<double>(key->modulus.size()) / 128);
   const double scale = size * size;
   const double core = scale * kCoreNs;
-  sum.Add({1, 0, core, scale * kLikeBytesOfAes * speeds.thread_ns, core, 0, kRsaWeight});
+  sum.Add({.messages = 1,
+           .weight = kRsaWeight,
+           .core_ns = core,
+           .thread_ns = scale * kLikeBytesOfAes * speeds.thread_ns,
+           .longest_core_ns = core});
 }
 
 // Longer serial pieces would keep a lane from other work for too long.
+constexpr uint32_t LongestPiece(Op kernel, bool uses_aes) {
+  if (!bulk::IsSerial(kernel)) return UINT32_MAX;
+  return uses_aes ? 64 << 10 : 256 << 10;
+}
+
 constexpr Operation Bulk(gpussl_operation id, Op kernel, auto why_not, bool uses_aes,
                          gpussl_digest mac = GPUSSL_DIGEST_NONE) {
-  const uint32_t piece = !bulk::IsSerial(kernel) ? UINT32_MAX : uses_aes ? 64 << 10 : 256 << 10;
-  return {id,
-          kBulkFamily,
-          uses_aes ? kAes : kHmac,
-          why_not,
-          BulkOutputSize,
-          AddBulkCost,
-          FinishBulkOnCpu,
-          kernel,
-          uses_aes,
-          mac,
-          piece};
+  return {.id = id,
+          .family = kBulkFamily,
+          .algorithm = uses_aes ? kAes : kHmac,
+          .why_not = why_not,
+          .output_size = BulkOutputSize,
+          .add_cost = AddBulkCost,
+          .on_cpu = FinishBulkOnCpu,
+          .kernel = kernel,
+          .uses_aes = uses_aes,
+          .mac = mac,
+          .longest_piece = LongestPiece(kernel, uses_aes)};
 }
 
 constexpr Operation Cipher(gpussl_operation id, Op kernel, auto why_not) {

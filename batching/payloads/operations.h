@@ -21,6 +21,7 @@ using CipherContext = OsslPtr<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
 // The operations of a family can share a launch. Each family has a Backend on each device.
 enum Family : uint8_t { kBulkFamily, kRsaFamily };
+inline constexpr size_t kDeviceFamilies = 2;
 inline constexpr size_t kFamilies = 2;
 
 // The key is null unless the family is RSA. Only why_not takes a descriptor that may be wrong.

@@ -83,11 +83,15 @@ class Progress {
     }
     // Whether padding was good is secret until the caller looks.
     const auto verdict = static_cast<uint32_t>(result.end.verdict);
-    static_assert(GPUSSL_BAD_PADDING == 4 + static_cast<int>(bulk::Verdict::kBadPadding) &&
-                  GPUSSL_BAD_RECORD == 4 + static_cast<int>(bulk::Verdict::kBadRecord));
-    const uint32_t good = simt::SelectIfEqual(verdict, 0, 1, 0);
-    Finish({good * written() + result.end.length,
-            static_cast<gpussl_status>(simt::SelectIfEqual(verdict, 0, GPUSSL_OK, 4 + verdict))});
+    const auto if_verdict = [verdict](bulk::Verdict is, uint32_t then, uint32_t otherwise) {
+      return simt::SelectIfEqual(verdict, static_cast<uint32_t>(is), then, otherwise);
+    };
+    const uint32_t failure =
+        if_verdict(bulk::Verdict::kBadPadding, GPUSSL_BAD_PADDING, GPUSSL_BAD_RECORD);
+    const uint32_t status = if_verdict(bulk::Verdict::kGood, GPUSSL_OK, failure);
+    const uint32_t is_good = if_verdict(bulk::Verdict::kGood, 1, 0);
+    Finish({.length = is_good * written() + result.end.length,
+            .status = static_cast<gpussl_status>(status)});
   }
 
  private:

@@ -7,131 +7,117 @@
 #include <optional>
 #include <string>
 
-#include "batching/common/devices/backoff.h"
-#include "batching/payloads/backend.h"
-#include "batching/payloads/crew.h"
+#include "batching/payloads/lane_group.h"
 
 namespace gpussl::payloads {
 
-// Neighbouring messages, of which some may be of another family. An empty slice has no submission.
-struct Slice {
-  std::shared_ptr<Submission> submission;
-  Family family = {};
-  size_t first = 0, end = 0;
-  uint64_t weight = 0;
-};
-
-enum class Health : uint8_t { kWell, kStalled, kFailed };
-
-// The lanes of one backend.
-struct Team {
-  // WhyNot says why the CPU should have a payload's messages instead. Data on a device that is only
-  // stalled waits for it.
-  [[nodiscard]] std::optional<CpuReason> WhyNot(const Submission& submission) const {
-    if (failed) return CpuReason::kDeviceError;
-    if (backend.overdue != 0 && !backend.NeedsDevice(submission)) return CpuReason::kStalled;
-    return std::nullopt;
-  }
-
-  Backend& backend;
-  const Family family;
-  const size_t device;
-  const cpu_set_t near_cores;
-  const Duration deadline;
-  std::atomic<bool> failed = false, wants_probe = false;
-  std::atomic<Time> next_launch = Time();
-
-  // The queue's mutex guards these.
-  std::optional<Crew> crew;
-  Backoff backoff;
-  std::string problem;
-};
-
 // Any thread may use a Queue. A message that it drops, for want of memory or at exit, keeps the
 // status that it started with.
-class Queue {
+class Queue final : public LoopRunner {
  public:
+  using LaneBody = void (*)(Queue& queue, LaneGroup& group, size_t number);
+
   // One of the CPU's threads starts now, or the constructor throws.
   Queue(size_t cpu_threads, Counters& counters);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue() { Close(); }
 
-  // AddTeam comes before any Push.
-  void AddTeam(Backend& backend, Family family, size_t device, const cpu_set_t& near_cores,
-               Duration deadline);
-  // `why_cpu` is for the CPU's part of the division. Lanes push back what did not fit a launch.
-  void Push(Slice all, Division division = {true, 0}, CpuReason why_cpu = {}) noexcept;
-  // Share calls part(i), which must not throw, for each i below `count`, and returns when all have
-  // returned. The CPU's threads put this before their own work, and the caller does the rest.
-  void Share(size_t count, const std::function<void(size_t)>& part);
+  // AddLanes adds all the groups, or throws and adds none. Each of their threads runs `body`.
+  void AddLanes(std::list<LaneGroup> groups, LaneBody body);
+  // `why_cpu` is for the CPU's part of the division.
+  void Push(Slice all, Division division, CpuReason why_cpu) noexcept;
+  void ParallelFor(size_t count, const std::function<void(size_t)>& part) override;
+  // cpu_backlog counts the payloads and messages that wait for one of the CPU's threads.
   [[nodiscard]] size_t cpu_backlog();
   [[nodiscard]] std::string problem();
+  [[nodiscard]] Counters& counters() { return counters_; }
 
   // Close finishes what was pushed, and ends the threads.
   void Close();
   // Halt is for a process that exits. It drops what has not begun, and waits until every thread is
-  // at rest. Afterwards only payloads that the calling thread submits are taken.
+  // asleep. Afterwards only payloads that the calling thread submits are taken.
   void Halt();
-  [[nodiscard]] bool is_halting() const { return halting_; }
+  [[nodiscard]] bool is_halting() const { return is_halting_; }
   // ending_since is when Close or Halt began to wait, or Time::max().
   [[nodiscard]] Time ending_since() const { return ending_since_; }
 
-  // The rest is for lanes. Await returns false when it is time to stop.
-  [[nodiscard]] bool HasWork(Team& team);
-  [[nodiscard]] bool Await(Team& team, size_t seat);
+  // The rest is for lanes. AwaitWork returns false when it is time to stop.
+  [[nodiscard]] bool HasWork(LaneGroup& group);
+  [[nodiscard]] bool AwaitWork(LaneGroup& group, size_t lane);
   // A lane that answers after `latency` gets nothing that the CPU would finish by then.
-  [[nodiscard]] Slice TakeFront(Team& team, size_t seat, const Stream& stream, Duration latency);
+  [[nodiscard]] Slice TakeFront(LaneGroup& group, size_t lane, const SliceTaker& taker,
+                                Duration latency);
+  // PutBack takes what did not fit a launch.
+  void PutBack(Slice rest) noexcept;
   void GiveToCpu(const Pending& message, CpuReason reason) noexcept;
-  // Report diverts what a team should no longer take.
-  void Report(Team& team, Health health, const char* problem = "") noexcept;
+  // Report diverts what a group should no longer take.
+  void Report(LaneGroup& group, Health health, const char* problem = "") noexcept;
 
  private:
   // What nobody has taken yet of one family's messages in a payload.
   struct Work {
-    [[nodiscard]] bool IsFor(const Team& team) const {
-      return left.family == team.family && (devices >> team.device & 1) != 0;
+    [[nodiscard]] bool IsFor(const LaneGroup& group) const {
+      return left.family == group.family && (devices >> group.device & 1) != 0;
     }
+    [[nodiscard]] bool CpuWillEndWithin(Duration time) const;
 
     Slice left;
-    uint64_t weight;
-    uint32_t devices;    // A bit for each that may take from it.
-    size_t cpu_threads;  // The seats that may.
-    CpuReason why_cpu;
+    uint64_t whole_weight = 0;
+    uint32_t devices = 0;    // A bit for each that may take from it.
+    size_t cpu_threads = 0;  // Those with a lower number may.
+    CpuReason why_cpu = {};
     uint64_t taken_by_cpu = 0;
     Time cpu_began = {};
   };
   using Works = std::list<Work>;
-  struct Stray {
+
+  // A single message that a lane has left to the CPU.
+  struct Fallback {
     Pending message;
     CpuReason reason;
   };
-  struct Chore;
+
+  // A call of ParallelFor that is under way.
+  struct Loop {
+    void RunParts() {
+      for (size_t i = next++; i < count; i = next++) part(i);
+    }
+
+    const size_t count;
+    const std::function<void(size_t)>& part;
+    std::atomic<size_t> next = 0;
+    size_t helpers = 0;
+  };
+
+  enum class End : uint8_t { kFront, kBack };
 
   // These need the mutex.
-  void Withhold(Work& work, const Team& team, CpuReason reason);
-  [[nodiscard]] Works::iterator FindWork(const Team& team);
-  [[nodiscard]] Slice Cut(Works::iterator work, uint64_t weight, bool from_front);
-  void AwaitRest(std::unique_lock<std::mutex>& lock);
-  // These three unlock it for a while, and return false if there was nothing to do.
-  bool DoChore(std::unique_lock<std::mutex>& lock);
-  bool DoStray(std::unique_lock<std::mutex>& lock);
-  bool DoSlice(size_t seat, std::unique_lock<std::mutex>& lock);
-  // The threads run these.
-  void ServeCpu(size_t seat);
-  void ServeLane(Team& team, size_t seat);
+  void ChooseDevices(Work& work);
+  void Withhold(Work& work, const LaneGroup& group, CpuReason reason);
+  [[nodiscard]] Works::iterator FindWork(const LaneGroup& group);
+  [[nodiscard]] Slice Cut(Works::iterator work, uint64_t weight, End end);
+  void AwaitAllAsleep(std::unique_lock<std::mutex>& lock);
+
+  void ServeCpu(size_t thread);
+  // These three unlock the mutex for a while, and return false if there was nothing to do.
+  bool HelpWithLoop(std::unique_lock<std::mutex>& lock);
+  bool FinishFallback(std::unique_lock<std::mutex>& lock);
+  bool FinishSlice(size_t thread, std::unique_lock<std::mutex>& lock);
 
   Counters& counters_;
-  std::atomic<bool> halting_ = false;
+  std::atomic<bool> is_halting_ = false;
   std::atomic<Time> ending_since_ = Time::max();
+
   std::mutex mutex_;  // Guards what follows.
-  std::condition_variable at_rest_, chore_done_;
+  std::condition_variable all_asleep_;
+  std::condition_variable helpers_left_;
   Works works_;
-  std::deque<Stray> strays_;  // Single messages that lanes have given up.
-  std::vector<Chore*> chores_;
+  std::deque<Fallback> fallbacks_;
+  std::vector<Loop*> loops_;
   std::optional<std::thread::id> exiting_thread_;
-  std::list<Team> teams_;
-  Crew cpu_;
+  std::list<LaneGroup> groups_;
+  ThreadPool cpu_;
 };
 
 }  // namespace gpussl::payloads

@@ -3,7 +3,7 @@
 
 #include "batching/common/devices/blinding_source.h"
 #include "batching/common/devices/key_store.h"
-#include "batching/payloads/queue.h"
+#include "batching/payloads/backend.h"
 #include "batching/payloads/rsa_message.h"
 #include "batching/payloads/rsa_plan.h"
 #include "cuda/device/launch_time.h"
@@ -22,7 +22,7 @@ class RsaBackend final : public Backend {
       : open_(std::move(open)), position_(position), tuning_(tuning) {}
 
   [[nodiscard]] size_t streams() const override { return streams_; }
-  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, Queue& queue) override;
+  [[nodiscard]] std::unique_ptr<Stream> OpenStream(size_t index, LoopRunner& loops) override;
   [[nodiscard]] bool Reaches(const Submission& /*submission*/) const override { return false; }
 
  private:
@@ -52,7 +52,7 @@ class RsaBackend final : public Backend {
   void Tidy(std::optional<KeyStore::Index> released = std::nullopt) noexcept try {
     const std::lock_guard lock(mutex_);
     if (released) keys_->Release(*released);
-    untidy_ = overdue != 0;
+    untidy_ = !may_call_device();
     while (!untidy_ && keys_->WipeOneUnused()) {
     }
   } catch (const std::exception&) {
@@ -72,9 +72,9 @@ class RsaBackend final : public Backend {
 
 class RsaStream final : public Stream {
  public:
-  RsaStream(RsaBackend& backend, int index, Queue& queue)
+  RsaStream(RsaBackend& backend, int index, LoopRunner& loops)
       : backend_(backend),
-        queue_(queue),
+        loops_(loops),
         device_(*backend.device_),
         index_(index),
         tasks_(device_.tasks(index)) {
@@ -83,7 +83,7 @@ class RsaStream final : public Stream {
 
   [[nodiscard]] size_t capacity() const override { return tasks_.size(); }
 
-  [[nodiscard]] uint64_t Appetite(const Submission& from, uint64_t /*depth*/) const override {
+  [[nodiscard]] uint64_t WantedWeight(const Submission& from, uint64_t /*depth*/) const override {
     if (added_ >= LeastLaunch(device_.info())) return 0;
     const auto first = from.rsa_keys.find(from.payload.messages->rsa_key);  // Few payloads mix.
     const int size = first != from.rsa_keys.end() ? first->second->state.size() : 0;
@@ -140,7 +140,7 @@ class RsaStream final : public Stream {
         if (entries_[i].message->fate() == Fate::kOpen) Decode(entries_[i], tasks_[i], spare);
       }
     };
-    queue_.Share((launch_.count + kTasksInAPart - 1) / kTasksInAPart, std::cref(collect));
+    loops_.ParallelFor((launch_.count + kTasksInAPart - 1) / kTasksInAPart, std::cref(collect));
   }
 
   void Clear() noexcept override {
@@ -217,7 +217,7 @@ class RsaStream final : public Stream {
   }
 
   RsaBackend& backend_;
-  Queue& queue_;
+  LoopRunner& loops_;
   RsaDevice& device_;
   const int index_;
   const std::span<rsa::Task> tasks_;
@@ -232,12 +232,12 @@ class RsaStream final : public Stream {
   Time next_health_check_;
 };
 
-std::unique_ptr<Stream> RsaBackend::OpenStream(size_t index, Queue& queue) {
+std::unique_ptr<Stream> RsaBackend::OpenStream(size_t index, LoopRunner& loops) {
   const std::lock_guard lock(mutex_);
   if (!device_) device_ = open_();
   if (!keys_) keys_ = std::make_unique<KeyStore>(*device_);
   streams_ = device_->info().streams;
-  return std::make_unique<RsaStream>(*this, static_cast<int>(index), queue);
+  return std::make_unique<RsaStream>(*this, static_cast<int>(index), loops);
 }
 
 }  // namespace

@@ -1,63 +1,18 @@
-// A payload that has been accepted, and the news that it is done.
+// A payload that has been accepted.
 #pragma once
 
 #include <gpussl/gpussl.h>
-#include <sys/eventfd.h>
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <thread>
 
-#include "batching/common/system/descriptor.h"
 #include "batching/payloads/buffers.h"
+#include "batching/payloads/completion.h"
 #include "batching/payloads/operations.h"
-#include "batching/payloads/refusal.h"
 #include "batching/payloads/rsa_keys.h"
 #include "cuda/device/launch_builder.h"
 
 namespace gpussl::payloads {
-
-class Completion {
- public:
-  void Signal() {
-    const std::lock_guard lock(mutex_);
-    done_ = true;
-    if (event_) eventfd_write(event_.get(), 1);
-    if (callback_ != nullptr) callback_(context_);
-    changed_.notify_all();
-  }
-
-  void Notify(void (*callback)(void*), void* context) {
-    const std::lock_guard lock(mutex_);
-    if (callback_ != nullptr) throw Refusal("the job already has a function to call");
-    callback_ = callback;
-    context_ = context;
-    if (done_) callback(context);
-  }
-
-  // Wait also closes the descriptor.
-  void Wait() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return done_; });
-    event_ = {};
-  }
-
-  // The descriptor is made only for those who ask. It throws std::system_error.
-  int fd() {
-    const std::lock_guard lock(mutex_);
-    if (!event_) event_ = Descriptor(eventfd(done_ ? 1 : 0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
-    return event_.get();
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool done_ = false;
-  Descriptor event_;
-  void (*callback_)(void*) = nullptr;
-  void* context_ = nullptr;
-};
 
 // Each result starts with this status, so a message that is dropped keeps it.
 inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
@@ -84,8 +39,11 @@ struct Submission {
   }
   // Copy is between the engine's memory and the caller's, which is of that kind.
   void Copy(uint8_t* to, const uint8_t* from, size_t size, bulk::Memory kind) const {
-    if (kind == bulk::Memory::kDevice) return buffers.Copy(to, from, size);
-    std::copy_n(from, size, to);
+    if (kind == bulk::Memory::kDevice) {
+      buffers.Copy(to, from, size);
+    } else {
+      std::copy_n(from, size, to);
+    }
   }
 
   const gpussl_payload payload;

@@ -94,7 +94,8 @@ void CheckBounds(const gpussl_payload& payload, size_t index, uint64_t output_si
 struct Part {
   std::array<Cost, kFamilies> costs = {};
   bool in_order = true;  // Each lies past the one before, so that none of them overlap.
-  uintptr_t first_byte = UINTPTR_MAX, reached = 0;
+  uintptr_t first_byte = UINTPTR_MAX;
+  uintptr_t reached = 0;
   std::exception_ptr refusal;
 };
 
@@ -121,10 +122,12 @@ Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speed
         input.Overlaps(results)) {
       throw Refusal(i, "its data overlaps the payload's keys, messages or results");
     }
-    const uintptr_t start = std::min(output.start, (shared ? input : output).start);
+    // An input in another buffer is out of every output's way.
+    const Range& also = shared ? input : output;
+    const uintptr_t start = std::min(output.start, also.start);
     if (i == first) part.first_byte = start;
     part.in_order = part.in_order && start >= part.reached;
-    part.reached = std::max(output.end, (shared ? input : output).end);
+    part.reached = std::max(output.end, also.end);
   }
   return part;
 }
@@ -165,7 +168,7 @@ uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys) {
 }
 
 Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& speeds,
-                    Queue& queue) {
+                    LoopRunner& loops) {
   CheckBuffers(payload);
   Survey survey = {.rsa_keys = keys.For({payload.messages, payload.count})};
   // No copy can start until every descriptor has passed, so a long list is checked by several
@@ -180,7 +183,7 @@ Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& 
       parts[i].refusal = std::current_exception();
     }
   };
-  queue.Share(parts.size(), std::cref(check));
+  loops.ParallelFor(parts.size(), std::cref(check));
 
   bool in_order = true;
   uintptr_t reached = 0;
@@ -191,7 +194,7 @@ Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& 
     for (size_t i = 0; i < kFamilies; ++i) survey.costs[i].Add(part.costs[i]);
   }
   if (!in_order) CheckOverlaps(payload, survey.rsa_keys);
-  if (survey.costs[kRsaFamily].weight == 0) survey.rsa_keys.clear();
+  if (survey.costs[kRsaFamily].messages == 0) survey.rsa_keys.clear();
   return survey;
 }
 

@@ -3,20 +3,26 @@
 
 #include <gpussl/gpussl.h>
 
-#include "batching/payloads/queue.h"
+#include "batching/payloads/loop_runner.h"
+#include "batching/payloads/operations.h"
+#include "batching/payloads/rsa_keys.h"
 
 namespace gpussl::payloads {
 
 // What the checks learn of a payload.
 struct Survey {
+  [[nodiscard]] bool HasWorkForDevices() const {
+    return std::ranges::any_of(std::span(costs).first(kDeviceFamilies),
+                               [](const Cost& cost) { return cost.messages != 0; });
+  }
+
   std::array<Cost, kFamilies> costs = {};
   RsaKeyMap rsa_keys;
 };
 
 // These throw Refusal. CheckAlone ignores the offsets, and returns the output's size.
 uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys);
-// The queue lends its CPU threads for a long list.
 Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& speeds,
-                    Queue& queue);
+                    LoopRunner& loops);
 
 }  // namespace gpussl::payloads

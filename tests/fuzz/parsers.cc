@@ -10,6 +10,7 @@
 #include "batching/common/keys/reference.h"
 #include "batching/common/system/private_context.h"
 #include "batching/common/tuning/tuning_file.h"
+#include "batching/payloads/queue.h"
 #include "batching/payloads/refusal.h"
 #include "batching/payloads/validation.h"
 #include "provider/settings.h"

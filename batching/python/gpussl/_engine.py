@@ -4,11 +4,12 @@ import json
 import os
 import warnings
 from collections.abc import Iterable
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, Protocol, Self
 
 from . import _items, _native
 from ._batch import Call, Fields, Pace
-from ._errors import ArgumentError, ForkError, choose
+from ._errors import ArgumentError, choose
+from ._handle import SPAWN, EngineHandle
 from ._items import Values
 from ._key import Key
 
@@ -18,7 +19,6 @@ _PADDINGS = {"pkcs7": 1, "none": 0}
 _HMACS = {"sha1": (7, 20), "sha256": (13, 32)}
 _AES_BLOCK = 16
 
-_SPAWN = 'start child processes with "spawn" or "forkserver", or before the first engine is opened'
 _started_cuda: set[int] = set()  # Processes. A child inherits its parent's entry.
 
 
@@ -38,35 +38,28 @@ class Engine:
     """
 
     def __init__(self, **settings: str | int | os.PathLike[str] | Iterable[int] | None) -> None:
-        self._process = os.getpid()
-        self._keys: set[int] = set()
         self._pace = Pace(256, 65536)
         texts = [f"{name}={_as_text(each)}" for name, each in settings.items() if each is not None]
-        self._handle: _native.Engine | None = _native.open(*texts)
+        self._handle = EngineHandle(texts)
         stats = self.stats()
         if stats["device_name"] and not stats["device_name"].startswith("emulator"):
-            _started_cuda.add(self._process)
+            _started_cuda.add(os.getpid())
         # If another library started CUDA before the fork, its error is the only sign.
         elif stats["problem"] and (
-            _started_cuda - {self._process} or "initialization error" in stats["problem"]
+            _started_cuda - {os.getpid()} or "initialization error" in stats["problem"]
         ):
-            message = f"gpussl uses the CPU, as CUDA does not start after a fork; {_SPAWN}"
+            message = f"gpussl uses the CPU, as CUDA does not start after a fork; {SPAWN}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def close(self) -> None:
         """Wipes the keys. The threads and memory go once no call or output on the GPU is left."""
-        for key in list(self._keys):
-            self._forget_key(key)
-        self._handle = None
+        self._handle.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("an engine and its keys stay in their process; open an Engine in each one")
 
     def stats(self) -> dict[str, Any]:
         """Returns the counters.
@@ -75,7 +68,7 @@ class Engine:
         "device_name" is empty if there is none, and "problem" then says why.
         """
         counters: dict[str, Any] = json.loads(
-            _native.stats(self._usable()).decode(errors="replace")
+            _native.stats(self._handle.get()).decode(errors="replace")
         )
         return counters
 
@@ -111,10 +104,10 @@ class Engine:
             raise ArgumentError("key is a str that is neither PEM nor the path of a file")
         secret = password.encode() if isinstance(password, str) else password
         handle, size = _native.load_key(
-            self._usable(), os.fsencode(data) if is_path else data, is_path, secret
+            self._handle.get(), os.fsencode(data) if is_path else data, is_path, secret
         )
-        self._keys.add(handle)
-        return Key(self, handle, size)
+        self._handle.add_key(handle)
+        return Key(self._handle, handle, size)
 
     def aes_encrypt(
         self, messages: Values, key: Values, iv: Values, mode: str, *, padding: str | None = None
@@ -185,25 +178,6 @@ class Engine:
         """Is `hmac`, for asyncio. It can be cancelled."""
         return await self._mac(messages, key, digest).run_async()
 
-    def _usable(self) -> "_native.Engine":
-        if self._process != os.getpid():
-            raise ForkError(
-                f"this engine belongs to process {self._process}, and does not survive fork; open "
-                f"another in the child. For that to get the GPU, {_SPAWN}"
-            )
-        if (handle := self._handle) is None:
-            raise ArgumentError("the engine is closed")
-        return handle
-
-    def _forget_key(self, key: int) -> None:
-        handle = self._handle
-        try:
-            self._keys.remove(key)
-        except KeyError:
-            return
-        if handle is not None and self._process == os.getpid():
-            _native.forget_key(handle, key)
-
     def _cipher(
         self,
         messages: Values,
@@ -214,7 +188,7 @@ class Engine:
         decrypts: bool,
         lengths: Any = None,
     ) -> Call:
-        self._usable()
+        self._handle.get()
         operations = choose("mode", mode, _MODES)
         is_cbc = operations == _MODES["cbc"]
         pads = int(is_cbc) if padding is None else choose("padding", padding, _PADDINGS)
@@ -225,7 +199,7 @@ class Engine:
         if pads and not decrypts:
             room += _AES_BLOCK - room % _AES_BLOCK
         return Call(
-            self._usable,
+            self._handle.get,
             self._pace,
             Fields(operations[decrypts], pads),
             items,
@@ -237,11 +211,11 @@ class Engine:
         )
 
     def _mac(self, messages: Values, key: Values, digest: str) -> Call:
-        self._usable()
+        self._handle.get()
         operation, size = choose("digest", digest, _HMACS)
         items = _items.read(messages, "messages")
         keys = _items.read_for_each(key, "key", items.count)
-        return Call(self._usable, self._pace, Fields(operation), items, size, keys)
+        return Call(self._handle.get, self._pace, Fields(operation), items, size, keys)
 
 
 def _as_text(value: object) -> str:

@@ -1,15 +1,13 @@
 """RSA private keys, and their operations."""
 
 import weakref
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from . import _items, _native
 from ._batch import Call, Fields, Pace
 from ._errors import ArgumentError, choose
+from ._handle import EngineHandle
 from ._items import Values
-
-if TYPE_CHECKING:
-    from ._engine import Engine
 
 # The numbers of gpussl.h, and for a digest also its size.
 _SIGN, _DECRYPT, _NO_SALT = 11, 12, 0xFFFF
@@ -31,12 +29,12 @@ class Key:
     `size` is the number of bytes in its modulus, and so in a signature or a ciphertext.
     """
 
-    def __init__(self, engine: "Engine", handle: int, size: int) -> None:
+    def __init__(self, engine: EngineHandle, handle: int, size: int) -> None:
         self.size = size
         self._engine = engine
         self._handle = handle
         self._pace = Pace(16, 32768)
-        self._forget = weakref.finalize(self, engine._forget_key, handle)
+        self._forget = weakref.finalize(self, engine.forget_key, handle)
         self._forget.atexit = False
 
     def close(self) -> None:
@@ -129,7 +127,7 @@ class Key:
         return await call.run_async()
 
     def _usable_engine(self) -> "_native.Engine":
-        engine = self._engine._usable()
+        engine = self._engine.get()
         if not self._forget.alive:
             raise ArgumentError("the key is closed")
         return engine

@@ -39,15 +39,16 @@ class BatchFailureTest : public EachDevice {
   void Open(Duration deadline = 60s, Offload offload = Offload::kAlways, int cpu_threads = 4) {
     engine_.reset();
     how_.Reset();
-    engine_.reset(new gpussl_engine(
-        {offload, {{device_number()}}, deadline, cpu_threads, /*pool_mib=*/1},
-        [this](int number, const bulk::Capacity& capacity) {
-          bulk_ = OpenBulkDevice(number, capacity);
-          return std::make_unique<FaultyBulkDevice>(bulk_, faults_);
-        },
-        [this](int number, RsaUse use) {
-          return std::make_unique<FaultyRsaDevice>(number, use, how_);
-        }));
+    engine_.reset(
+        new gpussl_engine({offload, {{device_number()}}, deadline, cpu_threads, /*pool_mib=*/1},
+                          {[this](int number, const bulk::Capacity& capacity) {
+                             bulk_ = OpenBulkDevice(number, capacity);
+                             return std::make_unique<FaultyBulkDevice>(bulk_, faults_);
+                           },
+                           [this](int number, RsaUse use) {
+                             return std::make_unique<FaultyRsaDevice>(number, use, how_);
+                           }}));
+    engine_->StartDevices();
   }
 
   [[nodiscard]] std::vector<Item> Signatures(size_t count) const {

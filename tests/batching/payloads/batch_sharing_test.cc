@@ -30,15 +30,15 @@ class BatchSharingTest : public EachDevice {
                                        .cpu_threads = 2,
                                        .pool_mib = 16};
     opened_ = opened_rsa_ = 0;
-    engine_.reset(new gpussl_engine(
-        options,
-        [this](int number, const bulk::Capacity& shape) {
-          return std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, shape),
+    engine_.reset(new gpussl_engine(options, {[this](int number, const bulk::Capacity& shape) {
+                                                return std::make_unique<FaultyBulkDevice>(
+                                                    OpenBulkDevice(number, shape),
                                                     devices_.at(opened_++).bulk);
-        },
-        [this](int number, RsaUse use) {
-          return std::make_unique<FaultyRsaDevice>(number, use, devices_.at(opened_rsa_++ % 2));
-        }));
+                                              },
+                                              [this](int number, RsaUse use) {
+                                                return std::make_unique<FaultyRsaDevice>(
+                                                    number, use, devices_.at(opened_rsa_++ % 2));
+                                              }}));
   }
 
   uint32_t Import(const RawKey& key) {
