@@ -12,8 +12,11 @@ LAYERS = [
     ["tests", "examples"],
     ["provider"],
     ["batching/commands", "batching/python"],
-    ["batching/calls", "batching/payloads"],
+    ["batching/payloads"],
+    ["batching/calls"],
     ["batching/include"],
+    ["batching/keys"],
+    ["batching/schemes"],
     ["batching/common"],
     ["cuda/gpu", "cuda/emulator"],
     ["cuda/device"],
@@ -21,6 +24,8 @@ LAYERS = [
     ["cuda/simt"],
     ["cuda/base"],
 ]
+# Each scheme's folder builds on what they share, and this one file lists them all.
+TABLE_OF_SCHEMES = Path("batching/schemes/table.cc")
 
 
 def place_of(path: Path) -> tuple[int, str]:
@@ -41,7 +46,10 @@ def problems_in(files: list[Path]) -> list[str]:
             its_depth, its_folder = place_of(included)
             if its_folder != folder and its_depth <= depth:
                 problems.append(f"{file} includes {name}, which is not under {folder}")
-            if included.parent != file.parent:
+            is_past_client = its_folder == "batching/calls" and included.parent.name != "client"
+            if folder == "batching/payloads" and is_past_client:
+                problems.append(f"{file} includes {name}, and may know only the client of calls")
+            if included.parent != file.parent and file != TABLE_OF_SCHEMES:
                 uses[file.parent].add(included.parent)
     try:
         graphlib.TopologicalSorter(uses).prepare()

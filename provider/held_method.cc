@@ -9,7 +9,7 @@
 
 #include "batching/calls/client/nap.h"
 #include "batching/calls/client/rsa_call.h"
-#include "batching/common/padding/blocks.h"
+#include "batching/schemes/rsa/blocks.h"
 #include "cuda/base/wiped.h"
 #include "provider/pkcs1_decoding.h"
 #include "provider/rsa_method.h"

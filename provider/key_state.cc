@@ -17,7 +17,7 @@ size_t ModulusBytesOf(const RSA* rsa) {
 }  // namespace
 
 Derived::Derived(const RSA* rsa)
-    : key(NumbersOf(rsa)),
+    : key(KindOf(NumbersOf(rsa))),
       rejection(RSA_get0_d(rsa), RSA_size(rsa)),
       n_(CopyOf(RSA_get0_n(rsa))),
       e_(CopyOf(RSA_get0_e(rsa))),

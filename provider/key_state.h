@@ -8,10 +8,11 @@
 #include <memory>
 #include <span>
 
-#include "batching/common/devices/key.h"
-#include "batching/common/keys/key_tag.h"
-#include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/keys/key_tag.h"
+#include "batching/schemes/key.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
+#include "batching/schemes/rsa/key_numbers.h"
 #include "provider/locked_numbers.h"
 #include "provider/routing.h"
 
@@ -59,7 +60,7 @@ class HeldState : public InOpenSslHeap {
 
   const KeyTag tag;
   const KeyShape shape;
-  Key key{shape};
+  Key key{KindOf(shape), /*is_held=*/true};
 
  private:
   std::array<uint8_t, kMostHeldBits / 8> modulus_ = {};

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <vector>
 
-#include "batching/common/padding/constant_time.h"
-#include "batching/common/padding/pkcs1.h"
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/schemes/rsa/constant_time.h"
+#include "batching/schemes/rsa/pkcs1.h"
 #include "cuda/base/wiped.h"
 #include "provider/rsa_method.h"
 

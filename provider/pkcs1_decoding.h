@@ -13,7 +13,7 @@
 #include <optional>
 #include <span>
 
-#include "batching/common/padding/implicit_rejection.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
 #include "cuda/rsa/task.h"
 
 namespace gpussl {

@@ -13,8 +13,8 @@
 #include <array>
 #include <string>
 
-#include "batching/common/keys/reference.h"
 #include "batching/common/system/text.h"
+#include "batching/keys/reference.h"
 #include "cuda/base/wiped.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"

@@ -8,7 +8,7 @@
 #include <array>
 #include <memory>
 
-#include "batching/common/padding/oaep.h"
+#include "batching/schemes/rsa/oaep.h"
 #include "cuda/base/wiped.h"
 #include "cuda/rsa/task.h"
 #include "provider/dispatch.h"

@@ -10,7 +10,7 @@
 
 #include <memory>
 
-#include "batching/common/keys/reference.h"
+#include "batching/keys/reference.h"
 #include "provider/dispatch.h"
 #include "provider/held_method.h"
 #include "provider/instance.h"

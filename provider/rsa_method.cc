@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "batching/calls/client/rsa_call.h"
-#include "batching/common/padding/blocks.h"
+#include "batching/schemes/rsa/blocks.h"
 #include "cuda/base/wiped.h"
 #include "provider/held_method.h"
 #include "provider/pkcs1_decoding.h"

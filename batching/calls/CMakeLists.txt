@@ -18,7 +18,7 @@ add_library(gpussl_calls STATIC
   scheduler/scheduler.cc
   scheduler/service_loop.cc
   scheduler/wakers.cc)
-target_link_libraries(gpussl_calls PUBLIC gpussl_common)
+target_link_libraries(gpussl_calls PUBLIC gpussl_keys)
 gpussl_precompile(gpussl_calls)
 
 add_library(gpussl_daemon STATIC

@@ -8,7 +8,7 @@ add_library(gpussl_blocks STATIC
   blocks/worker.cc
   cli/standard_streams.cc)
 target_include_directories(gpussl_blocks PUBLIC ../include)
-target_link_libraries(gpussl_blocks PUBLIC gpussl_common)
+target_link_libraries(gpussl_blocks PUBLIC gpussl_keys)
 gpussl_precompile(gpussl_blocks)
 
 add_executable(gpussl

@@ -1,18 +1,6 @@
 add_library(gpussl_common STATIC
   devices/choices.cc
-  devices/key_numbers.cc
-  devices/key_store.cc
   devices/open.cc
-  keys/key_file.cc
-  keys/key_folder.cc
-  keys/key_tag.cc
-  keys/reference.cc
-  keys/stored_key.cc
-  padding/blocks.cc
-  padding/implicit_rejection.cc
-  padding/oaep.cc
-  padding/pkcs1.cc
-  padding/signatures.cc
   stats/counters.cc
   stats/stats_file.cc
   system/alarm.cc

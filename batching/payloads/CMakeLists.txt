@@ -16,7 +16,7 @@ add_library(gpussl_payloads OBJECT
   rsa_message.cc
   validation.cc)
 target_include_directories(gpussl_payloads PUBLIC ../include)
-target_link_libraries(gpussl_payloads PUBLIC gpussl_common)
+target_link_libraries(gpussl_payloads PUBLIC gpussl_keys)
 gpussl_precompile(gpussl_payloads)
 
 add_library(gpussl_library SHARED)

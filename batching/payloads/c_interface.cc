@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "batching/common/keys/key_file.h"
 #include "batching/common/system/guest.h"
+#include "batching/keys/key_file.h"
 #include "batching/payloads/engine.h"
 #include "batching/payloads/refusal.h"
 #include "batching/payloads/validation.h"

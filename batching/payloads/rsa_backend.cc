@@ -1,11 +1,11 @@
 // RSA on an RsaDevice. The lanes pad and unpad.
 #include <algorithm>
 
-#include "batching/common/devices/blinding_source.h"
-#include "batching/common/devices/key_store.h"
 #include "batching/payloads/backend.h"
 #include "batching/payloads/rsa_message.h"
-#include "batching/payloads/rsa_plan.h"
+#include "batching/schemes/blinding_source.h"
+#include "batching/schemes/rsa/key_store.h"
+#include "batching/schemes/rsa/payload_plan.h"
 #include "cuda/device/launch_time.h"
 
 namespace gpussl::payloads {
@@ -86,7 +86,7 @@ class RsaStream final : public Stream {
   [[nodiscard]] uint64_t WantedWeight(const Submission& from, uint64_t /*depth*/) const override {
     if (added_ >= LeastLaunch(device_.info())) return 0;
     const auto first = from.rsa_keys.find(from.payload.messages->rsa_key);  // Few payloads mix.
-    const int size = first != from.rsa_keys.end() ? first->second->state.size() : 0;
+    const int size = first != from.rsa_keys.end() ? first->second->state.scheme().kernel_size : 0;
     const size_t tasks = LaunchSize(device_.info(), size, from.rsa_messages);
     return kRsaWeight * std::min(tasks, capacity() - added_);
   }
@@ -177,10 +177,10 @@ class RsaStream final : public Stream {
       RsaKey& key = message.submission().KeyOf(message.message());
       if (const std::optional<CpuReason> reason = backend_.Load(key)) {
         message.SendToCpu(*reason);
-      } else if (entries_.empty() || key.state.size() == launch_.size) {
-        launch_.size = key.state.size();
+      } else if (entries_.empty() || key.state.scheme().kernel_size == launch_.size) {
+        launch_.size = key.state.scheme().kernel_size;
         launch_.exponent_limbs =
-            std::max(launch_.exponent_limbs, (key.state.prime_bits() + 31) / 32);
+            std::max(launch_.exponent_limbs, (key.state.secret_bits() + 31) / 32);
         entries_.push_back({&message, &key, key.on_device[backend_.position_].index});
         operations = std::max(operations, message.submission().rsa_messages);
       }

@@ -50,7 +50,7 @@ RsaKey::RsaKey(EVP_PKEY* from)
       numbers(NumbersOf(rsa.get())),
       rejection(RSA_get0_d(rsa.get()), RSA_size(rsa.get())),
       modulus(RSA_size(rsa.get())),
-      state(numbers) {
+      state(KindOf(numbers)) {
   BN_bn2binpad(numbers.n, modulus.data(), static_cast<int>(modulus.size()));
 }
 

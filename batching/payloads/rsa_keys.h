@@ -13,9 +13,10 @@
 #include <vector>
 
 #include "batching/common/devices/choices.h"
-#include "batching/common/devices/key.h"
-#include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/schemes/key.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
+#include "batching/schemes/rsa/key_numbers.h"
 
 namespace gpussl::payloads {
 

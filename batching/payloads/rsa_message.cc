@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "batching/common/devices/blinding_source.h"
-#include "batching/common/padding/blocks.h"
-#include "batching/common/padding/oaep.h"
-#include "batching/common/padding/pkcs1.h"
-#include "batching/common/padding/signatures.h"
+#include "batching/schemes/blinding_source.h"
+#include "batching/schemes/rsa/blocks.h"
+#include "batching/schemes/rsa/oaep.h"
+#include "batching/schemes/rsa/pkcs1.h"
+#include "batching/schemes/rsa/signatures.h"
 
 namespace gpussl::payloads {
 namespace {

@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "batching/common/devices/open.h"
-#include "batching/common/padding/implicit_rejection.h"
-#include "batching/common/padding/oaep.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
+#include "batching/schemes/rsa/oaep.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"

@@ -18,9 +18,9 @@ foreach(source IN ITEMS tests/fuzz/parsers
         batching/commands/cli/configuration
         batching/commands/cli/editor
         batching/common/devices/choices
-        batching/common/keys/key_tag
-        batching/common/keys/reference
-        batching/common/keys/stored_key
+        batching/keys/key_tag
+        batching/keys/reference
+        batching/keys/stored_key
         batching/common/system/cores
         batching/common/tuning/tuning_file
         batching/payloads/operations
@@ -34,8 +34,9 @@ endforeach()
 
 add_library(gpussl_payloads_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:gpussl_payloads>)
 list(TRANSFORM CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES PREPEND -L OUTPUT_VARIABLE cuda_folders)
-add_custom_command(OUTPUT fuzz_parsers DEPENDS ${objects} gpussl_payloads_archive gpussl_calls gpussl_common gpussl_cuda
+add_custom_command(OUTPUT fuzz_parsers DEPENDS ${objects} gpussl_payloads_archive gpussl_calls gpussl_keys
+                                              gpussl_schemes gpussl_common gpussl_cuda
   COMMAND ${CLANG} ${flags} ${objects} $<TARGET_FILE:gpussl_payloads_archive> $<TARGET_FILE:gpussl_calls>
-          $<TARGET_FILE:gpussl_common>
+          $<TARGET_FILE:gpussl_keys> $<TARGET_FILE:gpussl_schemes> $<TARGET_FILE:gpussl_common>
           $<TARGET_FILE:gpussl_cuda> ${cuda_folders} -lcudart_static ${OPENSSL_CRYPTO_LIBRARY} -o fuzz_parsers)
 add_custom_target(fuzzer DEPENDS fuzz_parsers)

@@ -7,9 +7,9 @@
 
 #include "batching/calls/scheduler/endpoint.h"
 #include "batching/commands/cli/editor.h"
-#include "batching/common/keys/reference.h"
 #include "batching/common/system/private_context.h"
 #include "batching/common/tuning/tuning_file.h"
+#include "batching/keys/reference.h"
 #include "batching/payloads/queue.h"
 #include "batching/payloads/refusal.h"
 #include "batching/payloads/validation.h"
@@ -152,7 +152,7 @@ class NoDevice final : public RsaDevice {
 };
 
 // Answer does with a request what a launcher would.
-void Answer(Endpoint& endpoint, const Request& request, KeyStore& keys) {
+void Answer(Endpoint& endpoint, const Pending& request, KeyStore& keys) {
   bulk::KeyMaterial key = {};
   std::vector<uint8_t> bytes;
   if (request.key) {

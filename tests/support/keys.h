@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "batching/common/devices/key_numbers.h"
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/schemes/rsa/key_numbers.h"
 
 namespace gpussl::test {
 

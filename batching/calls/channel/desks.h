@@ -9,8 +9,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "batching/common/keys/key_tag.h"
-#include "batching/common/padding/implicit_rejection.h"
+#include "batching/keys/key_tag.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
 
 namespace gpussl {
 

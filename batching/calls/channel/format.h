@@ -8,18 +8,18 @@
 #include <atomic>
 #include <cstdint>
 
-#include "batching/common/devices/outcome.h"
-#include "batching/common/keys/key_tag.h"
-#include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/stats/counters.h"
 #include "batching/common/system/namespaces.h"
 #include "batching/common/tuning/tuning.h"
+#include "batching/keys/key_tag.h"
+#include "batching/schemes/outcome.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
 #include "cuda/device/bulk_device.h"
 #include "cuda/rsa/task.h"
 
 namespace gpussl {
 
-inline constexpr uint32_t kChannelVersion = 3;
+inline constexpr uint32_t kChannelVersion = 4;
 
 inline constexpr uint32_t kChannelSlots = 4096;  // Requests that a client may have in flight.
 inline constexpr uint32_t kChannelKeys = 16384;  // Keys that a client may have loaded.

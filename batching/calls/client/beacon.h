@@ -9,7 +9,7 @@
 namespace gpussl {
 
 // A change to Beacon or to Counters needs a new version.
-inline constexpr uint32_t kBeaconVersion = 2;
+inline constexpr uint32_t kBeaconVersion = 3;
 
 // Each process that has loaded the provider has one Beacon, in the module's writable data, where a
 // reader finds it by its mark. It holds no secret.

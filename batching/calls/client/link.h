@@ -11,10 +11,11 @@
 #include "batching/calls/channel/format.h"
 #include "batching/calls/client/handle_table.h"
 #include "batching/calls/client/slot_pool.h"
-#include "batching/common/devices/key.h"
 #include "batching/common/system/alarm.h"
 #include "batching/common/system/futex.h"
 #include "batching/common/system/held_descriptor.h"
+#include "batching/schemes/key.h"
+#include "batching/schemes/rsa/key_numbers.h"
 
 namespace gpussl {
 

@@ -6,8 +6,8 @@ namespace gpussl {
 namespace {
 
 Duration IdleLatency(const Board& board, const Key& key) {
-  const int size = key.size();
-  return Duration(board.latency_ns[size].load(std::memory_order_relaxed)) * key.prime_bits() /
+  const int size = key.scheme().kernel_size;
+  return Duration(board.latency_ns[size].load(std::memory_order_relaxed)) * key.secret_bits() /
          (32 * rsa::PrimeLimbs(size));
 }
 
@@ -44,7 +44,9 @@ void MarkThreadActive(Report& report, int shard) {
 RsaCall::RsaCall(Offloader& offloader, Offload mode, Key& key, bool in_job)
     : Call(offloader, mode),
       key_(key),
-      facts_{.bits = key.bits(), .in_job = in_job, .shard = ThreadShard()} {
+      facts_{.bits = key.scheme().has_kernel() ? key.scheme().bits : 0,
+             .in_job = in_job,
+             .shard = ThreadShard()} {
   why_cpu_ = Route();
 }
 
@@ -79,7 +81,7 @@ std::optional<CpuReason> RsaCall::Route() {
   if (const auto reason = ChooseLink(/*daemon_only=*/key_.is_held())) return reason;
   const Board& board = link_->board();
   return router.WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width), start_,
-                       board.tuning.rsa[key_.size()].lowest_batch);
+                       board.tuning.rsa[key_.scheme().kernel_size].lowest_batch);
 }
 
 bool RsaCall::Submit(const KeyNumbers& numbers, std::span<const uint8_t> input,

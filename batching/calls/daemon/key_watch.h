@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "batching/calls/held/keyring.h"
-#include "batching/common/keys/key_folder.h"
+#include "batching/keys/key_folder.h"
 
 namespace gpussl {
 

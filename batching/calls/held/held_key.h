@@ -8,11 +8,11 @@
 #include <span>
 #include <vector>
 
-#include "batching/common/devices/key_numbers.h"
-#include "batching/common/keys/key_tag.h"
-#include "batching/common/keys/stored_key.h"
-#include "batching/common/padding/implicit_rejection.h"
 #include "batching/common/stats/counters.h"
+#include "batching/keys/key_tag.h"
+#include "batching/keys/stored_key.h"
+#include "batching/schemes/rsa/implicit_rejection.h"
+#include "batching/schemes/rsa/key_numbers.h"
 
 namespace gpussl {
 

@@ -11,7 +11,7 @@ constexpr bulk::Places kStaged = {bulk::Memory::kOrdinary, bulk::Memory::kOrdina
 
 }  // namespace
 
-BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Request>& answered)
+BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Pending>& answered)
     : device_(device), answered_(answered), flights_(device.streams().size()) {}
 
 // Launches are spaced so that the streams last until the first comes free.
@@ -34,7 +34,7 @@ bool BulkLauncher::Launch(Time now) {
   Duration longest = {};
   while (!queue_.empty() &&
          builder.HasRoomFor({.length = queue_.front().length, .op = bulk::Op::kCtr}, kStaged)) {
-    const Request& request = flight->requests.emplace_back(std::move(queue_.front()));
+    const Pending& request = flight->requests.emplace_back(std::move(queue_.front()));
     queue_.pop_front();
     ++running_;
     bulk::Task task = request.endpoint->ReadBulk(request, builder.AddKey());
@@ -58,7 +58,7 @@ void BulkLauncher::Collect(Time now) {
     if (!flight.builder || now < flight.first_look || !device_.IsDone(stream)) continue;
     const auto batch = static_cast<uint32_t>(flight.requests.size());
     for (uint32_t i = 0; i < batch; ++i) {
-      Request& request = flight.requests[i];
+      Pending& request = flight.requests[i];
       request.endpoint->WriteAnswer(request, Outcome::kDone, batch,
                                     flight.builder->StagedOutputOf(i),
                                     &flight.builder->ResultOf(i).chain);
@@ -73,7 +73,7 @@ void BulkLauncher::Collect(Time now) {
 // A stream that the device may still be reading is wiped only when the scheduler stops.
 void BulkLauncher::FailAll() {
   const auto fail = [this](auto& requests) {
-    for (Request& request : requests) {
+    for (Pending& request : requests) {
       request.endpoint->WriteAnswer(request, Outcome::kDeviceError);
       answered_.push_back(std::move(request));
     }

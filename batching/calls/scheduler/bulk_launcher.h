@@ -13,9 +13,9 @@ namespace gpussl {
 // Its contract is RsaLauncher's.
 class BulkLauncher {
  public:
-  BulkLauncher(BulkDevice& device, std::vector<Request>& answered);
+  BulkLauncher(BulkDevice& device, std::vector<Pending>& answered);
 
-  void Queue(Request request) { queue_.push_back(std::move(request)); }
+  void Queue(Pending request) { queue_.push_back(std::move(request)); }
   bool Launch(Time now);
   void Collect(Time now);
   void FailAll();
@@ -27,15 +27,15 @@ class BulkLauncher {
  private:
   struct Flight {
     std::optional<bulk::LaunchBuilder> builder;  // Empty while the stream is free.
-    std::vector<Request> requests;
+    std::vector<Pending> requests;
     Time due, first_look;
   };
 
   [[nodiscard]] Time EarliestLaunch() const;
 
   BulkDevice& device_;
-  std::vector<Request>& answered_;
-  std::deque<Request> queue_;
+  std::vector<Pending>& answered_;
+  std::deque<Pending> queue_;
   std::vector<Flight> flights_;  // By stream.
   size_t running_ = 0;
   Time next_launch_;

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "batching/calls/channel/messages.h"
-#include "batching/calls/scheduler/prefetch.h"
 #include "batching/common/system/alarm.h"
+#include "batching/common/system/prefetch.h"
 #include "batching/common/system/unix_socket.h"
 #include "cuda/base/wiped.h"
 
@@ -29,7 +29,7 @@ Slot& Endpoint::SlotAt(uint32_t index) const {
 // Sequentially consistent, as the check that follows setting Board::sleeping must be.
 bool Endpoint::HasCommand() const { return channel_->ring[next_entry_ % kRingEntries] != 0; }
 
-std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
+std::optional<Pending> Endpoint::Step(KeyStore& keys, Time now) {
   std::atomic<uint32_t>& place = channel_->ring[next_entry_++ % kRingEntries];
   const uint32_t entry = place.load(std::memory_order_acquire);  // Shows the slot's contents.
   place.store(0, std::memory_order_relaxed);
@@ -50,7 +50,7 @@ std::optional<Request> Endpoint::Step(KeyStore& keys, Time now) {
       return std::nullopt;
     case Command::kRsa:
     case Command::kBulk:
-      Request request = ReadRequest(IndexOf(entry), now);
+      Pending request = ReadRequest(IndexOf(entry), now);
       CommandOf(entry) == Command::kRsa ? AddKey(request, keys) : AddBulk(request);
       ++unanswered_;
       return request;
@@ -122,9 +122,9 @@ std::shared_ptr<Endpoint> Endpoint::Lease() {
   return lease;
 }
 
-Request Endpoint::ReadRequest(uint32_t index, Time now) {
+Pending Endpoint::ReadRequest(uint32_t index, Time now) {
   const Slot& slot = SlotAt(index);
-  Request request = {.endpoint = Lease(),
+  Pending request = {.endpoint = Lease(),
                      .slot = index,
                      .length = slot.length.load(std::memory_order_relaxed),
                      .alarm = slot.alarm.load(std::memory_order_relaxed),
@@ -139,7 +139,7 @@ Request Endpoint::ReadRequest(uint32_t index, Time now) {
   return request;
 }
 
-void Endpoint::AddKey(Request& request, KeyStore& keys) const {
+void Endpoint::AddKey(Pending& request, KeyStore& keys) const {
   const uint32_t handle = SlotAt(request.slot).key.load(std::memory_order_relaxed);
   if (handle >= handles_.size() || !handles_[handle])
     throw ProtocolError("it named a key that it had not loaded");
@@ -161,7 +161,7 @@ void Endpoint::AddKey(Request& request, KeyStore& keys) const {
   request.key = loaded->index;
 }
 
-void Endpoint::AddBulk(Request& request) const {
+void Endpoint::AddBulk(Pending& request) const {
   const volatile BulkRequest& shared = SlotAt(request.slot).bulk;
   const bulk::Op op = shared.op;
   const uint32_t aes_bytes = shared.aes_bytes;
@@ -203,13 +203,13 @@ void Endpoint::End(KeyStore& keys) {
   ended_ = true;
 }
 
-void Endpoint::ReadInput(const Request& request, std::span<uint8_t> padded) const {
+void Endpoint::ReadInput(const Pending& request, std::span<uint8_t> padded) const {
   const size_t zeros = padded.size() - request.length;
   std::memset(padded.data(), 0, zeros);
   std::memcpy(padded.data() + zeros, SlotAt(request.slot).bytes, request.length);
 }
 
-bulk::Task Endpoint::ReadBulk(const Request& request, bulk::KeyMaterial& key) const {
+bulk::Task Endpoint::ReadBulk(const Pending& request, bulk::KeyMaterial& key) const {
   const BulkRequest& shared = SlotAt(request.slot).bulk;
   key.aes_bytes = request.bulk.value().aes_bytes;
   std::memcpy(key.aes, shared.aes, key.aes_bytes);
@@ -220,7 +220,7 @@ bulk::Task Endpoint::ReadBulk(const Request& request, bulk::KeyMaterial& key) co
           .resumes = true};
 }
 
-void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t batch,
+void Endpoint::WriteAnswer(const Pending& request, Outcome outcome, uint32_t batch,
                            std::span<const uint8_t> output, const bulk::Chain* chain) {
   --unanswered_;
   Slot& slot = SlotAt(request.slot);
@@ -237,7 +237,7 @@ void Endpoint::WriteAnswer(const Request& request, Outcome outcome, uint32_t bat
 
 // The client may have changed its input since. It then gets the seed of the new one, which it could
 // have asked for.
-void Endpoint::WriteHeldResult(const Request& request, std::span<const uint8_t> output) const try {
+void Endpoint::WriteHeldResult(const Pending& request, std::span<const uint8_t> output) const try {
   Slot& slot = SlotAt(request.slot);
   if (request.wants_seed)
     slot.seed = request.held->rejection().SeedFor({slot.bytes, output.size()});
@@ -255,7 +255,7 @@ int Endpoint::PollingCoreOf(uint32_t index) const {
   return waits && claimed > 0 && claimed <= CPU_SETSIZE ? claimed - 1 : -1;
 }
 
-void Endpoint::Notify(const Request& request) {
+void Endpoint::Notify(const Pending& request) {
   Slot& slot = SlotAt(request.slot);
   slot.answered_ns = ToNanos(Clock::now());
   if (request.alarm < 0) {

@@ -11,9 +11,9 @@
 
 #include "batching/calls/channel/format.h"
 #include "batching/calls/held/keyring.h"
-#include "batching/common/devices/key_store.h"
 #include "batching/common/system/descriptor.h"
 #include "batching/common/system/mapping.h"
+#include "batching/schemes/rsa/key_store.h"
 
 namespace gpussl {
 
@@ -26,7 +26,7 @@ class ProtocolError : public std::runtime_error {
 class Endpoint;
 
 // An operation that has been read from a channel and validated.
-struct Request {
+struct Pending {
   struct Bulk {
     bulk::Op op;
     uint32_t aes_bytes;
@@ -61,11 +61,11 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] uint32_t key_count() const { return key_count_; }
   // Notify hands an answered slot back and wakes its caller.
-  void Notify(const Request& request);
+  void Notify(const Pending& request);
 
   [[nodiscard]] bool HasCommand() const;
   // Step obeys the next command, and returns the request if it is one. Throws ProtocolError.
-  std::optional<Request> Step(KeyStore& keys, Time now);
+  std::optional<Pending> Step(KeyStore& keys, Time now);
   // ReadSocket takes in the alarms that have arrived, and returns false if the client has gone.
   // Throws ProtocolError.
   bool ReadSocket();
@@ -75,10 +75,10 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   void End(KeyStore& keys);
 
   // ReadInput fills `padded` with the request's input, after leading zeros.
-  void ReadInput(const Request& request, std::span<uint8_t> padded) const;
+  void ReadInput(const Pending& request, std::span<uint8_t> padded) const;
   // ReadBulk returns a request's task, which points into the channel, and fills its key.
-  [[nodiscard]] bulk::Task ReadBulk(const Request& request, bulk::KeyMaterial& key) const;
-  void WriteAnswer(const Request& request, Outcome outcome, uint32_t batch = 0,
+  [[nodiscard]] bulk::Task ReadBulk(const Pending& request, bulk::KeyMaterial& key) const;
+  void WriteAnswer(const Pending& request, Outcome outcome, uint32_t batch = 0,
                    std::span<const uint8_t> output = {}, const bulk::Chain* chain = nullptr);
 
   // PollingCoreOf returns -1 unless a caller says that it is polling for that slot.
@@ -98,12 +98,12 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   // TakeLoad wipes and returns the slot of a load, whose key has been copied.
   Handle& TakeLoad(Slot& slot, bool retry);
   static void DropIfWithdrawn(Handle& handle, KeyStore& keys);
-  void WriteHeldResult(const Request& request, std::span<const uint8_t> output) const;
+  void WriteHeldResult(const Pending& request, std::span<const uint8_t> output) const;
   void DropKey(uint32_t handle, KeyStore& keys);
   [[nodiscard]] std::shared_ptr<Endpoint> Lease();
-  Request ReadRequest(uint32_t index, Time now);
-  void AddKey(Request& request, KeyStore& keys) const;
-  void AddBulk(Request& request) const;
+  Pending ReadRequest(uint32_t index, Time now);
+  void AddKey(Pending& request, KeyStore& keys) const;
+  void AddBulk(Pending& request) const;
 
   const std::shared_ptr<Keyring> keyring_;  // Only the daemon has one.
   const KeyUser user_;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "batching/calls/scheduler/latency_estimate.h"
-#include "batching/calls/scheduler/prefetch.h"
+#include "batching/common/system/prefetch.h"
+#include "batching/schemes/latency_estimate.h"
 #include "cuda/device/launch_time.h"
 #include "cuda/device/plans.h"
 
@@ -16,7 +16,7 @@ constexpr uint32_t kTasksAhead = 1;  // Beyond the next, whose lines are on thei
 }  // namespace
 
 RsaLauncher::RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys,
-                         AlgorithmCounters& counters, std::vector<Request>& answered)
+                         AlgorithmCounters& counters, std::vector<Pending>& answered)
     : device_(device),
       info_(device.info()),
       board_(board),
@@ -30,12 +30,12 @@ RsaLauncher::RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys,
   }
 }
 
-void RsaLauncher::Queue(Request request) {
+void RsaLauncher::Queue(Pending request) {
   queues_[keys_.SizeOf(request.key.value())].push_back(std::move(request));
   ++queued_;
 }
 
-void RsaLauncher::Refuse(Request request, Outcome outcome) {
+void RsaLauncher::Refuse(Pending request, Outcome outcome) {
   Answer(std::move(request), outcome, 0, {});
 }
 
@@ -49,7 +49,7 @@ Time RsaLauncher::EarliestLaunch() const {
 
 bool RsaLauncher::Launch(Time now) {
   if (queued_ == 0 || free_streams_.empty() || now < EarliestLaunch()) return false;
-  const auto oldest = std::ranges::min_element(queues_, {}, [](const std::deque<Request>& queue) {
+  const auto oldest = std::ranges::min_element(queues_, {}, [](const std::deque<Pending>& queue) {
     return queue.empty() ? Time::max() : queue.front().arrived;
   });
   const auto size = static_cast<int>(oldest - queues_.begin());
@@ -66,7 +66,7 @@ bool RsaLauncher::Launch(Time now) {
   flight.size = launch.size;
   uint32_t limbs = 0;
   for (rsa::Task& task : device_.tasks(stream).first(launch.count)) {
-    const Request& request = flight.requests.emplace_back(std::move(oldest->front()));
+    const Pending& request = flight.requests.emplace_back(std::move(oldest->front()));
     oldest->pop_front();
     --queued_;
     ++running_;
@@ -84,7 +84,7 @@ bool RsaLauncher::Launch(Time now) {
   return true;
 }
 
-void RsaLauncher::Fill(rsa::Task& task, const Request& request, int size) {
+void RsaLauncher::Fill(rsa::Task& task, const Pending& request, int size) {
   task.verdict = rsa::kPending;
   task.key = request.key.value();
   request.endpoint->ReadInput(request, BytesOf(task.input, size));
@@ -115,7 +115,7 @@ bool RsaLauncher::CollectStream(int stream, Time now) {
       }
       return false;
     }
-    Request& request = flight.requests[flight.collected++];
+    Pending& request = flight.requests[flight.collected++];
     if (flight.collected + kTasksAhead < batch) {
       rsa::Task& coming = device_.tasks(stream)[flight.collected + kTasksAhead];
       Prefetch(&coming.verdict, sizeof(coming.verdict));
@@ -154,7 +154,7 @@ void RsaLauncher::Learn(const Flight& flight, Time now) {
   if (flight.plan == rsa::Plan::kLatency && error > estimate / 64) shown = estimate.count();
 }
 
-void RsaLauncher::Answer(Request request, Outcome outcome, uint32_t batch,
+void RsaLauncher::Answer(Pending request, Outcome outcome, uint32_t batch,
                          std::span<const uint8_t> output) {
   request.endpoint->WriteAnswer(request, outcome, batch, output);
   if (request.key) keys_.Release(*request.key);
@@ -171,7 +171,7 @@ void RsaLauncher::FailAll() {
   for (const int stream : busy_streams_) {
     fail(flights_[stream].requests, flights_[stream].collected);
   }
-  for (std::deque<Request>& queue : queues_) fail(queue, 0);
+  for (std::deque<Pending>& queue : queues_) fail(queue, 0);
   busy_streams_.clear();
   queued_ = running_ = 0;
 }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "batching/calls/scheduler/endpoint.h"
-#include "batching/common/devices/blinding_source.h"
-#include "batching/common/devices/key_store.h"
+#include "batching/schemes/blinding_source.h"
+#include "batching/schemes/rsa/key_store.h"
 #include "cuda/device/device.h"
 
 namespace gpussl {
@@ -20,11 +20,11 @@ class RsaLauncher {
   // It keeps the latencies on `board` up to date.
   // `answered` receives requests with an answer in their slots, whose callers must be woken.
   RsaLauncher(RsaDevice& device, Board& board, KeyStore& keys, AlgorithmCounters& counters,
-              std::vector<Request>& answered);
+              std::vector<Pending>& answered);
 
   // Queue takes a request that has a key. Refuse answers any request at once.
-  void Queue(Request request);
-  void Refuse(Request request, Outcome outcome);
+  void Queue(Pending request);
+  void Refuse(Pending request, Outcome outcome);
 
   // Launch starts the oldest request, with the others of its size, if now is the time for it.
   bool Launch(Time now);
@@ -42,17 +42,17 @@ class RsaLauncher {
     int size = 0;
     rsa::Plan plan = {};
     uint32_t limbs = 0;  // Of the longest exponent.
-    std::vector<Request> requests;
+    std::vector<Pending> requests;
     size_t collected = 0;
     Time started, due, next_health_check;
   };
 
   [[nodiscard]] Time EarliestLaunch() const;
-  void Fill(rsa::Task& task, const Request& request, int size);
+  void Fill(rsa::Task& task, const Pending& request, int size);
   // CollectStream returns whether the stream is free again.
   bool CollectStream(int stream, Time now);
   void Learn(const Flight& flight, Time now);
-  void Answer(Request request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
+  void Answer(Pending request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
 
   RsaDevice& device_;
   const DeviceInfo& info_;
@@ -61,9 +61,9 @@ class RsaLauncher {
   KeyStore& keys_;
   BlindingSource blinding_;
   AlgorithmCounters& counters_;
-  std::vector<Request>& answered_;
+  std::vector<Pending>& answered_;
 
-  std::array<std::deque<Request>, rsa::kSizes> queues_;
+  std::array<std::deque<Pending>, rsa::kSizes> queues_;
   std::vector<Flight> flights_;  // By stream.
   std::vector<int> free_streams_;
   std::vector<int> busy_streams_;  // Oldest launch first.

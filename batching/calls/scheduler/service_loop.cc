@@ -126,7 +126,7 @@ bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
   int steps = 0;
   while (steps < kRequestsPerVisit && MayAdmitFrom(endpoint)) {
     ++steps;
-    std::optional<Request> request = endpoint.Step(keys_, now);
+    std::optional<Pending> request = endpoint.Step(keys_, now);
     if (!request) break;  // Loading a key is slow, so the others get a turn.
     if (request->key && !failed_) {
       rsa_.Queue(std::move(*request));
@@ -196,7 +196,7 @@ void ServiceLoop::Publish(Time now) {
 
 void ServiceLoop::NotePollers(Time now) {
   const int here = sched_getcpu();
-  for (const Request& request : answered_) {
+  for (const Pending& request : answered_) {
     const int core = request.endpoint->PollingCoreOf(request.slot);
     if (core >= 0) last_poller_ = now;
     if (core == here) last_poller_here_ = now;

@@ -9,7 +9,7 @@
 #include "batching/calls/scheduler/rsa_launcher.h"
 #include "batching/calls/scheduler/scheduler.h"
 #include "batching/calls/scheduler/wakers.h"
-#include "batching/common/devices/key_store.h"
+#include "batching/schemes/rsa/key_store.h"
 
 namespace gpussl {
 
@@ -47,7 +47,7 @@ class ServiceLoop {
   Board& board_;
   const uint32_t client_share_;
   KeyStore keys_;
-  std::vector<Request> answered_;
+  std::vector<Pending> answered_;
   RsaLauncher rsa_;
   BulkLauncher bulk_;
   Wakers wakers_;

@@ -11,8 +11,8 @@ constexpr size_t kShare = 8;  // Wake-ups that are worth waking a helper for.
 constexpr int kCoresPerHelper = 5;
 constexpr int kMaxHelpers = 4;
 
-void NotifyAll(std::vector<Request>& answered) {
-  for (const Request& request : answered) request.endpoint->Notify(request);
+void NotifyAll(std::vector<Pending>& answered) {
+  for (const Pending& request : answered) request.endpoint->Notify(request);
   answered.clear();
 }
 
@@ -31,11 +31,11 @@ Wakers::~Wakers() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void Wakers::Wake(std::vector<Request>& answered) {
+void Wakers::Wake(std::vector<Pending>& answered) {
   if (answered.size() < kShare || !HandOver(answered)) NotifyAll(answered);
 }
 
-bool Wakers::HandOver(std::vector<Request>& answered) {
+bool Wakers::HandOver(std::vector<Pending>& answered) {
   if (helpers_.size() < max_helpers_) {
     try {
       helpers_.push_back(StartThread("gpussl-wake", [this] { Help(); }));
@@ -55,7 +55,7 @@ bool Wakers::HandOver(std::vector<Request>& answered) {
 }
 
 void Wakers::Help() {
-  std::vector<Request> share;
+  std::vector<Pending> share;
   share.reserve(kShare);
   std::unique_lock lock(mutex_);
   for (;;) {

@@ -2,9 +2,9 @@
 #include <poll.h>
 
 #include "batching/commands/blocks/coordinator.h"
-#include "batching/common/keys/key_file.h"
 #include "batching/common/system/cores.h"
 #include "batching/common/system/say.h"
+#include "batching/keys/key_file.h"
 
 namespace gpussl::blocks {
 namespace {

@@ -13,13 +13,13 @@
 #include "batching/calls/client/target.h"
 #include "batching/calls/daemon/admission.h"
 #include "batching/commands/cli/options.h"
-#include "batching/common/keys/key_file.h"
-#include "batching/common/keys/key_folder.h"
-#include "batching/common/keys/reference.h"
 #include "batching/common/system/files.h"
 #include "batching/common/system/say.h"
 #include "batching/common/system/text.h"
 #include "batching/common/system/unix_socket.h"
+#include "batching/keys/key_file.h"
+#include "batching/keys/key_folder.h"
+#include "batching/keys/reference.h"
 
 namespace gpussl::cli {
 namespace {

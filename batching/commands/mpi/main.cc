@@ -10,7 +10,7 @@
 #include "batching/commands/mpi/binding.h"
 #include "batching/commands/mpi/post.h"
 #include "batching/common/devices/choices.h"
-#include "batching/common/keys/key_file.h"
+#include "batching/keys/key_file.h"
 
 namespace gpussl::mpi {
 namespace {

@@ -113,8 +113,9 @@ struct AlgorithmCounters {
 };
 static_assert(kCpuReasons.size() <= 48);
 
-enum Algorithm : uint8_t { kRsa, kAes, kHmac };
-inline constexpr auto kAlgorithmNames = std::to_array<std::string_view>({"rsa", "aes", "hmac"});
+enum Algorithm : uint8_t { kRsa, kAes, kHmac, kEcdsa, kEddsa, kMldsa };
+inline constexpr auto kAlgorithmNames =
+    std::to_array<std::string_view>({"rsa", "aes", "hmac", "ecdsa", "eddsa", "mldsa"});
 
 struct Counters : std::array<AlgorithmCounters, kAlgorithmNames.size()> {
   void AddAll(const Counters& other) {

@@ -42,6 +42,7 @@ enum class CpuReason : uint8_t {
   kSkipped,
   kNotAdmitted,
   kKeyChanged,
+  kNoKernel,
 };
 
 struct CpuReasonText {
@@ -83,7 +84,8 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"skipped", "the program is named in skip_programs"},
     {"not_admitted", "the daemon does not admit this user; run gpussl status"},
     {"key_changed", "the held key had just been added again"},
+    {"no_kernel", "the GPU has no kernel for this kind of key"},
 });
-static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kKeyChanged) + 1);
+static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kNoKernel) + 1);
 
 }  // namespace gpussl

@@ -15,7 +15,8 @@ Misbehaviour misbehaviour;
 // WithLatency makes a device seem to have been held up while it measured itself.
 Device WithLatency(Device device, Duration latency) {
   for (auto& by_plan : const_cast<DeviceInfo&>(device.rsa->info()).latency) {
-    std::ranges::replace_if(by_plan, [](Duration each) { return each != 0ns; }, latency);
+    std::ranges::replace_if(
+        by_plan, [](Duration each) { return each != 0ns; }, latency);
   }
   return device;
 }
@@ -235,7 +236,7 @@ TEST_P(FailureTest, LatencyThatWasMeasuredAtABadMomentFollowsRealLaunches) {
   ASSERT_EQ(AwaitStart(scheduler.board(), Time::max(), Sharing::kThisProcess), DeviceState::kReady);
   scheduler.Attach(endpoint);
   const auto link = Link::Make({scheduler.board(), *endpoint->channel()}, 1s);
-  const Key key(raw_.numbers());
+  const Key key(KindOf(raw_.numbers()));
   Bytes block = raw_.RandomInput();
   auto ticket =
       std::get<Link::Ticket>(link->Submit(key, raw_.numbers(), block, nullptr, Clock::now()));

@@ -40,8 +40,9 @@ class LinkTest : public testing::Test {
 
 TEST_F(LinkTest, KeyLimitLiftsWhenAKeyIsFreed) {
   std::deque<Key> keys;
-  while (keys.size() < kChannelKeys) ASSERT_EQ(Submit(keys.emplace_back(numbers_)), std::nullopt);
-  Key extra(numbers_);
+  while (keys.size() < kChannelKeys)
+    ASSERT_EQ(Submit(keys.emplace_back(KindOf(numbers_))), std::nullopt);
+  Key extra(KindOf(numbers_));
   EXPECT_EQ(Submit(extra), CpuReason::kKeyLimit);
   EXPECT_EQ(Submit(keys.front()), std::nullopt);
   link_.Forget(keys.back());
@@ -67,12 +68,12 @@ TEST_F(LinkTest, ReplacedLinksDoNotGrowTheHeap) {
 TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
   const auto endpoint = std::make_shared<Endpoint>(Descriptor());
   Link link({*board_, *endpoint->channel()}, 1h);
-  const Key key(numbers_);
+  const Key key(KindOf(numbers_));
   for (int round = 0; round < 300; ++round) {
     auto ticket = std::get<Link::Ticket>(link.Submit(key, numbers_, input_, nullptr, Clock::now()));
     const std::jthread scheduler([&] {
       std::this_thread::sleep_for(round * 1us);
-      const Request request = {.slot = ticket.slot};
+      const Pending request = {.slot = ticket.slot};
       endpoint->channel()->slots[ticket.slot].outcome = Outcome::kDone;
       endpoint->Notify(request);
     });
@@ -87,7 +88,7 @@ TEST_F(LinkTest, CallDoesNotWaitOutASlowDevicesAllowanceForADaemonThatHasStopped
   Link::DaemonLine line;
   line.socket.Hold(Descriptor(eventfd(0, 0)));  // It stays open, and has nothing to read.
   board_->latency_ns[rsa::kSizes - 1] = Duration(1h).count();
-  const Key key(numbers_);
+  const Key key(KindOf(numbers_));
   Link link({*board_, *channel_, &line}, 1min);
   auto ticket = std::get<Link::Ticket>(link.Submit(key, numbers_, input_, nullptr, Clock::now()));
   for (const Duration silence : {3s, 61s}) {
@@ -131,7 +132,7 @@ TEST(HandleTableTest, FindsEachKeyThroughChurnWhileNearlyFull) {
 }
 
 TEST_F(LinkTest, AbandonedSlotsAreWipedAndReused) {
-  Key key(numbers_);
+  Key key(KindOf(numbers_));
   for (uint32_t i = 0; i < 2 * kChannelSlots; ++i) ASSERT_EQ(Submit(key), std::nullopt);
   EXPECT_EQ(link_.in_flight(), 1U);
   const auto in_use = [](const Slot& slot) { return slot.bytes[0] != 0; };

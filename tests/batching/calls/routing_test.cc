@@ -11,7 +11,7 @@
 #include "batching/calls/routing/load_meter.h"
 #include "batching/calls/routing/poll_habit.h"
 #include "batching/calls/routing/router.h"
-#include "batching/calls/scheduler/latency_estimate.h"
+#include "batching/schemes/latency_estimate.h"
 
 namespace gpussl {
 namespace {

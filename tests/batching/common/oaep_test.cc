@@ -1,5 +1,5 @@
 // gpussl's OAEP decoding against OpenSSL's.
-#include "batching/common/padding/oaep.h"
+#include "batching/schemes/rsa/oaep.h"
 
 #include <gtest/gtest.h>
 #include <openssl/err.h>

@@ -4,7 +4,7 @@
 
 #include "batching/common/devices/open.h"
 #include "batching/payloads/engine.h"
-#include "batching/payloads/rsa_plan.h"
+#include "batching/schemes/rsa/payload_plan.h"
 #include "cuda/device/plans.h"
 #include "tests/support/batch.h"
 #include "tests/support/faulty_device.h"

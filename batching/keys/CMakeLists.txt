@@ -1,0 +1,8 @@
+add_library(gpussl_keys STATIC
+  key_file.cc
+  key_folder.cc
+  key_tag.cc
+  reference.cc
+  stored_key.cc)
+target_link_libraries(gpussl_keys PUBLIC gpussl_schemes)
+gpussl_precompile(gpussl_keys)

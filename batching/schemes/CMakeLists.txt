@@ -1,0 +1,19 @@
+add_library(gpussl_schemes STATIC
+  ecdsa/ecdsa.cc
+  eddsa/eddsa.cc
+  evp_key.cc
+  mldsa/mldsa.cc
+  private_key.cc
+  rsa/blocks.cc
+  rsa/implicit_rejection.cc
+  rsa/kernel.cc
+  rsa/key_numbers.cc
+  rsa/key_store.cc
+  rsa/oaep.cc
+  rsa/pkcs1.cc
+  rsa/rsa.cc
+  rsa/sign_only.cc
+  rsa/signatures.cc
+  table.cc)
+target_link_libraries(gpussl_schemes PUBLIC gpussl_common)
+gpussl_precompile(gpussl_schemes)

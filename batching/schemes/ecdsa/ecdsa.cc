@@ -1,0 +1,97 @@
+#include "batching/schemes/ecdsa/ecdsa.h"
+
+#include <openssl/core_names.h>
+#include <openssl/ec.h>
+
+#include <array>
+#include <climits>
+
+#include "batching/common/system/private_context.h"
+#include "batching/schemes/evp_key.h"
+#include "batching/schemes/spares.h"
+
+namespace gpussl {
+namespace {
+
+using SignaturePtr = OsslPtr<ECDSA_SIG, ECDSA_SIG_free>;
+
+constexpr unsigned long kFirstWithRfc6979 = 0x30200000;
+constexpr size_t kLongestDer = LongestEcdsaDer(2 * 66);
+
+class EcdsaKey final : public EvpKey {
+ public:
+  EcdsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) : EvpKey(scheme, info) {}
+
+  [[nodiscard]] Outcome Check(const Request& request, bool /*sign_only*/) const override {
+    // An older OpenSSL would ignore the wish, and take a fresh nonce.
+    const bool has_variant = request.variant == 0 || (request.variant <= INT_MAX &&
+                                                      OpenSSL_version_num() >= kFirstWithRfc6979);
+    const bool is_valid = request.operation == Operation::kSign && has_variant &&
+                          request.input.size() <= kLongestEcdsaDigest;
+    return is_valid ? Outcome::kDone : Outcome::kBadInput;
+  }
+
+ private:
+  [[nodiscard]] Result Compute(const Request& request, std::span<uint8_t> output) const override {
+    const bool is_usual = request.variant == 0;
+    PkeyCtxPtr context = is_usual ? contexts_.Take() : nullptr;
+    if (!context) context = NewContext(static_cast<int>(request.variant));
+
+    std::array<uint8_t, kLongestDer> der = {};
+    size_t size = der.size();
+    const uint8_t* const digest = request.input.empty() ? der.data() : request.input.data();
+    if (!context ||
+        EVP_PKEY_sign(context.get(), der.data(), &size, digest, request.input.size()) != 1) {
+      return {Outcome::kBadInput};
+    }
+    if (is_usual) contexts_.Return(std::move(context));
+
+    const uint8_t* at = der.data();
+    const SignaturePtr signature(d2i_ECDSA_SIG(nullptr, &at, static_cast<long>(size)));
+    if (!signature) throw std::bad_alloc();
+    const auto half = static_cast<int>(scheme().longest_output / 2);
+    BN_bn2binpad(ECDSA_SIG_get0_r(signature.get()), output.data(), half);
+    BN_bn2binpad(ECDSA_SIG_get0_s(signature.get()), output.data() + half, half);
+    return {Outcome::kDone, scheme().longest_output};
+  }
+
+  // NewContext returns null for a digest that OpenSSL does not take.
+  [[nodiscard]] PkeyCtxPtr NewContext(int nonce_digest) const {
+    PkeyCtxPtr context(EVP_PKEY_CTX_new_from_pkey(PrivateContext(), key(), nullptr));
+    if (!context || EVP_PKEY_sign_init(context.get()) != 1) throw std::bad_alloc();
+    if (nonce_digest == 0) return context;
+
+    const char* const name = OBJ_nid2sn(nonce_digest);
+    if (name == nullptr) return nullptr;
+    unsigned deterministic = 1;
+    const OSSL_PARAM parameters[] = {
+        OSSL_PARAM_construct_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, const_cast<char*>(name), 0),
+        OSSL_PARAM_construct_uint("nonce-type", &deterministic), OSSL_PARAM_END};
+    return EVP_PKEY_CTX_set_params(context.get(), parameters) == 1 ? std::move(context) : nullptr;
+  }
+
+  mutable Spares<PkeyCtxPtr> contexts_;
+};
+
+}  // namespace
+
+std::unique_ptr<PrivateKey> OpenEcdsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) {
+  return std::make_unique<EcdsaKey>(scheme, info);
+}
+
+size_t EcdsaToDer(std::span<const uint8_t> raw, std::span<uint8_t> der) {
+  const auto half = static_cast<int>(raw.size() / 2);
+  BignumPtr r(BN_bin2bn(raw.data(), half, nullptr));
+  BignumPtr s(BN_bin2bn(raw.data() + half, half, nullptr));
+  const SignaturePtr signature(ECDSA_SIG_new());
+  if (!r || !s || !signature) throw std::bad_alloc();
+  ECDSA_SIG_set0(signature.get(), r.release(), s.release());
+  std::array<uint8_t, kLongestDer> whole;
+  uint8_t* end = whole.data();
+  const int size = i2d_ECDSA_SIG(signature.get(), &end);
+  if (size <= 0 || static_cast<size_t>(size) > der.size()) throw std::bad_alloc();
+  std::copy(whole.data(), end, der.begin());
+  return size;
+}
+
+}  // namespace gpussl

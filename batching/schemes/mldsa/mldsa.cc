@@ -1,0 +1,72 @@
+#include "batching/schemes/mldsa/mldsa.h"
+
+#include "batching/common/system/private_context.h"
+#include "batching/schemes/evp_key.h"
+
+namespace gpussl {
+namespace {
+
+class MldsaKey final : public EvpKey {
+ public:
+  MldsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) : EvpKey(scheme, info) {}
+
+  [[nodiscard]] Outcome Check(const Request& request, bool /*sign_only*/) const override {
+    const bool is_valid = request.operation == Operation::kSign &&
+                          request.variant <= kMldsaDeterministic &&
+                          request.input.size() == kMuBytes;
+    return is_valid ? Outcome::kDone : Outcome::kBadInput;
+  }
+
+ private:
+  [[nodiscard]] Result Compute(const Request& request, std::span<uint8_t> output) const override {
+    int is_mu = 1;
+    int deterministic = request.variant == kMldsaDeterministic ? 1 : 0;
+    const OSSL_PARAM parameters[] = {OSSL_PARAM_construct_int("mu", &is_mu),
+                                     OSSL_PARAM_construct_int("deterministic", &deterministic),
+                                     OSSL_PARAM_END};
+    return SignWhole(request.input, parameters, output);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<PrivateKey> OpenMldsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) {
+  return std::make_unique<MldsaKey>(scheme, info);
+}
+
+MuHasher::MuHasher(std::span<const uint8_t> public_key) {
+  Start();
+  Add(public_key);
+  const Mu key_digest = Finish();
+  Start();
+  Add(key_digest);
+}
+
+MuHasher::MuHasher(const MuHasher& other) {
+  if (!hash_ || EVP_MD_CTX_copy_ex(hash_.get(), other.hash_.get()) != 1) throw std::bad_alloc();
+}
+
+void MuHasher::Start() {
+  const MdPtr shake(EVP_MD_fetch(PrivateContext(), "SHAKE256", nullptr));
+  if (!hash_ || !shake || EVP_DigestInit_ex2(hash_.get(), shake.get(), nullptr) != 1) {
+    throw std::bad_alloc();
+  }
+}
+
+void MuHasher::AddContext(std::span<const uint8_t> context) {
+  const uint8_t heading[] = {0, static_cast<uint8_t>(context.size())};
+  Add(heading);
+  Add(context);
+}
+
+void MuHasher::Add(std::span<const uint8_t> bytes) {
+  if (EVP_DigestUpdate(hash_.get(), bytes.data(), bytes.size()) != 1) throw std::bad_alloc();
+}
+
+Mu MuHasher::Finish() {
+  Mu mu;
+  if (EVP_DigestFinalXOF(hash_.get(), mu.data(), mu.size()) != 1) throw std::bad_alloc();
+  return mu;
+}
+
+}  // namespace gpussl
