@@ -6,12 +6,15 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES ${GPUSSL_ALL_GENERATIONS} CACHE STRING "GPU generations to compile for")
 endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
+include(cuda/gpu/glibc/glibc.cmake)
 
 project(gpussl VERSION 0.2.0 LANGUAGES C CXX CUDA)
 
 option(GPUSSL_TESTS "Build the tests and benchmarks" ON)
 option(GPUSSL_WERROR "Treat warnings in the product's source as errors" OFF)
 set(GPUSSL_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
+option(GPUSSL_PRECOMPILE "Precompile headers, which is quicker, but which clang-tidy cannot read" OFF)
+set(GPUSSL_KERNELS_FROM "" CACHE PATH "A build folder of this source, whose compiled kernels to use")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -54,10 +57,8 @@ if(GPUSSL_SANITIZE)
   add_link_options(-fsanitize=${GPUSSL_SANITIZE})
 endif()
 
-# Precompiled headers take a third off a sanitizer's build. clang-tidy cannot read GCC's, so the
-# ordinary build has none.
 function(gpussl_precompile target)
-  if(GPUSSL_SANITIZE)
+  if(GPUSSL_PRECOMPILE)
     target_precompile_headers(${target} PRIVATE <algorithm> <atomic> <chrono> <condition_variable>
       <deque> <filesystem> <functional> <map> <memory> <optional> <span> <thread> <variant> <vector>
       <openssl/evp.h> ${ARGN})

@@ -1,17 +1,12 @@
 #!/usr/bin/env bash
 # Formatters, linters and the rule on layers for all code, and type checks on all but the tests. It
-# needs a configured build folder; tests/run.sh lint makes one.
+# needs build/lint, which tests/run.sh lint configures.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=.scripts/setup.sh
 source .scripts/setup.sh
 
-require git:git shellcheck:shellcheck
-# Each release of these formats and warns a little differently, so their versions are fixed.
-if ! cmp -s .scripts/versions.txt "$TOOLS/lint-versions.txt"; then
-  pip_install clang-format clang-tidy mypy ruff cryptography numpy pyjwt
-  cp .scripts/versions.txt "$TOOLS/lint-versions.txt"
-fi
+require_linters
 PATH=$TOOLS/python/bin:$PATH
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
@@ -24,5 +19,5 @@ files '*.c' '*.cc' '*.h' '*.cu' | xargs -0 python3 .scripts/layers.py
 files 'batching/*.py' 'benchmarks/*.py' 'examples/*.py' '.scripts/*.py' |
   MYPYPATH=batching/python xargs -0 mypy --strict --cache-dir build/mypy-cache
 # The kernels' source is checked where the emulator includes it.
-files '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build 2> >(grep -v ' generated\.$' >&2)
+files '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint 2> >(grep -v ' generated\.$' >&2)
 echo "Lint is clean."

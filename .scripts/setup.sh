@@ -2,8 +2,8 @@
 # Functions that install what a Debian or Ubuntu machine lacks, and build. Source this from the
 # repository's root. Where everything is present, nothing here uses the network.
 
-# NVIDIA's own wheels, used only where there is no nvcc.
-CUDA_WHEELS=(nvidia-cuda-{cccl,crt,nvcc,runtime} nvidia-nvvm)
+# CUDA 12 needs NVIDIA's driver 525, which is the oldest that the manual names. CUDA 13 needs 580.
+OLDEST_CUDA=12
 TOOLS=$PWD/build/tools
 export PATH=$PATH:/usr/sbin:/usr/local/cuda/bin:$TOOLS/python/bin
 
@@ -78,8 +78,7 @@ require_debian() {
 # require_openssl MAJOR fetches the newest release of that series into build/tools/openssl-MAJOR.
 require_openssl() {
   local prefix=$TOOLS/openssl-$1
-  [ -x "$prefix/bin/openssl" ] ||
-    micromamba create -qy -p "$prefix" -c conda-forge --no-deps "openssl=$1" >/dev/null
+  [ -x "$prefix/bin/openssl" ] || conda_install "$prefix" "openssl=$1"
   "$prefix/bin/openssl" version
 }
 
@@ -91,14 +90,77 @@ pip_install() {
   "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -c .scripts/versions.txt "$@"
 }
 
-require_nvcc() {
-  [ -n "${CUDACXX:-}" ] || command -v nvcc >/dev/null && return
-  if [ ! -x "$TOOLS/cuda/nvidia/cu13/bin/nvcc" ]; then
-    echo "There is no nvcc; fetching NVIDIA's wheels into build/tools/cuda" >&2
-    pip_install --target "$TOOLS/cuda" "${CUDA_WHEELS[@]}"
+# conda_install FOLDER SPEC... fetches packages of conda-forge.
+conda_install() {
+  pip_install py-rattler
+  "$TOOLS/python/bin/python" .scripts/conda_install.py "$@"
+}
+
+# cuda_of_driver prints the newest major version of CUDA that the installed driver runs, or nothing
+# if there is no driver. It asks the library that gpussl will load, and needs no GPU.
+cuda_of_driver() {
+  mkdir -p "$TOOLS"
+  local program=$TOOLS/cuda-of-driver-$$
+  cc -x c - -o "$program" -ldl <<'C' && "$program"
+#include <dlfcn.h>
+#include <stdio.h>
+int main(void) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  int (*ask)(int*) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+  int version = 0;
+  if (ask && ask(&version) == 0) printf("%d\n", version / 1000);
+}
+C
+  rm -f "$program"
+}
+
+# nvcc_suits NVCC says whether it builds the kernels, for a driver that runs up to NEWEST_CUDA.
+nvcc_suits() {
+  local major
+  major=$("$1" --version 2>/dev/null | sed -n 's/.*release \([0-9]*\)\..*/\1/p') || return 1
+  [ "${major:-0}" -ge $OLDEST_CUDA ] && [ "$major" -le "${NEWEST_CUDA:-$major}" ]
+}
+
+# require_host_compiler NEWEST gives nvcc an older GCC if the system's is newer than it accepts.
+require_host_compiler() {
+  [ -z "${CUDAHOSTCXX:-}" ] && [ "$(c++ -E -P - <<<__GNUC__)" -gt "$1" ] || return 0
+  require "g++-$1:g++-$1"
+  export CUDAHOSTCXX=g++-$1
+}
+
+require_cuda_12() {
+  export CUDACXX=$TOOLS/cuda-12.9/bin/nvcc
+  if [ ! -x "$CUDACXX" ]; then
+    echo "Fetching CUDA 12.9's compiler into build/tools/cuda-12.9" >&2
+    conda_install "$TOOLS/cuda-12.9" cuda-nvcc-impl=12.9.86 # NVIDIA's wheels of it have no nvcc.
+  fi
+  require_host_compiler 14
+}
+
+require_cuda_13() {
+  export CUDACXX=$TOOLS/cuda/nvidia/cu13/bin/nvcc
+  if [ ! -x "$CUDACXX" ]; then
+    echo "Fetching CUDA 13.0's compiler into build/tools/cuda" >&2
+    pip_install --target "$TOOLS/cuda" nvidia-cuda-{cccl,crt,nvcc,runtime} nvidia-nvvm
     ln -s lib "$TOOLS/cuda/nvidia/cu13/lib64" # Where nvcc looks.
   fi
-  export CUDACXX=$TOOLS/cuda/nvidia/cu13/bin/nvcc
+  require_host_compiler 15
+}
+
+# require_nvcc sets CUDACXX, unless the caller has, to a compiler whose programs start under the
+# installed driver. With no driver any installed one will do, and what it fetches suits them all.
+require_nvcc() {
+  local installed
+  [ -z "${CUDACXX:-}" ] || return 0
+  NEWEST_CUDA=${NEWEST_CUDA:-$(cuda_of_driver)}
+  if [ "${NEWEST_CUDA:-$OLDEST_CUDA}" -lt $OLDEST_CUDA ]; then
+    echo "NVIDIA's driver is older than 525, so gpussl will use only the CPU until you upgrade it." >&2
+    NEWEST_CUDA=$OLDEST_CUDA
+  fi
+  while read -r installed; do
+    nvcc_suits "$installed" && export CUDACXX=$installed && return
+  done < <(type -aP nvcc)
+  if [ "${NEWEST_CUDA:-0}" -ge 13 ]; then require_cuda_13; else require_cuda_12; fi
 }
 
 require_disassembler() {
@@ -107,12 +169,19 @@ require_disassembler() {
   pip_install --target "$TOOLS/disassembler" nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 }
 
+require_linters() {
+  require git:git shellcheck:shellcheck
+  # Each release of these formats and warns a little differently, so their versions are fixed.
+  cmp -s .scripts/versions.txt "$TOOLS/lint-versions.txt" && return
+  pip_install clang-format clang-tidy mypy ruff cryptography numpy py-rattler pyjwt
+  cp .scripts/versions.txt "$TOOLS/lint-versions.txt"
+}
+
 require_container_linters() {
   PATH=$PATH:$TOOLS/compose/bin
   { command -v tally && command -v kubernetes-validate; } >/dev/null ||
     pip_install kubernetes-validate tally-cli
-  command -v docker-compose >/dev/null || ! command -v micromamba >/dev/null ||
-    micromamba create -qy -p "$TOOLS/compose" -c conda-forge docker-compose=5.5.1 >/dev/null
+  command -v docker-compose >/dev/null || conda_install "$TOOLS/compose" docker-compose=5.5.1
 }
 
 require_toolchain() {
@@ -123,10 +192,20 @@ require_toolchain() {
   require_nvcc
 }
 
-# configure FOLDER [CMAKE_OPTION]... keeps the generator of a folder that is already configured.
+# Packages go to other hosts, so they are built for the oldest driver, whichever this one has.
+require_packaging_toolchain() {
+  NEWEST_CUDA=$OLDEST_CUDA
+  require_toolchain
+  require dpkg-shlibdeps:dpkg-dev file:file
+}
+
+# configure FOLDER [CMAKE_OPTION]... keeps the generator of a folder that is already configured. It
+# starts afresh if the folder's nvcc does not suit the driver, since CMake would keep that too.
 configure() {
-  local folder=$1 generator=(-G Ninja)
+  local folder=$1 generator=(-G Ninja) nvcc
   shift
+  nvcc=$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' "$folder/CMakeCache.txt" 2>/dev/null) || true
+  [ -z "$nvcc" ] || nvcc_suits "$nvcc" || rm -rf "$folder"/{CMakeCache.txt,CMakeFiles}
   [ ! -f "$folder/CMakeCache.txt" ] || generator=()
   cmake -S . -B "$folder" "${generator[@]}" --log-level=WARNING "$@"
 }

@@ -7,10 +7,8 @@ add_library(gpussl_cuda STATIC
   emulator/emulator_rsa_device.cc
   emulator/fibers.cc
   emulator/rsa_blocks.cc
-  gpu/bulk_kernels.cu
   gpu/gpu_bulk_device.cc
   gpu/gpu_rsa_device.cc
-  gpu/rsa_kernels.cu
   gpu/runtime.cc
   rsa/basis.cc
   rsa/key_setup.cc
@@ -20,6 +18,16 @@ add_library(gpussl_cuda STATIC
 target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 target_link_libraries(gpussl_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+set(kernels gpu/bulk_kernels.cu gpu/rsa_kernels.cu)
+if(GPUSSL_KERNELS_FROM)
+  list(TRANSFORM kernels PREPEND ${GPUSSL_KERNELS_FROM}/cuda/CMakeFiles/gpussl_cuda.dir/)
+  list(TRANSFORM kernels APPEND .o)
+  # CMake adds the runtime only to what it compiles as CUDA.
+  find_library(CUDA_RUNTIME cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+  target_link_libraries(gpussl_cuda PUBLIC ${CUDA_RUNTIME})
+endif()
+target_sources(gpussl_cuda PRIVATE ${kernels})
 
 # The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
 set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES

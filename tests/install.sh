@@ -7,10 +7,9 @@ trap 'rm -rf "$scratch"' EXIT
 trap 'echo "Failed at line $LINENO." >&2' ERR
 git clone -q "file://$(git -C "$(dirname "$0")" rev-parse --show-toplevel)" "$scratch/clone"
 cd "$scratch"
-cmake -S clone -B clone/build -G Ninja -DGPUSSL_TESTS=OFF --log-level=WARNING
-cmake --build clone/build
-cmake --install clone/build --prefix "$scratch/private" >/dev/null
-(cd clone/build && cpack -B "$scratch/packages" >/dev/null)
+env -u CUDACXX clone/.packaging/build.sh
+cmake --install clone/build/packages --prefix "$scratch/private" >/dev/null
+install -D -t packages clone/build/*.deb
 cp clone/examples/encrypt_files.c .
 rm -rf clone
 
@@ -18,6 +17,7 @@ dpkg -x packages/gpussl_*.deb root
 dpkg -e packages/gpussl_*.deb control
 # The package needs no MPI, CUDA or Python. tests/package covers its scripts.
 if grep -E '^Depends.*(mpi|cuda|python)' control/control; then exit 1; fi
+grep -q 'driver 525 or later' control/control
 packaged_module=root$(openssl version -m | cut -d'"' -f2)/gpussl.so
 openssl genrsa -out key.pem 1024
 openssl dgst -sign key.pem -out expected key.pem

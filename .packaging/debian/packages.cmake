@@ -19,10 +19,15 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS passwd)
 set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS nvidia-modprobe)
 file(WRITE ${made}/shlibs "libgpussl 0 gpussl (>= ${PROJECT_VERSION})\n")
 file(GLOB CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${debian}/main/* ${made}/shlibs)
+set(driver 580)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13)
+  set(driver 525)
+endif()
 set(CPACK_DEBIAN_MAIN_DESCRIPTION "\
 Unchanged programs, such as nginx and HAProxy, have their private operations
 done on the GPU. This package has the provider, its daemon and commands, and
-the library for batches. Installing it enables nothing.")
+the library for batches. Installing it enables nothing. To use a GPU, it needs
+NVIDIA's driver ${driver} or later.")
 
 set(CPACK_DEBIAN_MPI_PACKAGE_NAME gpussl-mpi)
 set(CPACK_DEBIAN_MPI_PACKAGE_SOURCE gpussl)

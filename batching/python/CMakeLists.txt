@@ -1,6 +1,14 @@
-# The extension keeps to the stable ABI of Python 3.11, so one build serves every later Python.
+# The extension keeps to the stable ABI of Python 3.11, so one build serves every later Python but the
+# free-threaded ones, which lack that ABI.
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND AND SKBUILD)
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sys; print(sys.abiflags)" OUTPUT_VARIABLE abi)
+if(abi MATCHES t AND SKBUILD)
+  message(FATAL_ERROR "The Python package does not work in a free-threaded Python; use an ordinary one")
+elseif(abi MATCHES t)
+  message(WARNING "${Python_EXECUTABLE} is free-threaded, so the Python package is not built; "
+                  "name an ordinary Python with -DPython_EXECUTABLE=PATH")
+  return()
+elseif(NOT Python_FOUND AND SKBUILD)
   message(FATAL_ERROR "The Python package needs Python.h, which Debian has in python3-dev")
 elseif(NOT Python_FOUND)
   message(STATUS "There is no Python 3.11 or later with its headers, so the Python package is not built")

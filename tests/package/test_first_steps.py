@@ -7,7 +7,7 @@ from machine import EMULATOR, ENABLE
 from support import ROOT
 
 # This machine has no network and no compilers, and the test hands it the package.
-DONE_ALREADY = ("sudo apt install", "examples/", "cmake", "(cd build")
+DONE_ALREADY = ("sudo apt install", ".packaging/build.sh")
 
 
 def commands_of(page):

@@ -13,6 +13,12 @@ order:
 - an array on the GPU, by its `__cuda_array_interface__`, laid out in the same way.
 """
 
+import sys
+
+# Such a Python would load the extension, whose objects have another layout than its own, and crash.
+if "t" in sys.abiflags:
+    raise ImportError("gpussl does not work in a free-threaded Python; use an ordinary one")
+
 from . import _native
 from ._device import DeviceArray
 from ._engine import Engine
