@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests: tests/run.sh [STAGE]...
 #
-# With no stage named it runs these, as CI does:
+# With no stage named it runs these:
 #   unit               the C++ suites, on the emulator and, if there is one, on the GPU
 #   programs           gpussl's commands and Python package, openssl, and nginx and HAProxy under load
 #   real-programs      Debian's servers, set up by the manual on a throwaway host; needs root
@@ -11,15 +11,23 @@
 #   fuzz               gpussl's parsers under libFuzzer, seeded, for FUZZ_RUNS inputs (default 60000)
 #   compute-sanitizer  the kernels under memcheck and racecheck; needs a GPU
 #
+# CI runs those, and these too:
+#   lint               formatters, linters, type checks and the layers of includes
+#   daemon-asan        the suites of the channel, the daemon and held keys, under ASan and UBSan
+#   daemon-tsan        the same under TSan
+#
 # These run only by name:
-#   lint               formatters, linters, type checks and the layers of includes; CI runs this too
+#   prepare            builds, and fetches the linters, so that lint can run beside other stages
+#   build-sanitized    builds what daemon-asan and daemon-tsan need
 #   openssl-4          the provider's suites, built against the newest OpenSSL 4
 #   oldest-cuda        compiles the kernels and their callers with CUDA 12.0
-#   asan, tsan         the C++ suites on the emulator, under the sanitizers
+#   asan, tsan         all the C++ suites on the emulator, under the sanitizers
 #   leaks              each injected fault again, under ASan
 #   timing             statistical tests for secrets in timing, on an idle machine
 #   soak               nginx and HAProxy for SOAK_SECONDS (default 300)
-#   install            both ways to install, from a clone, and an upgrade from the last release
+#   release-packages   builds the packages as the manual says, and checks their kernels' machine code
+#   upgrade            from the last release's package, which it builds; needs root
+#   install            both ways to install, from a clone
 #   wheel              pip install of a wheel and of a git URL, from a clone
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -32,8 +40,27 @@ PYTEST=(pytest -q -ra -p no:cacheprovider)
 mapfile -t PROVIDER_SUITES < <(basename -s .cc tests/provider/*_test.cc)
 
 build_everything() {
-  configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON}
+  configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON -DGPUSSL_PRECOMPILE=ON}
   build build
+}
+
+# apt and pip cannot run beside themselves, so this installs what lint needs too.
+stage_prepare() {
+  require_clang
+  require_linters
+  build_everything
+}
+
+# build_variant FOLDER CMAKE_OPTION TARGET... takes the kernels from build/. They are the same in
+# every variant, and the slowest files to compile.
+build_variant() {
+  # If CI's build has made them, its other stages may be using that folder now.
+  if [ -z "${CI:-}" ] || [ ! -f build/cuda/libgpussl_cuda.a ]; then
+    configure build
+    build build gpussl_cuda
+  fi
+  configure "build/$1" "$2" -DGPUSSL_PRECOMPILE=ON -DGPUSSL_KERNELS_FROM="$PWD/build"
+  build "build/$1" "${@:3}"
 }
 
 stage_unit() {
@@ -101,19 +128,27 @@ stage_timing() {
 # Older sanitizers cannot cope with the address randomisation of recent kernels.
 with_fixed_addresses() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
 
-# sanitized FOLDER SANITIZERS TARGET CTEST_LABEL
+build_asan() { build_variant asan -DGPUSSL_SANITIZE=address,undefined "$1"; }
+build_tsan() { build_variant tsan -DGPUSSL_SANITIZE=thread "$1"; }
+
+# sanitized asan|tsan TARGET CTEST_LABEL
 sanitized() {
-  # Only the emulator runs here, so the quickest GPU code to compile will do.
-  configure "build/$1" -DGPUSSL_SANITIZE="$2" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
-  build "build/$1" "$3"
+  "build_$1" "$2"
   ASAN_OPTIONS=protect_shadow_gap=0:${ASAN_OPTIONS:-} TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" \
-    with_fixed_addresses ctest --test-dir "build/$1" -L "$4" "${CTEST_OPTIONS[@]}"
+    with_fixed_addresses ctest --test-dir "build/$1" -L "$3" --no-tests=error "${CTEST_OPTIONS[@]}"
 }
 
-stage_asan() { sanitized asan address,undefined tests cpu; }
+stage_build-sanitized() {
+  build_asan daemon_tests
+  build_tsan daemon_tests
+}
+
+stage_daemon-asan() { sanitized asan daemon_tests daemon; }
+stage_daemon-tsan() { sanitized tsan daemon_tests daemon; }
+stage_asan() { sanitized asan tests cpu; }
+stage_tsan() { sanitized tsan tests cpu; }
 # After an exception on an ASYNC job's stack, ASan would take OpenSSL's own memcpy there for an error.
-stage_leaks() { ASAN_OPTIONS=replace_intrin=0 sanitized asan address,undefined faults_test faults; }
-stage_tsan() { sanitized tsan thread tests cpu; }
+stage_leaks() { ASAN_OPTIONS=replace_intrin=0 sanitized asan faults_test faults; }
 
 stage_compute-sanitizer() {
   build_everything
@@ -128,23 +163,21 @@ stage_compute-sanitizer() {
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 
-configure_with_clang() {
+require_clang() {
   # Before 16, clang cannot compile GCC's C++20 library.
   grep -qE -- '-1[6-9]$' <(compgen -c clang++-) || install_packages clang-16 libclang-rt-16-dev
-  configure build -DGPUSSL_TESTS=ON -UCLANG
+}
+
+configure_with_clang() {
+  require_clang
+  configure "$1" -DGPUSSL_TESTS=ON -UCLANG
 }
 
 stage_fuzz() {
-  configure_with_clang
+  configure_with_clang build
   build build fuzzer
   with_fixed_addresses build/tests/fuzz/fuzz_parsers -seed=1 -runs="${FUZZ_RUNS:-60000}" \
     -verbosity=0 -print_funcs=0 -dict=tests/fuzz/words -artifact_prefix=build/tests/fuzz/
-}
-
-has_micromamba() {
-  command -v micromamba >/dev/null && return
-  echo "Skipped: this needs micromamba, to fetch packages from conda-forge."
-  return 1
 }
 
 # on_openssl MAJOR FOLDER SUITE...
@@ -155,25 +188,22 @@ on_openssl() {
 }
 
 stage_newest-openssl() {
-  has_micromamba || return 0
   require_openssl 3
   build_everything
   on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test
 }
 
 stage_openssl-4() {
-  has_micromamba || return 0
   require_openssl 4
-  configure build/openssl-4 -DOPENSSL_ROOT_DIR="$TOOLS/openssl-4" -DCMAKE_CUDA_ARCHITECTURES=80-virtual
-  build build/openssl-4 gpussl gpussl_provider lifecycle_scenarios tests/provider/all
+  build_variant openssl-4 -DOPENSSL_ROOT_DIR="$TOOLS/openssl-4" \
+    gpussl gpussl_provider lifecycle_scenarios tests/provider/all
   on_openssl 4 build/openssl-4 "${PROVIDER_SUITES[@]}"
 }
 
 stage_oldest-cuda() {
-  has_micromamba || return 0
   local prefix=$TOOLS/cuda-12.0
-  [ -x "$prefix/bin/nvcc" ] || micromamba create -qy -p "$prefix" -c conda-forge \
-    cuda-nvcc-impl=12.0.76 cuda-cudart-dev=12.0.107 cuda-cccl=12.0.90 >/dev/null
+  [ -x "$prefix/bin/nvcc" ] ||
+    conda_install "$prefix" cuda-nvcc-impl=12.0.76 cuda-cudart-dev=12.0.107 cuda-cccl=12.0.90
   printf '%s\n' cuda/gpu/*.cu cuda/gpu/*.cc | xargs -P "$(nproc)" -n 1 \
     "$prefix/bin/nvcc" -std=c++20 -I. -I"$prefix/targets/x86_64-linux/include" -c -odir "$prefix" \
     -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
@@ -185,13 +215,21 @@ stage_package() {
   prepare_throwaway_host
   require dpkg-shlibdeps:dpkg-dev file:file lintian:lintian
   require_container_linters
-  "${PYTEST[@]}" tests/package
+  "${PYTEST[@]}" tests/package -k 'not last_release'
+}
+
+# They may have another compiler than build/, and each compiler makes its own machine code.
+stage_release-packages() {
+  env -u CUDACXX -u CUDAARCHS .packaging/build.sh
+  command -v pytest >/dev/null || pip_install pytest
+  require_disassembler
+  MODULE=build/packages/gpussl.so "${PYTEST[@]}" tests/cuda/machine_code -k providers_kernels
 }
 
 # The last release's package, for the test of upgrading.
 require_released_package() {
-  local commit=9b26595 folder=$TOOLS/released
-  compgen -G "$folder/gpussl_*.deb" >/dev/null && return
+  local commit=86fbb0f folder=$TOOLS/released
+  compgen -G "$folder/gpussl_0.2.0_*.deb" >/dev/null && return
   mkdir -p "$folder/source"
   git archive "$commit" | tar -x -C "$folder/source"
   cmake -S "$folder/source" -B "$folder/source/build" -G Ninja --log-level=WARNING -DGPUSSL_TESTS=OFF
@@ -200,14 +238,18 @@ require_released_package() {
   rm -rf "$folder/source" "$folder/_CPack_Packages"
 }
 
-stage_install() {
-  require git:git pkg-config:pkg-config dpkg-shlibdeps:dpkg-dev file:file
-  tests/install.sh
+stage_upgrade() {
   has_throwaway_host || return 0
+  require git:git dpkg-shlibdeps:dpkg-dev file:file
   build_everything
   prepare_throwaway_host
   require_released_package
   "${PYTEST[@]}" tests/package -k last_release
+}
+
+stage_install() {
+  require git:git pkg-config:pkg-config
+  tests/install.sh
 }
 
 stage_wheel() {
@@ -216,8 +258,9 @@ stage_wheel() {
   tests/wheel.sh
 }
 
+# clang-tidy cannot read GCC's precompiled headers, so it takes its flags from a folder that has none.
 stage_lint() {
-  configure_with_clang
+  configure_with_clang build/lint
   .scripts/lint.sh
 }
 

@@ -1,7 +1,4 @@
 gpussl_test(calls_test link_test.cc routing_test.cc)
-if(GPUSSL_SANITIZE)
-  target_precompile_headers(calls_test REUSE_FROM common_test)
-endif()
 
 gpussl_suite(daemon_test)
 gpussl_suite(failure_test gpussl_provider_objects)

@@ -1,3 +1,2 @@
 gpussl_test(common_test containers_test.cc event_log_test.cc forecast_test.cc oaep_test.cc
   stats_test.cc tuning_test.cc)
-gpussl_precompile(common_test <gtest/gtest.h>)
