@@ -6,6 +6,8 @@ set -euo pipefail
 mount -t tmpfs -o mode=755 run /run
 mount -t cgroup2 cgroup /sys/fs/cgroup
 mount --bind -o ro /proc/sys /proc/sys
+# Unless /dev is a mount already, systemd mounts the kernel's own there, which is the real machine's.
+mount --rbind /dev /dev
 mount --bind /dev/null /dev/console
 export container=gpussl-test
 exec setpriv --bounding-set=-sys_module,-sys_time,-sys_boot,-sys_rawio,-syslog,-audit_control \

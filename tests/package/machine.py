@@ -5,9 +5,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from host import STOCK, Host
+from host import KEY, STOCK, Host
 from support import eventually
 
+AUDIT = "/var/log/gpussl/audit.jsonl"
 CONFIGURATION = "/etc/ssl/openssl.cnf"
 EMULATOR = "Environment=GPUSSL_DEVICE=emulator"
 # The emulator is slower than a core, so nothing would go to it otherwise.
@@ -59,6 +60,7 @@ class Machine(Host):
         join = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self.cgroup]
         self.spawn([*join, *self.inside(f"exec {unshare} bash /boot.sh")])
         self.systemd = int(eventually(lambda: self.attempt("pgrep -ox systemd")[1]))
+        assert "devtmpfs" not in self.run("findmnt -no FSTYPE /dev"), "that /dev is the real one"
         states = ("running\n", "degraded\n")
         eventually(lambda: self.attempt("systemctl is-system-running")[1] in states)
 
@@ -95,6 +97,14 @@ class Machine(Host):
         site = "server { listen 443 ssl; include snippets/snakeoil.conf; return 200 hello; }"
         self.write("/etc/nginx/conf.d/tls.conf", site)
         self.run("usermod -aG gpussl www-data")
+
+    def hold_the_servers_key(self, options=""):
+        self.run(
+            f"gpussl key add www --in {KEY} --out /etc/nginx/www.ref --allow www-data {options}"
+        )
+        self.run(
+            f"sed -i 's#{KEY}#/etc/nginx/www.ref#' /etc/nginx/snippets/snakeoil.conf; rm {KEY}"
+        )
 
     def fetch(self, port=443):
         assert self.run(f"{STOCK} curl -sk https://localhost:{port}") == "hello"
