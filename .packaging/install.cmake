@@ -31,7 +31,8 @@ file(RELATIVE_PATH up_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
 configure_file(${here}/gpussl.pc.in ${made}/gpussl.pc @ONLY)
 install(FILES ${made}/gpussl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-install(DIRECTORY examples/systemd/ DESTINATION lib/systemd/system FILES_MATCHING PATTERN *.service)
+install(DIRECTORY examples/systemd/ DESTINATION lib/systemd/system
+        FILES_MATCHING PATTERN *.service PATTERN *.path)
 install(FILES examples/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME gpussl.conf)
 install(FILES README.md examples/openssl.cnf TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN *.cmake EXCLUDE

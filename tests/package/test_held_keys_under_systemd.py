@@ -3,10 +3,7 @@
 import json
 
 import pytest
-from host import KEY, STOCK
-
-ADD = f"gpussl key add www --in {KEY} --out /etc/nginx/www.ref --allow www-data"
-USE_THE_REFERENCE = f"sed -i 's#{KEY}#/etc/nginx/www.ref#' /etc/nginx/snippets/snakeoil.conf"
+from host import STOCK
 
 
 @pytest.fixture
@@ -19,10 +16,11 @@ def machine(machine, packages):
 
 
 def test_nginx_answers_through_a_restart_and_a_kill(machine):
-    machine.run(f"{ADD}; systemctl enable --now gpussl")
+    machine.hold_the_servers_key()
+    machine.run("systemctl enable --now gpussl")
     check = "runuser -u www-data -- openssl pkey -in /etc/nginx/www.ref -check -noout"
     assert machine.run(check) == "Key is valid\n"
-    machine.run(f"{USE_THE_REFERENCE}; rm {KEY}; systemctl restart nginx")
+    machine.run("systemctl restart nginx")
     machine.fetch()
     assert machine.run("gpussl key list").split()[-2:] == ["2", "root,www-data"]
     assert machine.run("stat -c '%U %a' /var/lib/gpussl/keys{,/www.key}").split("\n")[:2] == [
@@ -43,9 +41,9 @@ def test_nginx_answers_through_a_restart_and_a_kill(machine):
 
 def test_an_encrypted_credential(machine):
     machine.run("mount --make-rshared /run")  # systemd does this itself, but not in a container.
-    machine.run(f"{ADD} --keys /run/new-keys")
+    machine.hold_the_servers_key("--keys /run/new-keys")
     machine.run("systemd-creds encrypt --name=www.key /run/new-keys/www.key /etc/gpussl-www.cred")
-    machine.run(f"rm -r /run/new-keys {KEY}; {USE_THE_REFERENCE}")
+    machine.run("rm -r /run/new-keys")
     machine.drop_in("gpussl", "LoadCredentialEncrypted=www.key:/etc/gpussl-www.cred")
     machine.run("systemctl restart gpussl nginx")
     machine.fetch()

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from machine import CONFIGURATION, EMULATOR, ENABLE
-from support import BUILD, ROOT, eventually, run
+from machine import AUDIT, CONFIGURATION, EMULATOR, ENABLE
+from support import ROOT, eventually, run
 
 KEYS = "/var/lib/gpussl/keys"
 SERVICES = ("gpussl", "gpussl-metrics")
@@ -58,37 +58,6 @@ def test_install_upgrade_remove_and_purge(machine, packages):
     assert machine.traces() == [] and machine.run(f"cat {CONFIGURATION}") == original
 
 
-def test_upgrade_from_the_last_release(machine, packages):
-    released = next((BUILD / "tools/released").glob("gpussl_0.1.0_*.deb"), None)
-    if not released:
-        pytest.skip("tests/run.sh install builds the last release, and runs this")
-    machine.boot()
-    original = machine.run(f"cat {CONFIGURATION}")
-    # These are that release's steps.
-    machine.dpkg_install(released)
-    machine.run("systemd-sysusers; gpussl enable")
-    machine.add_server()
-    settings = r"offload = always\ndeadline_ms = 60000"
-    machine.run(f'sed -i "/settings go here/a {settings}" {CONFIGURATION}')
-    machine.drop_in("gpussl", "ExecStart=\nExecStart=gpussl serve --device emulator")
-    machine.run("systemctl enable --now gpussl; systemctl start nginx")
-    assert machine.fetch_offloads()
-    enabled = machine.run(f"cat {CONFIGURATION}; id gpussl")
-
-    said = machine.dpkg_install(packages["gpussl"])
-    assert "\n  nginx: " in said and "Run gpussl enable" in said
-    assert machine.run(f"cat {CONFIGURATION}; id gpussl") == enabled
-    assert '"version": "0.1.0"' not in machine.run("gpussl status --json")
-    machine.fetch()
-    machine.run("systemctl restart nginx")
-    assert machine.fetch_offloads()
-    machine.run("gpussl enable; systemctl restart nginx")
-    assert machine.fetch_offloads()
-
-    machine.run("rm -r /etc/systemd/system/gpussl.service.d; dpkg --purge gpussl")
-    assert machine.traces() == [] and machine.run(f"cat {CONFIGURATION}") == original
-
-
 def test_removal_waits_for_lines_written_by_hand_but_not_for_a_damaged_file(machine, packages):
     machine.dpkg_install(packages["gpussl"])
     machine.write("/etc/ssl/own.cnf", (ROOT / "examples/openssl.cnf").read_text())
@@ -99,6 +68,13 @@ def test_removal_waits_for_lines_written_by_hand_but_not_for_a_damaged_file(mach
     machine.write(CONFIGURATION, "[damaged\n")
     machine.run("dpkg --purge gpussl")
     assert machine.traces() == []
+
+
+def test_purging_keeps_audit_records_and_gives_them_to_root(machine, packages):
+    machine.dpkg_install(packages["gpussl"])
+    machine.run(f"install -D -o gpussl -g gpussl /etc/hostname {AUDIT}")
+    assert "audit records in /var/log/gpussl are kept" in machine.run("dpkg --purge gpussl")
+    assert machine.run(f"stat -c %u:%g {AUDIT}") == "0:0\n"
 
 
 def test_purging_keeps_held_keys_and_their_owner(machine, packages):

@@ -24,7 +24,7 @@ def machine(machine, packages):
 
 
 def test_systemd_finds_no_fault_and_little_exposure(machine):
-    units = "/lib/systemd/system/gpussl*.service"
+    units = "/lib/systemd/system/gpussl*"
     assert machine.run(f"systemd-analyze verify --man=no {units}") == ""
     # The threshold is in tenths, on a scale from 0 to 10.
     for unit in ("gpussl", "gpussl-metrics"):
@@ -60,6 +60,34 @@ def test_after_a_reboot_devices_come_first_then_the_daemon_then_the_servers(mach
     assert machine.fetch_offloads()
     status = machine.run(f"cat /proc/{machine.show('gpussl', 'MainPID')}/status")
     assert re.findall(r"(?:CapBnd|NoNewPrivs|Seccomp):\s+0*(\d)\n", status) == ["0", "1", "2"]
+
+
+def test_a_driver_that_loads_after_the_daemon_is_not_denied_to_it(machine):
+    """The stand-in driver is a line in /proc/devices, with a number that no real one has."""
+    taken = re.findall(r"\d+", machine.run("sed '/^Block/q' /proc/devices"))
+    major = next(number for number in range(240, 255) if str(number) not in taken)
+    machine.write("/usr/local/sbin/modprobe", "#!/bin/sh\n[ ! -e /dev/nvidiactl ] || sh /load\n")
+    machine.write("/load", f"sed '1a {major} nvidia-uvm' /devices.before >/devices")
+    machine.run("chmod +x /usr/local/sbin/modprobe; tee /devices{,.before} </proc/devices")
+    machine.add_server()
+    machine.hold_the_servers_key()
+    machine.boot()
+    machine.run("mount --bind /devices /proc/devices; systemctl start gpussl")
+    daemon = machine.show("gpussl", "MainPID")
+    join = f"echo $$ >/sys/fs/cgroup{machine.show('gpussl', 'ControlGroup')}/cgroup.procs"
+
+    def is_denied():
+        said = machine.attempt(f"{join}; cat /dev/late")[1]
+        assert "not permitted" in said or "No such device" in said, said
+        return "not permitted" in said
+
+    machine.run(f"mknod /dev/late c {major} 0")
+    if not is_denied():
+        pytest.skip("this kernel does not let systemd filter devices")
+    machine.run("touch /dev/nvidiactl")
+    eventually(lambda: not is_denied(), 60)
+    assert machine.show("gpussl", "MainPID") == daemon
+    assert machine.show("gpussl", "DevicePolicy") == "closed"
 
 
 def test_a_killed_daemon_returns_and_a_chroot_reaches_it(machine):
