@@ -10,12 +10,23 @@ spec:
     metadata:
       labels: {app: gpussl}
     spec:
-      nodeSelector: {nvidia.com/gpu.present: "true"}
+      # Kubernetes itself has no label for a node with a GPU. Any one of these will do.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: gpussl, operator: In, values: [daemon]}]
+              - matchExpressions: [{key: nvidia.com/gpu.present, operator: In, values: ["true"]}]
+              - matchExpressions: [{key: cloud.google.com/gke-accelerator, operator: Exists}]
+              - matchExpressions: [{key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia]}]
+              - matchExpressions: [{key: eks.amazonaws.com/instance-gpu-manufacturer, operator: In, values: [nvidia]}]
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       automountServiceAccountToken: false
       securityContext:
         seccompProfile: {type: RuntimeDefault}
+        # A Secret's files belong to root, and to this group.
+        fsGroup: 10443
       # The kubelet makes the socket's folder for root.
       initContainers:
         - name: folder
@@ -31,7 +42,7 @@ spec:
       containers:
         - name: daemon
           image: gpussl:0.2.0
-          args: [serve]
+          args: [serve, --keys, /run/secrets/keys]
           securityContext:
             runAsUser: 10443
             runAsGroup: 10443
@@ -52,6 +63,7 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: socket, mountPath: /run/gpussl}
+            - {name: keys, mountPath: /run/secrets/keys, readOnly: true}
         # Another user than the daemon's opens the port.
         - name: metrics
           image: gpussl:0.2.0
@@ -71,8 +83,12 @@ spec:
       volumes:
         - name: socket
           hostPath: {path: /run/gpussl, type: DirectoryOrCreate}
+        # The keys that the daemon holds, if there are any. It follows changes to the Secret.
+        - name: keys
+          secret: {secretName: gpussl-keys, optional: true, defaultMode: 0440}
 ---
-# This asks for no GPU, and signs on the CPU whenever its node's daemon is away.
+# This goes to a node that has the daemon, and asks for no GPU. With its own key, it signs on the CPU
+# whenever the daemon is away.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -84,7 +100,11 @@ spec:
     metadata:
       labels: {app: nginx}
     spec:
-      nodeSelector: {nvidia.com/gpu.present: "true"}
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - labelSelector: {matchLabels: {app: gpussl}}
+              topologyKey: kubernetes.io/hostname
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       automountServiceAccountToken: false
