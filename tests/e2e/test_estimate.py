@@ -8,6 +8,14 @@ from support import BUILD, run
 
 GPUSSL = BUILD / "gpussl"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+# What a call to an H200 and its launch cost a core, by the key's bits.
+CALL_NS = {2048: 107e3, 3072: 124e3, 4096: 139e3}
+
+
+def advice(stock, tuned, worthwhile):
+    if stock >= worthwhile:
+        return "gains"
+    return "gains_if_tuned" if tuned >= worthwhile else "nothing"
 
 
 def test_json_follows_from_the_costs_that_it_gives():
@@ -21,10 +29,16 @@ def test_json_follows_from_the_costs_that_it_gives():
     for key in report["keys"]:
         alone, stock, tuned = (key[f"{name}_per_s"] for name in ("default", "stock", "tuned"))
         assert alone == pytest.approx(1e9 / (report["handshake_ns"] + key["cpu_ns"]), abs=1)
-        # More workers can lose, where they are slow to take turns on a core.
-        assert all(0 < alone <= rate < 1e9 / report["handshake_ns"] for rate in (stock, tuned))
-        if key["cpu_ns"] < key["device_ns"]:
-            assert stock == alone and key["advice"] in ("gains_if_tuned", "nothing")
+        # One worker waits for each signature, and eight keep the core busy meanwhile. The CPU
+        # serves where it is quicker.
+        call = CALL_NS[key["bits"]]
+        waiting = report["handshake_ns"] + call + key["device_ns"]
+        assert stock == pytest.approx(max(alone, 1e9 / waiting), abs=1)
+        assert tuned == pytest.approx(
+            max(alone, 1e9 / (report["crowded_handshake_ns"] + call)), abs=1
+        )
+        # The rates are rounded, so either advice may be given at a gain of just a quarter.
+        assert key["advice"] in {advice(stock, tuned, 1.25 * alone + slack) for slack in (-2, 2)}
 
 
 def test_table_names_its_gpu_and_needs_no_network():
