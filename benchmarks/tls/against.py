@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from host import Host, Result, Server
-from run import PROTOCOLS, SATURATE, heading, median, parser_for, ratio, row
+from run import PROTOCOLS, SATURATE, heading, median, noise, parser_for, ratio, row
 
 # Eight workers or threads to each of the four cores, or one that pauses its jobs.
 NGINX = Server("nginx", 32, gpussl=True)
@@ -31,9 +31,8 @@ def compare(ours: Host, other: Host, rounds: int, seconds: float) -> None:
         new, old, again = (list[Result](column) for column in zip(*turns, strict=True))
         result = [str(case[0]), case[1], PROTOCOLS[case[2]]]
         for field in fields:
-            noise = [getattr(a, field) / getattr(b, field) for a, b in zip(again, old, strict=True)]
             result += [f"{median(each, field):.5g}" for each in (new, old)]
-            result += [ratio(new, old, field), f"{min(noise):.2f} to {max(noise):.2f}"]
+            result += [ratio(new, old, field), noise(again, old, field)]
         return [*result, f"{statistics.median(each.on_device for each in new):.0%}"]
 
     names, figures = ("Server", "Key", "Protocol"), ("The other", "Ratio", "The other / itself")

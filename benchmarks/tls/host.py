@@ -3,18 +3,26 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 KEYS = {
     "RSA-2048": ["rsa:2048"],
     "RSA-4096": ["rsa:4096"],
+    "RSA-PSS": ["rsa-pss", "-pkeyopt", "rsa_keygen_bits:2048"],
     "P-256": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
+    "P-384": ["ec", "-pkeyopt", "ec_paramgen_curve:P-384"],
+    "P-521": ["ec", "-pkeyopt", "ec_paramgen_curve:P-521"],
+    "Ed25519": ["ed25519"],
+    "ML-DSA-65": ["ML-DSA-65"],  # With OpenSSL 3.5 or later.
 }
+USUAL_KEYS = ("RSA-2048", "RSA-4096", "P-256")
 PERCENTILES = ("10", "25", "50", "75", "90", "95", "99")
 CIPHERS = "ECDHE-RSA-AES128-GCM-SHA256:ECDHE-ECDSA-AES128-GCM-SHA256:AES128-SHA"
 
@@ -44,6 +52,12 @@ class Result:
     spread: tuple[float, ...]  # The latency at each of PERCENTILES.
     busy: float  # The share of the server cores' time that was not idle.
     on_device: float  # The share of private operations, by the daemon's counters.
+    client_rate: float  # Handshakes for each second of the clients' CPU time.
+
+    @property
+    def full_rate(self) -> float:
+        """What the server would make with its cores full, where the clients are the limit."""
+        return self.rate / self.busy
 
 
 def nginx_configuration(server: Server, ports: dict[str, int], keys: Path) -> str:
@@ -103,6 +117,11 @@ def idle_seconds(cores: list[int]) -> float:
     return sum(int(r[4]) + int(r[5]) for r in rows if r[0] in names) / os.sysconf("SC_CLK_TCK")
 
 
+def seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def pinned(cores: list[int], *command: str | Path) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, cores)), *map(str, command)]
 
@@ -110,13 +129,15 @@ def pinned(cores: list[int], *command: str | Path) -> list[str]:
 class Host(contextlib.ExitStack):
     """Starts each server when it is first loaded, and stops everything on exit."""
 
-    def __init__(self, build: Path, scratch: Path, server_cores: int) -> None:
+    def __init__(
+        self, build: Path, scratch: Path, server_cores: int, keys: Sequence[str] = USUAL_KEYS
+    ) -> None:
         super().__init__()
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) <= server_cores:
             raise SystemExit(f"{len(cores)} cores leave none for clients; lower --server-cores")
         self.server_cores, self.client_cores = cores[:server_cores], cores[server_cores:]
-        self.build, self.scratch = build, scratch
+        self.build, self.scratch, self.keys = build, scratch, keys
         self.socket = scratch / "gpussl.sock"
         self.ports: dict[Server, dict[str, int]] = {}
         self.primed: set[tuple[Server, str]] = set()
@@ -124,12 +145,16 @@ class Host(contextlib.ExitStack):
         for name in ("stock.cnf", "gpussl.cnf"):
             (scratch / name).write_text("")
         subprocess.check_output([build / "gpussl", "enable", "--config", scratch / "gpussl.cnf"])
-        for name, kind in KEYS.items():
+        for name in keys:
             request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=localhost", "-newkey"]
-            made = subprocess.run(
-                [*request, *kind, "-keyout", "-"], check=True, capture_output=True
-            )
+            made = subprocess.run([*request, *KEYS[name], "-keyout", "-"], capture_output=True)
+            if made.returncode:
+                raise SystemExit(f"this openssl cannot make a key of {name}")
             (scratch / f"{name}.pem").write_bytes(made.stdout)
+
+    def variables(self, gpussl: bool) -> dict[str, str]:
+        configuration = self.scratch / ("gpussl.cnf" if gpussl else "stock.cnf")
+        return {"OPENSSL_CONF": str(configuration), "GPUSSL_SOCKET": str(self.socket)}
 
     def launch(self, command: list[str | Path], variables: dict[str, str], ready: str) -> None:
         """Runs `command` on the server cores, and waits until `ready` accepts a connection."""
@@ -162,11 +187,13 @@ class Host(contextlib.ExitStack):
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
     def operations(self) -> tuple[int, int]:
+        if not self.socket.exists():
+            return 0, 0
         rsa = json.loads(self.status())["rsa"]
         return rsa["device"], rsa["cpu"]
 
     def start_server(self, server: Server) -> None:
-        ports = self.ports[server] = dict(zip(KEYS, free_ports(len(KEYS)), strict=True))
+        ports = self.ports[server] = dict(zip(self.keys, free_ports(len(self.keys)), strict=True))
         folder = self.scratch / str(len(self.ports))
         folder.mkdir()
         path = f"{os.environ['PATH']}:/usr/sbin:{self.build}/tools/servers/usr/sbin"
@@ -181,12 +208,16 @@ class Host(contextlib.ExitStack):
         else:
             file.write_text(haproxy_configuration(server, ports, self.scratch))
             command = [program, "-f", file]
-        openssl = self.scratch / ("gpussl.cnf" if server.gpussl else "stock.cnf")
-        variables = {"OPENSSL_CONF": str(openssl), "GPUSSL_SOCKET": str(self.socket)}
-        self.launch(command, variables, str(ports["P-256"]))
+        self.launch(command, self.variables(server.gpussl), str(ports[self.keys[-1]]))
 
     def load(
-        self, server: Server, key: str, protocol: str, demand: list[str], seconds: float
+        self,
+        server: Server,
+        key: str,
+        protocol: str,
+        demand: list[str],
+        seconds: float,
+        gpussl_in_client: bool = False,
     ) -> Result:
         """Runs tls_load once. `demand` starts with its --connections or --rate option."""
         if server not in self.ports:
@@ -199,13 +230,16 @@ class Host(contextlib.ExitStack):
         command += ["--port", str(self.ports[server][key]), "--protocol", protocol]
         command += ["--processes", str(len(self.client_cores))]
         command += ["--warm-up", "0.4", "--seconds", str(seconds)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+        variables = os.environ | self.variables(gpussl_in_client)
+        spent = seconds_of_children()
+        with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as client:
             assert client.stdout is not None
             marks = []
             for _ in ("opens", "closes"):
                 client.stdout.readline()
                 marks.append((idle_seconds(self.server_cores), time.monotonic()))
             report = json.loads(client.stdout.readline())
+        client_rate = report["completed"] / (seconds_of_children() - spent)
         if report["failed"] or client.returncode:
             raise SystemExit(f"{report['failed']} handshakes failed with {server}, {key}")
         idle = (marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1]) / len(self.server_cores)
@@ -213,4 +247,6 @@ class Host(contextlib.ExitStack):
         figures = (float(report[name]) for name in ("rate", "p50", "p90", "p99"))
         rate, p50, p90, p99 = figures
         spread = tuple(float(report[f"p{each}"]) for each in PERCENTILES)
-        return Result(rate, p50, p90, p99, spread, 1 - idle, device / max(device + cpu, 1))
+        return Result(
+            rate, p50, p90, p99, spread, 1 - idle, device / max(device + cpu, 1), client_rate
+        )

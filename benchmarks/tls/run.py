@@ -28,6 +28,11 @@ HAPROXY_MAX_THREADS = 64
 Rounds = list[Result]
 
 
+def just_enough(server: Server) -> list[str]:
+    """A demand that keeps it busy. Many connections to a worker end together, in coarse steps."""
+    return ["--connections", str(min(16 * server.workers, 256))]
+
+
 def median(rounds: Rounds, field: str) -> float:
     return statistics.median(float(getattr(result, field)) for result in rounds)
 
@@ -35,6 +40,11 @@ def median(rounds: Rounds, field: str) -> float:
 def ratio(rounds: Rounds, baseline: Rounds, field: str = "rate") -> str:
     pairs = zip(rounds, baseline, strict=True)
     return f"{statistics.median(getattr(a, field) / getattr(b, field) for a, b in pairs):.2f}"
+
+
+def noise(control: Rounds, baseline: Rounds, field: str = "rate") -> str:
+    ratios = [getattr(a, field) / getattr(b, field) for a, b in zip(control, baseline, strict=True)]
+    return f"{min(ratios):.2f} to {max(ratios):.2f}"
 
 
 def row(*cells: object) -> None:
@@ -77,8 +87,7 @@ class Benchmark:
         self, servers: Sequence[Server], key: str, protocol: str, demand: list[str]
     ) -> list[Rounds]:
         results: list[Rounds] = [[] for _ in servers]
-        # With P-256 every ratio is near 1, and takes more rounds to settle.
-        for _ in range(2 * self.options.rounds + 1 if key == "P-256" else self.options.rounds):
+        for _ in range(self.options.rounds):
             for server, rounds in zip(servers, results, strict=True):
                 rounds.append(self.once(server, key, protocol, demand))
         return results
@@ -162,21 +171,6 @@ class Benchmark:
     def heavy(self) -> None:
         self.latency_at(0.9, with_control=False)
 
-    def p256(self) -> None:
-        heading(
-            "A P-256 certificate with AES-GCM, where gpussl has nothing to do",
-            *("Server", "Protocol", "default /s", "gpussl / default", "default / default"),
-        )
-        for program in self.options.programs:
-            for protocol in [each for each in self.options.protocols if each != "rsa"]:
-                default, _ = self.best_default(program, "P-256", protocol)
-                servers = [default, replace(default, gpussl=True), replace(default, twin=True)]
-                stock, ours, control = self.interleave(servers, "P-256", protocol, SATURATE)
-                row(
-                    *(default, PROTOCOLS[protocol], f"{median(stock, 'rate'):.0f}"),
-                    *(ratio(ours, stock), ratio(control, stock)),
-                )
-
     def concurrency(self) -> None:
         counts = ("1", "8", "64", "512")
         protocol, key = self.options.protocols[0], self.options.keys[0]
@@ -239,7 +233,7 @@ class Benchmark:
                 row(program, key, *(f"{result.rate:.0f}" for result in results))
 
 
-SECTIONS = ("stock", "rate", "light", "heavy", "p256", "concurrency", "spread", "files", "workers")
+SECTIONS = ("stock", "rate", "light", "heavy", "concurrency", "spread", "files", "workers")
 
 
 def parser_for(description: str, seconds: float, rounds: int) -> argparse.ArgumentParser:
