@@ -7,7 +7,7 @@ find_program(VALGRIND valgrind)
 if(VALGRIND AND NOT GPUSSL_SANITIZE)
   add_executable(constant_time_test constant_time_test.cc)
   target_link_libraries(constant_time_test PRIVATE gpussl_test_support GTest::gtest_main)
-  add_dependencies(constant_time_test gpussl_provider)
+  add_dependencies(constant_time_test gpussl gpussl_provider)
   # A step between two fibers' stacks must not pass for one large frame.
   add_test(NAME constant_time_test COMMAND ${VALGRIND} -q --max-stackframe=40000 --fair-sched=try
                                            $<TARGET_FILE:constant_time_test>)

@@ -15,7 +15,9 @@
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/evp.h"
+#include "tests/support/key_holder.h"
 #include "tests/support/streams.h"
+#include "tests/support/waiting.h"
 
 namespace gpussl::test {
 namespace {
@@ -125,6 +127,47 @@ TEST_F(ConstantTimeTest, FromTheProviderToTheDeviceAndBack) {
   for (const char* algorithm : {"rsa", "aes", "hmac"}) {
     EXPECT_EQ(context.counts(algorithm).device, 1U);
   }
+}
+
+// valgrind cannot see the daemon write. The answer takes the place of the ciphertext in their
+// shared memory, and so counts as secret where that did. This covers the caller's side of a held
+// key.
+TEST_F(ConstantTimeTest, FromTheProviderToAHeldKeyAndBack) {
+  const RawKey& raw = RawKey::OfSize(512);
+  KeyHolder daemon("emulator");
+  const std::string reference = daemon.Add("key", raw);
+  daemon.Start();
+  for (const auto& [offload, where] : {std::pair("never", "cpu"), std::pair("always", "device")}) {
+    const Context context = Context::With(
+        {{"socket", daemon.socket()}, {"offload", offload}, {"deadline_ms", "60000"}});
+    const Party party(context, LoadKeyFile(context, reference));
+    ASSERT_TRUE(Eventually([&] { return SignsCorrectly(party, raw) && daemon.Held(where) != 0; }));
+
+    Bytes ciphertext = raw.RandomInput();
+    ciphertext[0] = 1;
+    VALGRIND_MAKE_MEM_UNDEFINED(&ciphertext[32], 32);
+    const uint64_t before = daemon.Held(where);
+    ExpectOnlyPlantedLeak(party.Decrypt(ciphertext, {{"pad-mode", "none"}}).output.at(40));
+    EXPECT_EQ(daemon.Held(where), before + 1);
+  }
+}
+
+// The daemon's side: it makes the seed from the private exponent, and the caller decodes with it.
+TEST_F(ConstantTimeTest, RejectionSeedOfAHeldKey) {
+  const RawKey& key = RawKey::OfSize(512);
+  Bytes digits = ToBytes(key.Get("d"), key.bytes());
+  digits[0] = 1;  // OpenSSL looks at the top of a number.
+  VALGRIND_MAKE_MEM_UNDEFINED(&digits[32], 32);
+  const BignumPtr exponent(BN_bin2bn(digits.data(), static_cast<int>(digits.size()), nullptr));
+  const ImplicitRejection rejection(exponent.get(), key.bytes());
+  const Wiped<RejectionSeed> seed = rejection.SeedFor(key.RandomInput());
+  ExpectOnlyPlantedLeak(seed[0]);
+
+  Bytes block = key.RandomInput();
+  Bytes output(block.size());
+  VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
+  ImplicitRejection::DecodeWith(seed, block, output.data());
+  ExpectOnlyPlantedLeak(output[0]);
 }
 
 TEST_F(ConstantTimeTest, OaepDecoding) {
