@@ -5,8 +5,10 @@ add_library(gpussl_provider_objects OBJECT
   core.cc
   held_method.cc
   hmac_stream.cc
+  key_generation.cc
   key_state.cc
   legacy_api.cc
+  legacy_half.cc
   locked_numbers.cc
   parameters.cc
   pkcs1_decoding.cc
@@ -14,11 +16,14 @@ add_library(gpussl_provider_objects OBJECT
   reference_decoder.cc
   routing.cc
   rsa_cipher.cc
+  rsa_key_data.cc
   rsa_keymgmt.cc
   rsa_method.cc
+  rsa_references.cc
   rsa_signature.cc
   secret_keys.cc
   settings.cc
+  stock_keymgmt.cc
   updates.cc
   waiting.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_calls ${CMAKE_DL_LIBS})

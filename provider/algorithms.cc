@@ -10,23 +10,29 @@
 #include <string_view>
 
 #include "batching/common/system/text.h"
+#include "provider/adapter.h"
 #include "provider/bulk_operations.h"
 #include "provider/dispatch.h"
+#include "provider/reference_decoder.h"
 #include "provider/rsa_cipher.h"
 #include "provider/rsa_keymgmt.h"
 #include "provider/rsa_signature.h"
 #include "provider/secret_keys.h"
+#include "provider/stock.h"
 
 namespace gpussl {
 namespace {
 
-// An adapter returns our version of an algorithm's table, or an empty one to leave it out.
-using Adapter = std::vector<OSSL_DISPATCH> (*)(std::string_view name, const OSSL_DISPATCH* stock,
-                                               void* stock_context);
+// How an algorithm of ours stands beside the default provider's, under the usual configuration.
+enum class Standing : uint8_t {
+  kOffloaded,  // It is preferred, even by a program that has a query of its own.
+  kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
+};
 
 struct Operation {
   int id;
   Adapter adapt;
+  Standing standing = Standing::kOffloaded;
   bool has_secret_keys = false;
   bool is_optional = false;  // An older OpenSSL needs none of its algorithms.
 };
@@ -36,6 +42,7 @@ constexpr Operation kOperations[] = {
     {.id = OSSL_OP_ENCODER, .adapt = AdaptRsaEncoder},
     {.id = OSSL_OP_SIGNATURE, .adapt = AdaptRsaSignature},
     {.id = OSSL_OP_ASYM_CIPHER, .adapt = AdaptRsaCipher},
+    {.id = OSSL_OP_KEM, .adapt = AdaptRsaKem},
     {.id = OSSL_OP_CIPHER, .adapt = AdaptCipher, .has_secret_keys = true},
     {.id = OSSL_OP_MAC, .adapt = AdaptMac, .has_secret_keys = true},
     {.id = kSecretKeyManagement,
@@ -45,81 +52,112 @@ constexpr Operation kOperations[] = {
     {.id = OSSL_OP_KDF, .adapt = AdaptKdf, .has_secret_keys = true, .is_optional = true},
 };
 
-bool ShareAName(std::string_view some, std::string_view others) {
-  bool shared = false;
-  ForEachPart(some, ':', [&](std::string_view one) {
-    ForEachPart(others, ':', [&](std::string_view other) {
-      shared |= std::ranges::equal(one, other, {}, FoldLetter, FoldLetter);
-    });
-  });
-  return shared;
-}
-
-// OwnProperties keeps of the default provider's properties those that describe an encoder.
-std::string OwnProperties(std::string_view stock) {
-  std::string own = "provider=gpussl";
+// FormOf keeps of the default provider's properties those that describe an encoder.
+std::string FormOf(std::string_view stock) {
+  std::string form;
   ForEachPart(stock, ',', [&](std::string_view clause) {
-    if (clause.starts_with("output=") || clause.starts_with("structure="))
-      own.append(",").append(clause);
+    if (clause.starts_with("output=") || clause.starts_with("structure=")) {
+      form.append(",").append(clause);
+    }
   });
-  return own;
+  return form;
 }
 
 class Catalogue {
  public:
-  explicit Catalogue(const OSSL_PROVIDER* stock) {
-    for (const Operation& operation : kOperations) {
-      complete_ &= Add(stock, operation.id, operation.adapt) || operation.is_optional;
-    }
+  // Each list ends with an empty entry.
+  struct Lists {
+    std::vector<OSSL_ALGORITHM> usual{1}, contested{1};
+    std::vector<OSSL_ALGORITHM> offloaded{1};  // Those of `usual` that can be contested.
+  };
+
+  // The tables are the same whichever context's default provider is the first to be given.
+  static const Catalogue& Get(const OSSL_PROVIDER* stock) {
+    static const Catalogue& catalogue = *new Catalogue(stock);
+    return catalogue;
   }
 
-  [[nodiscard]] const OSSL_ALGORITHM* For(int operation, bool contested) const {
-    return complete_ ? (contested ? contested_ : algorithms_).at(operation).data() : nullptr;
+  [[nodiscard]] const Lists* For(int operation) const {
+    return complete_ ? &lists_.at(operation) : nullptr;
   }
 
  private:
-  bool Add(const OSSL_PROVIDER* stock, int operation, Adapter adapt) {
-    std::vector<OSSL_ALGORITHM>& ours = algorithms_[operation];
-    std::vector<OSSL_ALGORITHM>& modest = contested_[operation];
-    int no_cache = 0;
-    const OSSL_ALGORITHM* each = OSSL_PROVIDER_query_operation(stock, operation, &no_cache);
-    for (; each != nullptr && each->algorithm_names != nullptr; ++each) {
-      const std::string_view names = each->algorithm_names;
-      std::vector<OSSL_DISPATCH> table =
-          adapt(names.substr(0, names.find(':')), each->implementation,
-                OSSL_PROVIDER_get0_provider_ctx(stock));
-      if (table.empty()) continue;
-      const std::string properties = OwnProperties(each->property_definition);
-      modest.push_back({each->algorithm_names, properties_.insert(properties).first->c_str(),
-                        tables_.emplace_back(std::move(table)).data(),
-                        each->algorithm_description});
-      ours.emplace_back(modest.back()).property_definition =
-          properties_.insert(properties + ",gpussl.offload=yes").first->c_str();
+  explicit Catalogue(const OSSL_PROVIDER* stock) {
+    for (const Operation& operation : kOperations) {
+      complete_ &= Adapt(stock, operation) || operation.is_optional;
     }
-    modest.push_back({});
-    ours.push_back({});
-    return ours.size() > 1;
+    Add(OSSL_OP_DECODER, {"DER", ",input=pem", nullptr, "A reference to a held key, from PEM"},
+        PemDecoder(), Standing::kBehind);
+    for (const StockKeymgmt& kind : Stock::Get().keymgmt) {
+      if (kind.names == nullptr) break;
+      Add(OSSL_OP_DECODER,
+          {kind.names, ",input=der,structure=PrivateKeyInfo", nullptr,
+           "A key that the gpussl daemon holds"},
+          DerDecoder(kind), Standing::kBehind);
+    }
+  }
+
+  bool Adapt(const OSSL_PROVIDER* stock, const Operation& operation) {
+    lists_.try_emplace(operation.id);
+    bool has_any = false;
+    int no_cache = 0;
+    const OSSL_ALGORITHM* each = OSSL_PROVIDER_query_operation(stock, operation.id, &no_cache);
+    for (; each != nullptr && each->algorithm_names != nullptr; ++each) {
+      std::vector<OSSL_DISPATCH> table = operation.adapt(
+          {each->algorithm_names, each->implementation}, OSSL_PROVIDER_get0_provider_ctx(stock));
+      if (table.empty()) continue;
+      const std::string form = FormOf(each->property_definition);
+      Add(operation.id, {each->algorithm_names, form.c_str(), nullptr, each->algorithm_description},
+          std::move(table), operation.standing);
+      has_any = true;
+    }
+    return has_any;
+  }
+
+  // `algorithm` has the properties that follow the provider's own.
+  void Add(int operation, OSSL_ALGORITHM algorithm, std::vector<OSSL_DISPATCH> table,
+           Standing standing) {
+    const std::string properties =
+        std::string(standing == Standing::kBehind ? kBehindProperty : "provider=gpussl") +
+        algorithm.property_definition;
+    const auto append = [&algorithm](std::vector<OSSL_ALGORITHM>& list) {
+      list.insert(list.end() - 1, algorithm);
+    };
+    Lists& lists = lists_[operation];
+    algorithm.implementation = tables_.emplace_back(std::move(table)).data();
+    algorithm.property_definition = properties_.insert(properties).first->c_str();
+    append(lists.contested);
+    if (standing == Standing::kOffloaded) {
+      algorithm.property_definition =
+          properties_.insert(properties + ",gpussl.offload=yes").first->c_str();
+      append(lists.offloaded);
+    }
+    append(lists.usual);
   }
 
   std::deque<std::vector<OSSL_DISPATCH>> tables_;
   std::set<std::string> properties_;
-  std::map<int, std::vector<OSSL_ALGORITHM>> algorithms_, contested_;
+  std::map<int, Lists> lists_;
   bool complete_ = true;
 };
 
 }  // namespace
 
 bool OffersOperation(int operation, Offload offload) {
+  if (operation == OSSL_OP_DECODER) return true;
   const auto* const found = std::ranges::find(kOperations, operation, &Operation::id);
   return found != std::end(kOperations) && (!found->has_secret_keys || TakesSecretKeys(offload));
 }
 
 const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock, bool contested) {
-  static const Catalogue& catalogue = *new Catalogue(stock);
-  return catalogue.For(operation, contested);
+  const Catalogue::Lists* const lists = Catalogue::Get(stock).For(operation);
+  if (lists == nullptr) return nullptr;
+  return (contested ? lists->contested : lists->usual).data();
 }
 
-bool Contests(const OSSL_PROVIDER* other, int operation, const OSSL_ALGORITHM* ours) noexcept {
+bool Contests(const OSSL_PROVIDER* other, int operation, const OSSL_PROVIDER* stock) noexcept {
+  const OSSL_ALGORITHM* const ours = Catalogue::Get(stock).For(operation)->offloaded.data();
+  if (ours->algorithm_names == nullptr) return false;
   const ErrorsHidden hidden;
   int no_cache = 0;
   const OSSL_ALGORITHM* const theirs = OSSL_PROVIDER_query_operation(other, operation, &no_cache);

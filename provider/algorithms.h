@@ -12,14 +12,14 @@ namespace gpussl {
 // AlgorithmsFor returns null if the default provider is not as gpussl expects. The tables are the
 // same for every library context, and last for the life of the process.
 //
-// They have the property gpussl.offload=yes, by which a configuration's preference outlasts a
-// program's own query. But it would also outweigh a query that prefers another provider, so they
-// lack it if they are `contested`.
+// Those that are offloaded have the property gpussl.offload=yes, by which a configuration's
+// preference outlasts a program's own query. But it would also outweigh a query that prefers
+// another provider, so they lack it if they are `contested`.
 [[nodiscard]] const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock,
                                                   bool contested = false);
 
-// Contests returns whether `other` offers any of `ours`.
+// Contests returns whether `other` offers any that gpussl offloads. AlgorithmsFor has succeeded.
 [[nodiscard]] bool Contests(const OSSL_PROVIDER* other, int operation,
-                            const OSSL_ALGORITHM* ours) noexcept;
+                            const OSSL_PROVIDER* stock) noexcept;
 
 }  // namespace gpussl

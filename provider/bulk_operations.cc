@@ -127,17 +127,16 @@ std::vector<OSSL_DISPATCH> HmacTable(const OSSL_DISPATCH* table) {
 
 }  // namespace
 
-std::vector<OSSL_DISPATCH> AdaptCipher(std::string_view name, const OSSL_DISPATCH* stock,
-                                       void* /*stock_context*/) {
-  if (name == "AES-128-CBC") return CbcTable<128>(stock);
-  if (name == "AES-192-CBC") return CbcTable<192>(stock);
-  if (name == "AES-256-CBC") return CbcTable<256>(stock);
-  return PassThrough(stock, OSSL_FUNC_CIPHER_NEWCTX);
+std::vector<OSSL_DISPATCH> AdaptCipher(const StockAlgorithm& stock, void* /*stock_context*/) {
+  if (stock.name() == "AES-128-CBC") return CbcTable<128>(stock.table);
+  if (stock.name() == "AES-192-CBC") return CbcTable<192>(stock.table);
+  if (stock.name() == "AES-256-CBC") return CbcTable<256>(stock.table);
+  return PassThrough(stock.table, OSSL_FUNC_CIPHER_NEWCTX);
 }
 
-std::vector<OSSL_DISPATCH> AdaptMac(std::string_view name, const OSSL_DISPATCH* stock,
-                                    void* /*stock_context*/) {
-  return name == "HMAC" ? HmacTable(stock) : PassThrough(stock, OSSL_FUNC_MAC_NEWCTX);
+std::vector<OSSL_DISPATCH> AdaptMac(const StockAlgorithm& stock, void* /*stock_context*/) {
+  return stock.name() == "HMAC" ? HmacTable(stock.table)
+                                : PassThrough(stock.table, OSSL_FUNC_MAC_NEWCTX);
 }
 
 }  // namespace gpussl

@@ -9,6 +9,8 @@
 #include <new>
 #include <vector>
 
+#include "batching/common/system/errors_hidden.h"
+
 namespace gpussl {
 
 // Guard calls `Fn`, turning any exception into an OpenSSL error and 0 or null. A thread that is
@@ -41,16 +43,6 @@ OSSL_DISPATCH QuickEntry(int id, Signature* function) noexcept {
 inline void* NotNull(void* context) {
   return context != nullptr ? context : throw std::bad_alloc();
 }
-
-// Whatever gpussl asks of OpenSSL on its own account must leave no error: some calls raise one and
-// still succeed, and SSL_get_error would take that for a failure.
-class ErrorsHidden {
- public:
-  ErrorsHidden() { ERR_set_mark(); }
-  ErrorsHidden(const ErrorsHidden&) = delete;
-  ErrorsHidden& operator=(const ErrorsHidden&) = delete;
-  ~ErrorsHidden() { ERR_pop_to_mark(); }
-};
 
 // ReadQuietly reads a parameter whose errors are the default provider's to raise.
 template <typename T>

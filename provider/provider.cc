@@ -10,8 +10,8 @@
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/legacy_api.h"
+#include "provider/legacy_half.h"
 #include "provider/parameters.h"
-#include "provider/reference_decoder.h"
 #include "provider/rsa_method.h"
 #include "provider/stock.h"
 #include "provider/version.h"
@@ -24,22 +24,19 @@ const OSSL_ALGORITHM* QueryOperation(void* provider_context, int operation, int*
   // A second copy of gpussl in this context asks this one in turn.
   thread_local bool is_asking_others = false;
   *no_cache = 0;
-  const bool decodes = operation == OSSL_OP_DECODER;
-  const bool offers = decodes || OffersOperation(operation, instance.routing->offload);
-  if (!offers || is_asking_others) return nullptr;
+  if (!OffersOperation(operation, instance.routing->offload) || is_asking_others) return nullptr;
   *no_cache = 1;  // The default provider may be loaded later, and memory may be short just now.
   const OSSL_PROVIDER* const stock = instance.core.FindDefault();
   if (stock == nullptr) return nullptr;
   instance.default_context = OSSL_PROVIDER_get0_provider_ctx(stock);
-  const OSSL_ALGORITHM* const ours = AlgorithmsFor(decodes ? OSSL_OP_KEYMGMT : operation, stock);
+  const OSSL_ALGORITHM* const ours = AlgorithmsFor(operation, stock);
   *no_cache = 0;
   if (ours == nullptr) return nullptr;
-  if (decodes) return ReferenceDecoders();
 
   bool contested = false;
   const std::function ask = [&](const OSSL_PROVIDER* other) {
     is_asking_others = true;
-    contested = contested || Contests(other, operation, ours);
+    contested = contested || Contests(other, operation, stock);
     is_asking_others = false;
   };
   instance.core.ForEachOtherProvider(ask);
@@ -76,6 +73,7 @@ void PrepareProcess() {
   Process::Current().NoteCaller();
   Stock::Get();
   PrepareRsaMethod();
+  PrepareLegacyHalves();
   LockedNumbers::Prepare();
   NoteStandardError();
 }

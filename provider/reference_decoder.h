@@ -3,9 +3,27 @@
 
 #include <openssl/core.h>
 
+#include <vector>
+
+#include "batching/keys/reference.h"
+#include "provider/stock_keymgmt.h"
+
 namespace gpussl {
 
-// ReferenceDecoders returns the table for OSSL_OP_DECODER.
-[[nodiscard]] const OSSL_ALGORITHM* ReferenceDecoders();
+struct Instance;
+
+// What a decoder hands to the key management's load.
+struct KeyToLoad {
+  const Reference* reference;
+  const EVP_PKEY* public_key;  // The default provider's.
+  Instance* instance;
+};
+
+// PemDecoder turns a reference's PEM into DER, and DerDecoder turns that into a key of one kind.
+[[nodiscard]] std::vector<OSSL_DISPATCH> PemDecoder();
+[[nodiscard]] std::vector<OSSL_DISPATCH> DerDecoder(const StockKeymgmt& kind);
+
+// RefuseReference raises the error for a reference that cannot be loaded, and returns false.
+bool RefuseReference(const char* why);
 
 }  // namespace gpussl

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "provider/dispatch.h"
@@ -16,31 +17,47 @@ namespace gpussl {
 template <auto kTargets, auto kVia>
 class StandIns;
 
-template <size_t kCount, std::array<AnyFunction, kCount> Stock::*kTargets, typename R,
-          typename... Args, R (*kVia)(AnyFunction, Args...)>
+template <typename Target, size_t kCount, std::array<Target, kCount> Stock::*kTargets, typename R,
+          typename Given, typename... Args, R (*kVia)(Given, Args...)>
 class StandIns<kTargets, kVia> {
  public:
+  using Signature = R(Args...);
+
   // For returns an entry with no function if there is none to stand in for, or no stand-in left.
-  static OSSL_DISPATCH For(const OSSL_DISPATCH* table, int id) {
-    const AnyFunction target = Find<void()>(table, id);
+  static OSSL_DISPATCH For(const Target& target, int id) {
     const auto place = std::ranges::find_if(
-        targets(), [target](AnyFunction each) { return each == target || each == nullptr; });
-    if (target == nullptr || place == targets().end()) return {id, nullptr};
+        targets(), [&target](const Target& each) { return each == target || each == Target(); });
+    if (target == Target() || place == targets().end()) return {id, nullptr};
     *place = target;
     return {id, StandIn(place - targets().begin(), std::make_index_sequence<kCount>())};
+  }
+  // InPlaceOf is for a list of functions.
+  static OSSL_DISPATCH InPlaceOf(const OSSL_DISPATCH* table, int id) {
+    return For(Find<void()>(table, id), id);
   }
 
  private:
   static auto& targets() { return Stock::Get().*kTargets; }
+  [[gnu::noinline]] static R CallFor(size_t index, Args... args) {
+    return Guard<kVia, R, Given, Args...>(targets()[index], args...);
+  }
   template <size_t kIndex>
   static R Call(Args... args) {
-    return kVia(targets()[kIndex], args...);
+    return CallFor(kIndex, args...);
   }
   template <size_t... kIndices>
   static AnyFunction StandIn(size_t index, std::index_sequence<kIndices...> /*all*/) {
     return reinterpret_cast<AnyFunction>(std::array{&Call<kIndices>...}[index]);
   }
 };
+
+// KeyEntry is Entry for a function that takes its kind of key before OpenSSL's own arguments.
+template <typename Signature, auto kVia>
+OSSL_DISPATCH KeyEntry(const StockKeymgmt& stock, int id) {
+  using Functions = StandIns<&Stock::keymgmt, kVia>;
+  static_assert(std::is_same_v<Signature, typename Functions::Signature>);
+  return Functions::For(stock, id);
+}
 
 // A constructor must be given the default provider's context.
 template <typename... Args>

@@ -13,7 +13,8 @@
 #include "cuda/rsa/task.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
-#include "provider/rsa_keymgmt.h"
+#include "provider/relay.h"
+#include "provider/rsa_key_data.h"
 #include "provider/stock.h"
 
 namespace gpussl {
@@ -145,9 +146,8 @@ int Decrypt(void* context, uint8_t* out, size_t* out_length, size_t out_size, co
 
 }  // namespace
 
-std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISPATCH* stock,
-                                          void* /*stock_context*/) {
-  if (name != "RSA") return {};
+std::vector<OSSL_DISPATCH> AdaptRsaCipher(const StockAlgorithm& stock, void* /*stock_context*/) {
+  if (stock.name() != "RSA") return {};
   using InitFn = OSSL_FUNC_asym_cipher_decrypt_init_fn;
   using ApplyFn = OSSL_FUNC_asym_cipher_decrypt_fn;
   using ListFn = OSSL_FUNC_asym_cipher_gettable_ctx_params_fn;
@@ -169,11 +169,17 @@ std::vector<OSSL_DISPATCH> AdaptRsaCipher(std::string_view name, const OSSL_DISP
       Entry<ListFn, List<kGettable>>(kGettable),
       Entry<ListFn, List<kSettable>>(kSettable)};
   for (const OSSL_DISPATCH& entry : ours) {
-    if (Find<void()>(stock, entry.function_id) == nullptr) return {};
+    if (Find<void()>(stock.table, entry.function_id) == nullptr) return {};
   }
-  Stock::Get().rsa_cipher = stock;
+  Stock::Get().rsa_cipher = stock.table;
   ours.push_back({0, nullptr});
   return ours;
+}
+
+std::vector<OSSL_DISPATCH> AdaptRsaKem(const StockAlgorithm& stock, void* /*stock_context*/) {
+  if (stock.name() != "RSA") return {};
+  const OSSL_DISPATCH relay = PlainRelay::InPlaceOf(stock.table, OSSL_FUNC_KEM_NEWCTX);
+  return relay.function != nullptr ? Override(stock.table, {relay}) : std::vector<OSSL_DISPATCH>();
 }
 
 }  // namespace gpussl

@@ -31,15 +31,14 @@ std::string WithoutGpussl(std::string_view query) {
   return result;
 }
 
-std::vector<OSSL_DISPATCH> AdaptRsaSignature(std::string_view name, const OSSL_DISPATCH* stock,
-                                             void* /*stock_context*/) {
+std::vector<OSSL_DISPATCH> AdaptRsaSignature(const StockAlgorithm& stock, void* /*stock_context*/) {
   // From OpenSSL 3.4 there are also names such as RSA-SHA256, which share one constructor.
-  if (name != "RSA" && !name.starts_with("RSA-")) return {};
-  auto* const create = Find<OSSL_FUNC_signature_newctx_fn>(stock, OSSL_FUNC_SIGNATURE_NEWCTX);
+  if (stock.name() != "RSA" && !stock.name().starts_with("RSA-")) return {};
+  auto* const create = Find<OSSL_FUNC_signature_newctx_fn>(stock.table, OSSL_FUNC_SIGNATURE_NEWCTX);
   auto*& known = Stock::Get().new_signature;
   if (known == nullptr) known = create;
   if (create == nullptr || create != known) return {};
-  return Override(stock,
+  return Override(stock.table,
                   {Entry<OSSL_FUNC_signature_newctx_fn, NewSignature>(OSSL_FUNC_SIGNATURE_NEWCTX)});
 }
 

@@ -23,20 +23,18 @@ bool TakesSecretKeys(Offload offload) {
 
 std::vector<OSSL_DISPATCH> PassThrough(const OSSL_DISPATCH* stock, int constructor) {
   if (!OpenSslIsAtLeast(3, 5)) return {};
-  const OSSL_DISPATCH relay = PlainRelay::For(stock, constructor);
+  const OSSL_DISPATCH relay = PlainRelay::InPlaceOf(stock, constructor);
   return relay.function != nullptr ? Override(stock, {relay}) : std::vector<OSSL_DISPATCH>();
 }
 
-std::vector<OSSL_DISPATCH> AdaptSecretKeys(std::string_view /*name*/, const OSSL_DISPATCH* stock,
-                                           void* /*stock_context*/) {
-  return Override(
-      stock, {Importers::For(stock, kSecretKeyImport), Generators::For(stock, kSecretKeyGenerate)});
+std::vector<OSSL_DISPATCH> AdaptSecretKeys(const StockAlgorithm& stock, void* /*stock_context*/) {
+  return Override(stock.table, {Importers::InPlaceOf(stock.table, kSecretKeyImport),
+                                Generators::InPlaceOf(stock.table, kSecretKeyGenerate)});
 }
 
-std::vector<OSSL_DISPATCH> AdaptKdf(std::string_view /*name*/, const OSSL_DISPATCH* stock,
-                                    void* /*stock_context*/) {
+std::vector<OSSL_DISPATCH> AdaptKdf(const StockAlgorithm& stock, void* /*stock_context*/) {
   if (!CanDeriveSecretKeys()) return {};
-  return PassThrough(stock, OSSL_FUNC_KDF_NEWCTX);
+  return PassThrough(stock.table, OSSL_FUNC_KDF_NEWCTX);
 }
 
 }  // namespace gpussl

@@ -5,9 +5,9 @@
 
 #include <openssl/core.h>
 
-#include <string_view>
 #include <vector>
 
+#include "provider/adapter.h"
 #include "provider/settings.h"
 
 namespace gpussl {
@@ -23,10 +23,8 @@ inline constexpr int kSecretKeyManagement = 15;  // The operation's number.
 
 // These return our version of one of the default provider's tables, or an empty one to leave it
 // out.
-std::vector<OSSL_DISPATCH> AdaptSecretKeys(std::string_view name, const OSSL_DISPATCH* stock,
-                                           void* stock_context);
-std::vector<OSSL_DISPATCH> AdaptKdf(std::string_view name, const OSSL_DISPATCH* stock,
-                                    void* stock_context);
+std::vector<OSSL_DISPATCH> AdaptSecretKeys(const StockAlgorithm& stock, void* stock_context);
+std::vector<OSSL_DISPATCH> AdaptKdf(const StockAlgorithm& stock, void* stock_context);
 // `constructor` is the id of the table's newctx.
 std::vector<OSSL_DISPATCH> PassThrough(const OSSL_DISPATCH* stock, int constructor);
 

@@ -4,8 +4,10 @@
 #include <openssl/core_dispatch.h>
 
 #include <array>
+#include <atomic>
 
 #include "batching/common/system/ossl_heap.h"
+#include "provider/stock_keymgmt.h"
 
 namespace gpussl {
 
@@ -37,23 +39,6 @@ struct StockMac {
   OSSL_FUNC_mac_set_ctx_params_fn* set;
 };
 
-// For one kind of RSA key. `create_with` exists from OpenSSL 4.0.
-struct StockKeymgmt {
-  OSSL_FUNC_keymgmt_new_fn* create;
-  void* (*create_with)(void* provider_context, const OSSL_PARAM* params);
-  OSSL_FUNC_keymgmt_free_fn* free;
-  OSSL_FUNC_keymgmt_dup_fn* dup;
-  OSSL_FUNC_keymgmt_has_fn* has;
-  OSSL_FUNC_keymgmt_validate_fn* validate;
-  OSSL_FUNC_keymgmt_import_fn* import_key;
-  OSSL_FUNC_keymgmt_export_fn* export_key;
-  OSSL_FUNC_keymgmt_gen_init_fn* gen_init;
-  OSSL_FUNC_keymgmt_gen_set_params_fn* gen_set_params;
-  OSSL_FUNC_keymgmt_gen_settable_params_fn* gen_settable_params;
-  OSSL_FUNC_keymgmt_gen_fn* gen;
-  OSSL_FUNC_keymgmt_gen_cleanup_fn* gen_cleanup;
-};
-
 // The functions are found when an algorithm is first fetched. Where workers share OpenSSL's heap,
 // only one of them sees that happen, so the findings are kept there.
 struct Stock : InOpenSslHeap {
@@ -63,16 +48,17 @@ struct Stock : InOpenSslHeap {
     return *stock;
   }
 
-  std::array<StockKeymgmt, 2> keymgmt;  // RSA and RSA-PSS.
   OSSL_FUNC_signature_newctx_fn* new_signature;
   const OSSL_DISPATCH* rsa_cipher;
   std::array<StockCipher, 3> cbc;  // By key size.
   StockMac hmac;
+  std::array<std::atomic<OSSL_CALLBACK*>, 3> conversions;  // What legacy_half.h has learnt.
 
   // The targets of relay.h's stand-ins. An algorithm that finds its list full is not offered.
-  std::array<AnyFunction, 256> constructors;  // Of ciphers, MACs, KDFs and encoders.
+  std::array<AnyFunction, 256> constructors;  // Of ciphers, MACs, KDFs, KEMs and encoders.
   std::array<AnyFunction, 8> secret_key_importers, secret_key_generators;
-  std::array<AnyFunction, 48> encoders;
+  std::array<AnyFunction, 48> rsa_encoders;
+  std::array<StockKeymgmt, 12> keymgmt;
 };
 
 }  // namespace gpussl

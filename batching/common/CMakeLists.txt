@@ -12,6 +12,7 @@ add_library(gpussl_common STATIC
   system/mapping.cc
   system/namespaces.cc
   system/outlet.cc
+  system/public_info.cc
   system/sandbox.cc
   system/say.cc
   system/threads.cc

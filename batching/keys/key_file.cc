@@ -55,6 +55,11 @@ struct Attempt {
   const std::string& name;
 };
 
+[[noreturn]] void RefuseReference(const std::string& name) {
+  throw KeyError(name +
+                 " is a reference to a key that only the daemon holds; give the key's own file");
+}
+
 // AsAscii undoes UTF-16 and byte order marks, and makes each line end with one LF.
 std::string AsAscii(std::string_view file) {
   std::string ascii;
@@ -90,9 +95,8 @@ std::string TidyPem(std::string_view ascii, const std::string& name) {
     throw KeyError(name + " is cut short: the key on line " + std::to_string(began) +
                    " has no END line");
   }
-  if (keys == 0 && ascii.find(kReferenceLabel) != std::string_view::npos) {
-    throw KeyError(name +
-                   " is a reference to a key that only the daemon holds; give the key's own file");
+  if (keys == 0 && ascii.find("GPUSSL KEY REFERENCE") != std::string_view::npos) {
+    RefuseReference(name);
   }
   if (keys == 0) {
     throw KeyError(name + (ascii.find("PRIVATE KEY") == std::string_view::npos
@@ -207,6 +211,9 @@ PkeyPtr FromPkcs12(PKCS12* bundle, const Attempt& attempt) {
 
 // FromDer returns null if the bytes have none of the structures of a key.
 PkeyPtr FromDer(std::span<const uint8_t> der, const Attempt& attempt) {
+  if (BeginsReference({reinterpret_cast<const char*>(der.data()), der.size()})) {
+    RefuseReference(attempt.name);
+  }
   const auto parse = [der](auto decode) {
     const uint8_t* at = der.data();
     return decode(nullptr, &at, std::ssize(der));

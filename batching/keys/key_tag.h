@@ -1,11 +1,10 @@
 // What names a key that the daemon holds.
 #pragma once
 
-#include <openssl/bn.h>
-
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,7 +15,7 @@ inline constexpr size_t kLongestKeyName = 128;
 inline constexpr int kLeastHeldBits = 512;
 inline constexpr int kMostHeldBits = 16384;
 
-// The SHA-256 digest of a SubjectPublicKeyInfo of the kind rsaEncryption.
+// The SHA-256 digest of a key's SubjectPublicKeyInfo, as PrivateKey::PublicInfo gives it.
 using Fingerprint = std::array<uint8_t, 32>;
 
 // A KeyTag holds no secret and no pointer, so it can lie in shared memory. With the fingerprint, a
@@ -34,7 +33,13 @@ inline constexpr const char* kKeyNameRule =
     "a key's name has up to 128 letters, digits, dots, hyphens and underscores, and begins with a "
     "letter or a digit";
 
-[[nodiscard]] KeyTag TagOf(std::string_view name, const BIGNUM* n, const BIGNUM* e);
+// These take the SubjectPublicKeyInfo of a PrivateKey or of a Reference, and throw
+// std::invalid_argument if it is damaged.
+[[nodiscard]] Fingerprint FingerprintOf(std::string_view public_info);
+[[nodiscard]] Fingerprint FingerprintOf(std::span<const uint8_t> public_info);
+[[nodiscard]] KeyTag TagOf(std::string_view name, std::string_view public_info);
+[[nodiscard]] KeyTag TagOf(std::string_view name, std::span<const uint8_t> public_info);
+
 [[nodiscard]] std::string InHex(const Fingerprint& fingerprint);
 
 }  // namespace gpussl

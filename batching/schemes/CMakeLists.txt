@@ -5,6 +5,7 @@ add_library(gpussl_schemes STATIC
   mldsa/mldsa.cc
   private_key.cc
   rsa/blocks.cc
+  rsa/first_format.cc
   rsa/implicit_rejection.cc
   rsa/kernel.cc
   rsa/key_numbers.cc

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "batching/common/system/cores.h"
+#include "batching/schemes/rsa/first_format.h"
 #include "benchmarks/rsa/caller.h"
 #include "benchmarks/rsa/sections.h"
 #include "tests/support/key_holder.h"
@@ -113,7 +114,7 @@ void BesideAFlood(const Bench& bench, const KeyHolder& daemon, const Subject& he
     const AsUser user(kOtherUser);
     while (lines.size() * kDesks < 512) lines.emplace_back(daemon.socket());
   }
-  const KeyTag tag = TagOf("other", TheKey().Get("n"), TheKey().Get("e"));
+  const KeyTag tag = TagOf("other", PublicInfoOf(TheKey().Get("n"), TheKey().Get("e")));
   const Bytes input = TheKey().RandomInput();
   const std::jthread flood([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) {

@@ -21,6 +21,8 @@ foreach(source IN ITEMS tests/fuzz/parsers
         batching/keys/key_tag
         batching/keys/reference
         batching/keys/stored_key
+        batching/schemes/rsa/first_format
+        batching/common/system/public_info
         batching/common/system/cores
         batching/common/tuning/tuning_file
         batching/payloads/operations

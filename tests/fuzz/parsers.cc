@@ -95,33 +95,23 @@ void FuzzDescriptors(FuzzedDataProvider& data) try {
 // The input replaces a part of a good reference, in DER or in PEM. What is accepted must survive
 // being written and read again.
 void FuzzReference(FuzzedDataProvider& data) try {
-  const auto read = [](std::string_view text) {
-    return ReadReferenceBlock([&] {
-      const std::string_view line = text.substr(0, std::min(text.find('\n'), size_t{254}) + 1);
-      text.remove_prefix(line.size());
-      return line;
-    });
-  };
-  const Reference good = {"www",
-                          true,
-                          BignumPtr(BN_get_rfc2409_prime_768(nullptr)),
-                          BignumPtr(BN_new()),
-                          2,
-                          384,
-                          {{"SHA256", "SHA1", 32}}};
-  BN_set_word(good.e.get(), 65537);
-  const bool in_pem = data.ConsumeBool();
-  std::string text = in_pem ? ReferenceInPem(good) : ReferenceInDer(good);
+  static const Reference good =
+      ReferenceTo("www", PkeyPtr(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")).get());
+  const std::string forms[] = {
+      ReferenceInDer(good), ReferenceInPem(good),
+      "-----BEGIN GPUSSL KEY REFERENCE-----\n"
+      "MF8CAQEMBnNhbXBsZQwDUlNBAkEA7i9rb62kDBwH87WekKW0ZdPTam74v7rGcQH7\n"
+      "XIEYz4dnRs/HOfWyDjs3fKc+c82Avbl5u7RDYiFrqDiuJmJZlwIDAQABAgECAgIB\nAA==\n"
+      "-----END GPUSSL KEY REFERENCE-----\n"};
+  std::string text = data.PickValueInArray(forms);
   const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
   const std::string part = data.ConsumeRandomLengthString();
   text.replace(at, data.ConsumeBool() ? data.ConsumeIntegral<uint8_t>() : part.size(), part);
-  const Reference parsed = ParseReference(in_pem ? read(text).value_or("") : text);
-  Expect(TagOf(parsed.name, parsed.n.get(), parsed.e.get()).name() == parsed.name &&
-         parsed.name.find('/') == std::string::npos &&
-         BN_num_bits(parsed.n.get()) <= kMostHeldBits &&
-         parsed.prime_bits <= BN_num_bits(parsed.n.get()));
-  Expect(ReferenceInDer(ParseReference(read(ReferenceInPem(parsed)).value())) ==
-         ReferenceInDer(parsed));
+  const std::optional<Reference> parsed = FindReference(text);
+  if (!parsed) return;
+  Expect(parsed->tag().name() == parsed->name && parsed->name.find('/') == std::string::npos);
+  Expect(SchemeOf(*parsed).longest_output <= kLongestOutput);
+  Expect(FindReference(ReferenceInPem(*parsed)) == parsed);
 } catch (const std::invalid_argument&) {
   ERR_clear_error();
 }

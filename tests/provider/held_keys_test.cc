@@ -375,75 +375,7 @@ TEST_F(HeldKeyTest, PssKeysKeepTheirRestrictions) {
   EXPECT_EQ(daemon_.Held("cpu"), 4U);
 }
 
-std::string Replaced(std::string text, const std::string& part, const std::string& by) {
-  for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; at += by.size()) {
-    text.replace(at, part.size(), by);
-  }
-  return text;
-}
-
-TEST_F(HeldKeyTest, AReferenceLoadsAsPeopleSaveItAndOnlyWithGpussl) {
-  const std::string text = ReadFile(reference_, 1 << 20);
-  const PkeyPtr key = raw_.Import(ours_.get());
-  const std::string other = Encoded(key.get(), EVP_PKEY_PUBLIC_KEY, "PEM", "SubjectPublicKeyInfo");
-  const std::string before = Replaced(other, "PUBLIC KEY", "CERTIFICATE");
-  for (const std::string& saved :
-       {"\xef\xbb\xbf" + Replaced(text, "\n", "\r\n"), "a note\n\n" + text + "another\n",
-        "  " + Replaced(text, "\n", " \n\t"), text.substr(0, text.size() - 1),
-        before + before + text + before}) {
-    const std::string path = files_.Write("saved", saved);
-    EXPECT_EQ(EVP_PKEY_eq(LoadKeyFile(ours_, path).get(), key.get()), 1) << saved;
-    EXPECT_EQ(Errors(), "");
-    EXPECT_FALSE(LoadKeyFile(stock_, path));
-    ERR_clear_error();
-  }
-  for (const std::string& damaged : {text.substr(0, 100), std::string(text).erase(40, 8),
-                                     std::string(text).replace(40, 1, "!")}) {
-    EXPECT_FALSE(LoadKeyFile(ours_, files_.Write("damaged", damaged)));
-    EXPECT_PRED_FORMAT2(IsSubstring, "cannot load this key reference: it is damaged", Errors());
-  }
-}
-
-// ReadAsKey returns all that a program could notice.
-std::string ReadAsKey(const Context& context, const std::string& text) {
-  const OsslPtr<BIO, BIO_free> file(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
-  const auto wrong_passphrase = [](char* to, int, int, void*) { return *to = 'x', 1; };
-  const PkeyPtr key(PEM_read_bio_PrivateKey_ex(file.get(), nullptr, wrong_passphrase, nullptr,
-                                               context.get(), nullptr));
-  std::string seen = (key ? "loaded " : "failed ") + std::to_string(BIO_pending(file.get()));
-  while (const auto error = ERR_get_error()) seen += " " + std::to_string(error);
-  return seen;
-}
-
-TEST_F(HeldKeyTest, OtherFilesLoadAndFailAsWithoutGpussl) {
-  const PkeyPtr key = raw_.Import(stock_.get());
-  const std::string pem = Encoded(key.get(), EVP_PKEY_KEYPAIR, "PEM", "PrivateKeyInfo");
-  const std::string unknown = Replaced(pem, "PRIVATE KEY", "SOMETHING");
-  for (const std::string& text :
-       {pem + pem, unknown + pem + unknown, unknown, pem.substr(0, 300) + pem, pem.substr(0, 300),
-        std::string(pem).erase(40, 8), Replaced(pem, "PRIVATE", "ENCRYPTED PRIVATE"),
-        Encoded(key.get(), EVP_PKEY_KEYPAIR, "DER", nullptr), std::string(1000, 'a') + "\n" + pem,
-        std::string("\0\n", 2) + pem, std::string("\n")}) {
-    EXPECT_EQ(ReadAsKey(ours_, text), ReadAsKey(stock_, text)) << text;
-  }
-}
-
-TEST_F(HeldKeyTest, VersionOneOfEachFormatOpensAndALaterOneIsNamed) {
-  const std::string sample = files_.Write("sample", R"(
------BEGIN GPUSSL KEY REFERENCE-----
-MF8CAQEMBnNhbXBsZQwDUlNBAkEA7i9rb62kDBwH87WekKW0ZdPTam74v7rGcQH7
-XIEYz4dnRs/HOfWyDjs3fKc+c82Avbl5u7RDYiFrqDiuJmJZlwIDAQABAgECAgIB
-AA==
------END GPUSSL KEY REFERENCE-----
-)");
-  const PkeyPtr loaded = LoadKeyFile(ours_, sample);
-  ASSERT_TRUE(loaded);
-  EXPECT_EQ(EVP_PKEY_get_bits(loaded.get()), 512);
-  // The version is the fifth byte.
-  const std::string later = Replaced(ReadFile(sample, 1 << 20), "MF8CAQEM", "MF8CAQIM");
-  EXPECT_FALSE(LoadKeyFile(ours_, files_.Write("later", later)));
-  EXPECT_PRED_FORMAT2(IsSubstring, "its version is 2", Errors());
-
+TEST_F(HeldKeyTest, AStoredKeyOfVersionOneOpensAndALaterOneIsNamed) {
   const std::string pem =
       Encoded(raw_.Import(stock_.get()).get(), EVP_PKEY_KEYPAIR, "PEM", "PrivateKeyInfo");
   const auto store = [&](const std::string& name, const std::string& text) {

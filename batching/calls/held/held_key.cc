@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "batching/schemes/rsa/first_format.h"
+
 namespace gpussl {
 namespace {
 
@@ -30,7 +32,7 @@ HeldKey::HeldKey(std::string_view name, StoredKey stored, const HeldKey* before)
 }
 
 HeldKey::HeldKey(std::string_view name, StoredKey& stored, const RSA* key, const HeldKey* before)
-    : tag_(TagOf(name, RSA_get0_n(key), RSA_get0_e(key))),
+    : tag_(TagOf(name, PublicInfoOf(RSA_get0_n(key), RSA_get0_e(key)))),
       bytes_(RSA_size(key)),
       allowed_(stored.allowed),
       rejection_(RSA_get0_d(key), bytes_),

@@ -20,6 +20,7 @@
 #include "batching/keys/key_file.h"
 #include "batching/keys/key_folder.h"
 #include "batching/keys/reference.h"
+#include "batching/schemes/rsa/first_format.h"
 
 namespace gpussl::cli {
 namespace {
@@ -78,20 +79,6 @@ std::optional<std::map<std::string, uint64_t>> AskDaemon(const Place& place,
   return uses;
 }
 
-std::optional<Reference::Restrictions> RestrictionsOf(const EVP_PKEY* key) {
-  int salt_length = 0;
-  if (EVP_PKEY_get_int_param(key, OSSL_PKEY_PARAM_RSA_PSS_SALTLEN, &salt_length) != 1) {
-    return std::nullopt;
-  }
-  const auto digest = [key](const char* parameter) {
-    char name[64] = "SHA1";  // OpenSSL leaves out the default.
-    EVP_PKEY_get_utf8_string_param(key, parameter, name, sizeof(name), nullptr);
-    return std::string(name);
-  };
-  return {
-      {digest(OSSL_PKEY_PARAM_RSA_DIGEST), digest(OSSL_PKEY_PARAM_RSA_MGF1_DIGEST), salt_length}};
-}
-
 // Describe goes by the bytes that will be stored, so that what it checks is what the daemon gets.
 Reference Describe(const std::string& name, const EVP_PKEY* key, const WipedBytes& file) {
   const RsaPtr rsa = ParseStoredKey(file).Open();
@@ -100,15 +87,7 @@ Reference Describe(const std::string& name, const EVP_PKEY* key, const WipedByte
     throw std::invalid_argument("its numbers do not fit each other (" +
                                 std::string(reason != nullptr ? reason : "no reason given") + ")");
   }
-  const bool is_pss = EVP_PKEY_is_a(key, "RSA-PSS") == 1;
-  return {.name = name,
-          .is_pss = is_pss,
-          .n = BignumPtr(BN_dup(RSA_get0_n(rsa.get()))),
-          .e = BignumPtr(BN_dup(RSA_get0_e(rsa.get()))),
-          .primes = 2 + RSA_get_multi_prime_extra_count(rsa.get()),
-          .prime_bits =
-              std::max(BN_num_bits(RSA_get0_p(rsa.get())), BN_num_bits(RSA_get0_q(rsa.get()))),
-          .restrictions = is_pss ? RestrictionsOf(key) : std::nullopt};
+  return ReferenceTo(name, key);
 }
 
 PkeyPtr ReadRsaKey(const std::string& path, const std::optional<std::string>& pass) {
@@ -131,8 +110,7 @@ void RequireReplaceable(const std::string& path) {
   if (!std::filesystem::is_regular_file(path, absent)) return;
   std::string file = ReadFile(path, kLargestKeyFile);
   const std::string_view text = Trim(WithoutByteOrderMark(file));
-  const bool is_lone = text.starts_with(std::string("-----BEGIN ") + kReferenceLabel) &&
-                       text.rfind("-----BEGIN ") == 0;
+  const bool is_lone = text.find("-----BEGIN ") == text.rfind("-----BEGIN ") && FindReference(text);
   const bool replaceable = text.empty() || is_lone;
   Wipe(file.data(), file.size());
   if (replaceable) return;
@@ -141,7 +119,7 @@ void RequireReplaceable(const std::string& path) {
 }
 
 KeyTag TagOfStored(const std::string& name, const RsaPtr& key) {
-  return TagOf(name, RSA_get0_n(key.get()), RSA_get0_e(key.get()));
+  return TagOf(name, PublicInfoOf(RSA_get0_n(key.get()), RSA_get0_e(key.get())));
 }
 
 // The default folder belongs to the user that the systemd unit runs as.
@@ -202,10 +180,10 @@ int Add(Arguments arguments) {
   Replacement replacement(out, 0644);
   replacement.VanishOnSignals();
   replacement.Write(ReferenceInPem(reference));
-  Store(folder, TagOf(name, reference.n.get(), reference.e.get()), file);
+  Store(folder, reference.tag(), file);
   replacement.Commit();
 
-  std::cout << "Added " << name << ", of " << BN_num_bits(reference.n.get()) << " bits, for "
+  std::cout << "Added " << name << ", of " << EVP_PKEY_get_bits(key.get()) << " bits, for "
             << NamesOf(allowed, ", ") << ". Use " << out << " in place of " << in << ".\n";
   const auto uses = AskDaemon(place, folder);
   std::cout << (uses && uses->contains(name) ? "The daemon holds it now.\n"

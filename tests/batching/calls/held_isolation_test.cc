@@ -3,6 +3,7 @@
 #include <random>
 
 #include "batching/calls/daemon/desk_service.h"
+#include "batching/schemes/rsa/first_format.h"
 #include "tests/support/callers.h"
 #include "tests/support/key_holder.h"
 #include "tests/support/provider_fixture.h"
@@ -35,7 +36,7 @@ class HeldIsolationTest : public EachDevice {
   }
 
   static KeyTag Tag(const char* name, const RawKey& key) {
-    return TagOf(name, key.Get("n"), key.Get("e"));
+    return TagOf(name, PublicInfoOf(key.Get("n"), key.Get("e")));
   }
 
   // OnDevice returns the outcome of one operation, and whether the slot then has the right result.
