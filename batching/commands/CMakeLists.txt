@@ -20,7 +20,22 @@ add_executable(gpussl
   cli/enable.cc
   cli/estimate.cc
   cli/inspection.cc
-  cli/key.cc
+  cli/key/actions.cc
+  cli/key/add.cc
+  cli/key/certificates.cc
+  cli/key/change.cc
+  cli/key/change_log.cc
+  cli/key/daemons.cc
+  cli/key/export.cc
+  cli/key/facts.cc
+  cli/key/grants.cc
+  cli/key/list.cc
+  cli/key/place.cc
+  cli/key/reference_file.cc
+  cli/key/references.cc
+  cli/key/remove.cc
+  cli/key/transaction.cc
+  cli/key/users.cc
   cli/main.cc
   cli/measure_cpu.cc
   cli/measure_device.cc

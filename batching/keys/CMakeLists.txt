@@ -1,7 +1,11 @@
 add_library(gpussl_keys STATIC
+  claims.cc
+  followed_file.cc
+  held_key.cc
   key_file.cc
   key_folder.cc
   key_tag.cc
+  keyring.cc
   reference.cc
   stored_key.cc)
 target_link_libraries(gpussl_keys PUBLIC gpussl_schemes)

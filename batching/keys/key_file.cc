@@ -12,17 +12,9 @@
 #include "batching/common/system/files.h"
 #include "batching/common/system/text.h"
 #include "batching/keys/reference.h"
-#include "cuda/base/wiped.h"
 
 namespace gpussl {
 namespace {
-
-struct SecretText : std::string {
-  explicit SecretText(std::string text) : std::string(std::move(text)) {}
-  SecretText(const SecretText&) = delete;
-  SecretText& operator=(const SecretText&) = delete;
-  ~SecretText() { Wipe(data(), capacity()); }
-};
 
 struct ErrorMark {
   ErrorMark() { ERR_set_mark(); }
@@ -58,19 +50,6 @@ struct Attempt {
 [[noreturn]] void RefuseReference(const std::string& name) {
   throw KeyError(name +
                  " is a reference to a key that only the daemon holds; give the key's own file");
-}
-
-// AsAscii undoes UTF-16 and byte order marks, and makes each line end with one LF.
-std::string AsAscii(std::string_view file) {
-  std::string ascii;
-  ascii.reserve(file.size());
-  char before = 0;
-  for (const char c : file) {
-    if (c == 0 || (c & 0x80) != 0) continue;
-    if (c != '\n' || before != '\r') ascii += c == '\r' ? '\n' : c;
-    before = c;
-  }
-  return ascii;
 }
 
 // TidyPem drops the indentation and blank lines that editors and configuration files add. It throws
@@ -318,7 +297,24 @@ PkeyPtr Open(std::string_view file, const Attempt& attempt) {
                                         : " is not a private key in PEM, DER or PKCS#12"));
 }
 
-// PassphraseFrom keeps a file's byte order mark.
+std::optional<std::string_view> UnlessNull(const char* text) {
+  return text != nullptr ? std::optional<std::string_view>(text) : std::nullopt;
+}
+
+}  // namespace
+
+std::string AsAscii(std::string_view file) {
+  std::string ascii;
+  ascii.reserve(file.size());
+  char before = 0;
+  for (const char c : file) {
+    if (c == 0 || (c & 0x80) != 0) continue;
+    if (c != '\n' || before != '\r') ascii += c == '\r' ? '\n' : c;
+    before = c;
+  }
+  return ascii;
+}
+
 std::string PassphraseFrom(const std::string& source) {
   if (source.starts_with("file:")) {
     const SecretText text(ReadFile(source.substr(5), kLargestKeyFile, Writer::kAwaited));
@@ -334,12 +330,6 @@ std::string PassphraseFrom(const std::string& source) {
   }
   return value;
 }
-
-std::optional<std::string_view> UnlessNull(const char* text) {
-  return text != nullptr ? std::optional<std::string_view>(text) : std::nullopt;
-}
-
-}  // namespace
 
 PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphrase,
                   const std::string& name) {
@@ -380,18 +370,27 @@ PkeyPtr LoadKey(const char* path, const char* passphrase) try {
   throw KeyError(error.what());
 }
 
+PkeyPtr DecodeKeyForCommand(std::string_view file, const std::string* passphrase,
+                            const std::string& path) {
+  const bool is_given = passphrase != nullptr;
+  try {
+    return DecodeKey(file, is_given ? std::optional<std::string_view>(*passphrase) : std::nullopt,
+                     path);
+  } catch (const PassphraseError& error) {
+    std::string why = error.what();
+    if (!is_given) throw KeyError(why + "; give --pass file:PATH");
+    if (passphrase->empty()) why += "; it is empty";
+    if (Trim(*passphrase).size() != passphrase->size()) {
+      why += "; the spaces at its ends are part of it";
+    }
+    throw KeyError(why);
+  }
+}
+
 PkeyPtr ReadKey(const std::string& path, const std::optional<std::string>& pass) {
   const SecretText file(ReadFile(path, kLargestKeyFile, Writer::kAwaited));
   const SecretText secret(pass ? PassphraseFrom(*pass) : "");
-  try {
-    return DecodeKey(file, pass ? std::optional<std::string_view>(secret) : std::nullopt, path);
-  } catch (const PassphraseError& error) {
-    std::string why = error.what();
-    if (!pass) why += "; give --pass file:PATH";
-    if (pass && secret.empty()) why += "; it is empty";
-    if (Trim(secret).size() != secret.size()) why += "; the spaces at its ends are part of it";
-    throw KeyError(why);
-  }
+  return DecodeKeyForCommand(file, pass ? &secret : nullptr, path);
 }
 
 }  // namespace gpussl

@@ -8,10 +8,18 @@
 #include <string_view>
 
 #include "batching/common/system/ossl_ptr.h"
+#include "cuda/base/wiped.h"
 
 namespace gpussl {
 
 inline constexpr size_t kLargestKeyFile = 1 << 20;
+
+struct SecretText : std::string {
+  explicit SecretText(std::string text) : std::string(std::move(text)) {}
+  SecretText(const SecretText&) = delete;
+  SecretText& operator=(const SecretText&) = delete;
+  ~SecretText() { Wipe(data(), capacity()); }
+};
 
 // KeyError says why some bytes gave no key.
 class KeyError : public std::runtime_error {
@@ -32,5 +40,13 @@ PkeyPtr LoadKey(const char* path, const char* passphrase);
 // ReadKey is for commands. `pass` is the value of their --pass, file:PATH or env:NAME, and either
 // file may be a pipe. It throws with the cause.
 PkeyPtr ReadKey(const std::string& path, const std::optional<std::string>& pass);
+// These two are the halves of ReadKey. PassphraseFrom keeps a file's byte order mark, and
+// `passphrase` may be null.
+std::string PassphraseFrom(const std::string& source);
+PkeyPtr DecodeKeyForCommand(std::string_view file, const std::string* passphrase,
+                            const std::string& path);
+
+// AsAscii undoes UTF-16 and byte order marks, and makes each line end with one LF.
+std::string AsAscii(std::string_view file);
 
 }  // namespace gpussl

@@ -2,25 +2,22 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/file.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
 
+#include "batching/common/system/ossl_ptr.h"
 #include "batching/keys/key_tag.h"
 
 namespace gpussl {
 namespace {
 
-constexpr std::string_view kSuffix = ".key";
-constexpr off_t kLargestFile = 1 << 20;
 // No key's name begins with a dot.
-constexpr const char* kPartial = ".partial";
 constexpr const char* kSocketLink = ".socket";
-
-std::string FileOf(const std::string& name) { return name + std::string(kSuffix); }
+constexpr const char* kVolumeLink = "..data";
 
 }  // namespace
 
@@ -55,8 +52,20 @@ std::string KeyFolder::PathOf(const std::string& name) const {
 
 struct stat KeyFolder::Status() const {
   struct stat status = {};
-  if (fstat(folder_.get(), &status) != 0) ThrowErrno("cannot examine " + path_);
+  if (fstat(fd(), &status) != 0) ThrowErrno("cannot examine " + path_);
   return status;
+}
+
+bool KeyFolder::IsVolume() const {
+  const struct stat folder = Status();
+  if (folder.st_uid != 0 && folder.st_uid != geteuid()) return false;
+  if (struct stat link = {}; fstatat(fd(), kVolumeLink, &link, AT_SYMLINK_NOFOLLOW) == 0) {
+    return S_ISLNK(link.st_mode) && link.st_uid == folder.st_uid;
+  }
+  // That of an optional Secret may be empty: a tmpfs that nobody here can write to.
+  struct statvfs mount = {};
+  return (folder.st_mode & S_ISVTX) != 0 && fstatvfs(fd(), &mount) == 0 &&
+         (mount.f_flag & ST_RDONLY) != 0;
 }
 
 std::string KeyFolder::WhyNotPrivate() const {
@@ -64,95 +73,80 @@ std::string KeyFolder::WhyNotPrivate() const {
 }
 
 void KeyFolder::MakePrivate() const {
-  if (IsPrivate() || (std::filesystem::is_empty(path_) && fchmod(folder_.get(), 0700) == 0)) return;
+  if (IsPrivate() || IsVolume()) return;
+  if (std::filesystem::is_empty(path_) && fchmod(fd(), 0700) == 0) return;
   throw std::runtime_error(WhyNotPrivate());
 }
 
-std::vector<std::string> KeyFolder::Names() const {
-  Descriptor again(openat(folder_.get(), ".", O_RDONLY | O_CLOEXEC));
+std::vector<std::string> KeyFolder::Entries() const {
+  Descriptor again(openat(fd(), ".", O_RDONLY | O_CLOEXEC));
   const OsslPtr<DIR, closedir> listing(again ? fdopendir(again.get()) : nullptr);
   if (!listing) ThrowErrno("cannot list " + path_);
   again.Release();
+  std::vector<std::string> entries;
+  while (const dirent* const entry = readdir(listing.get())) entries.emplace_back(entry->d_name);
+  return entries;
+}
+
+std::vector<std::string> KeyFolder::Names() const {
   std::vector<std::string> names;
-  while (const dirent* const entry = readdir(listing.get())) {
-    std::string_view name = entry->d_name;
-    if (!name.ends_with(kSuffix)) continue;
-    name.remove_suffix(kSuffix.size());
-    if (IsKeyName(name)) names.emplace_back(name);
+  for (const std::string& entry : Entries()) {
+    std::string name = entry.substr(0, entry.rfind('.'));
+    if (IsKeyName(name) && FileOf(name) == entry) names.push_back(std::move(name));
   }
   std::ranges::sort(names);
   return names;
 }
 
 std::optional<struct stat> KeyFolder::StatusOf(const std::string& name) const {
+  const std::string file = FileOf(name);
   struct stat status = {};
-  if (fstatat(folder_.get(), FileOf(name).c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0)
-    return status;
+  int result = fstatat(fd(), file.c_str(), &status, AT_SYMLINK_NOFOLLOW);
+  if (result == 0 && S_ISLNK(status.st_mode) && IsVolume()) {
+    result = fstatat(fd(), file.c_str(), &status, 0);
+  }
+  if (result == 0) return status;
   if (errno != ENOENT) ThrowErrno("cannot examine " + PathOf(name));
   return std::nullopt;
 }
 
-StoredKey KeyFolder::Read(const std::string& name) const {
-  const Descriptor file(
-      openat(folder_.get(), FileOf(name).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+KeyFolder::File KeyFolder::ReadFile(const std::string& name) const {
+  const auto refusal = [&](const char* why) {
+    return std::runtime_error("cannot use " + PathOf(name) + ": " + why);
+  };
+  const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (IsVolume() ? 0 : O_NOFOLLOW);
+  const Descriptor file(openat(fd(), FileOf(name).c_str(), flags));
+  if (!file && errno == ELOOP) throw refusal("it is a symbolic link");
+  if (!file && errno == EACCES) throw refusal("this user may not read it");
+  if (!file && errno == ENXIO) throw refusal("it is not a regular file");
   struct stat status = {};
-  try {
-    if (!file && errno == ELOOP) throw std::invalid_argument("it is a symbolic link");
-    if (!file && errno == EACCES) throw std::invalid_argument("this user may not read it");
-    if (!file || fstat(file.get(), &status) != 0) ThrowErrno("cannot read " + PathOf(name));
-    if (!S_ISREG(status.st_mode) || status.st_size > kLargestFile) {
-      throw std::invalid_argument("gpussl key add did not write it");
-    }
-    WipedBytes bytes(status.st_size);
-    if (read(file.get(), bytes.data(), bytes.size()) < 0) ThrowErrno("cannot read " + PathOf(name));
-    StoredKey key = ParseStoredKey(bytes);
-    std::ignore = key.Open();
-    return key;
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument("cannot use " + PathOf(name) + ": " + error.what());
+  if (!file || fstat(file.get(), &status) != 0) ThrowErrno("cannot read " + PathOf(name));
+  if (!S_ISREG(status.st_mode)) throw refusal("it is not a regular file");
+  if (static_cast<size_t>(status.st_size) > kLargestStoredKey) throw refusal("it is over 4 MiB");
+  WipedBytes bytes(status.st_size);
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = read(file.get(), bytes.data() + done, bytes.size() - done);
+    if (count < 0) ThrowErrno("cannot read " + PathOf(name));
+    if (count == 0) throw refusal("it is being written");
+    done += count;
   }
+  return {std::move(bytes), status};
 }
 
-void KeyFolder::Lock() const {
-  if (flock(folder_.get(), LOCK_EX) != 0) ThrowErrno("cannot lock " + path_);
-  unlinkat(folder_.get(), kPartial, 0);  // A command that was killed may have left it.
-}
-
-void KeyFolder::Write(const std::string& name, std::span<const uint8_t> file) const {
-  const struct stat owner = Status();
-  const Descriptor partial(
-      openat(folder_.get(), kPartial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  bool good = partial && fchmod(partial.get(), 0600) == 0 &&
-              fchown(partial.get(), owner.st_uid, static_cast<gid_t>(-1)) == 0;
-  while (good && !file.empty()) {
-    const ssize_t count = write(partial.get(), file.data(), file.size());
-    good = count > 0;
-    file = file.subspan(good ? count : 0);
-  }
-  if (good && fsync(partial.get()) == 0 &&
-      renameat(folder_.get(), kPartial, folder_.get(), FileOf(name).c_str()) == 0 &&
-      fsync(folder_.get()) == 0) {
-    return;
-  }
-  const int cause = errno;
-  unlinkat(folder_.get(), kPartial, 0);
-  throw std::system_error(cause, std::generic_category(), "cannot write " + PathOf(name));
-}
-
-void KeyFolder::Remove(const std::string& name) const {
-  if (unlinkat(folder_.get(), FileOf(name).c_str(), 0) != 0 || fsync(folder_.get()) != 0) {
-    ThrowErrno("cannot remove " + PathOf(name));
-  }
+StoredKey KeyFolder::Parse(const std::string& name, const File& file) const try {
+  return ParseStoredKey(file.bytes);
+} catch (const std::invalid_argument& error) {
+  throw std::runtime_error("cannot use " + PathOf(name) + ": " + error.what());
 }
 
 void KeyFolder::NoteSocket(const std::string& socket) const noexcept {
-  unlinkat(folder_.get(), kSocketLink, 0);
-  std::ignore = symlinkat(socket.c_str(), folder_.get(), kSocketLink);
+  unlinkat(fd(), kSocketLink, 0);
+  std::ignore = symlinkat(socket.c_str(), fd(), kSocketLink);
 }
 
 std::optional<std::string> KeyFolder::NotedSocket() const {
   std::array<char, PATH_MAX> target;
-  const ssize_t size = readlinkat(folder_.get(), kSocketLink, target.data(), target.size());
+  const ssize_t size = readlinkat(fd(), kSocketLink, target.data(), target.size());
   return size > 0 ? std::optional(std::string(target.data(), size)) : std::nullopt;
 }
 

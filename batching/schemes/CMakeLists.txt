@@ -15,6 +15,7 @@ add_library(gpussl_schemes STATIC
   rsa/rsa.cc
   rsa/sign_only.cc
   rsa/signatures.cc
+  rsa/soundness.cc
   table.cc)
 target_link_libraries(gpussl_schemes PUBLIC gpussl_common)
 gpussl_precompile(gpussl_schemes)

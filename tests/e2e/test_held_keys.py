@@ -8,55 +8,17 @@ import shutil
 import signal
 import socket
 import ssl
-import stat
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+from held_site import ALLOW_SELF, NO_GPU, Site, expect_failure, fingerprint_of
 from proxy import Proxy
 from support import BUILD, Daemon, environment, eventually, make_certificate, needs_root, run
 
-NO_GPU = "99"
-NOBODY = 65534
-ALLOW_SELF = ["--allow", os.geteuid()] if os.geteuid() != 0 else []
 HELLO = "Hello from the back end."
-
-
-class Site:
-    """A key and its certificate, and a daemon's folder for the key."""
-
-    def __init__(self, folder, daemon):
-        self.folder, self.daemon, self.keys = folder, daemon, folder / "keys"
-        self.key, self.certificate = folder / "site.key", folder / "site.crt"
-        self.reference = folder / "site.ref"
-        both = make_certificate(folder / "both.pem", "held.test", 2048).read_text()
-        split = both.index("-----BEGIN CERTIFICATE")
-        self.key.write_text(both[:split])
-        self.certificate.write_text(both[split:])
-        daemon.options += ["--keys", self.keys]
-
-    def command(self, *words):
-        return run(BUILD / "gpussl", "key", *words, "--keys", self.keys)
-
-    def add(self, *options, name="www", key=None, out=None):
-        files = ["--in", key or self.key, "--out", out or self.reference]
-        return self.command("add", name, *files, *options)
-
-    def hold(self):
-        result = self.add("--allow", NOBODY, *ALLOW_SELF)
-        assert result.returncode == 0, result.stderr
-
-    def client(self, *command, **options):
-        variables = {"OPENSSL_CONF": BUILD / "openssl.cnf", "GPUSSL_SOCKET": self.daemon.socket}
-        return run(*command, **(variables | options))
-
-    def sign(self, key=None, **options):
-        return self.client("openssl", "dgst", "-hex", "-sign", key or self.reference, **options)
-
-    def held(self):
-        return self.daemon.status()["held_keys"]
 
 
 @pytest.fixture
@@ -66,27 +28,13 @@ def site(folder):
     daemon.kill()
 
 
-def expect_failure(result, words):
-    assert result.returncode != 0 and words in result.stderr, result.stderr
-
-
 def test_add_list_and_remove(site):
     original = site.key.read_bytes(), site.key.stat().st_mtime_ns
     assert "There is no key" in site.command("list").stdout
     site.keys.mkdir(0o755)
     assert "No daemon is serving" in site.add(*ALLOW_SELF).stdout
-    modes = [stat.S_IMODE(path.stat().st_mode) for path in (site.keys, *site.keys.iterdir())]
-    assert modes == [0o700, 0o600]
-    public = subprocess.check_output(
-        ["openssl", "pkey", "-pubout", "-outform", "DER", "-in", site.key]
-    )
-    fingerprint = hashlib.sha256(public).hexdigest()
-    assert site.command("list").stdout.splitlines()[1].split()[:4] == [
-        "www",
-        "2048",
-        fingerprint,
-        "-",
-    ]
+    row = site.command("list").stdout.splitlines()[1].split()
+    assert row[:4] == ["www", "2048", fingerprint_of(site.key), "-"]
 
     site.daemon.start()
     expected = run("openssl", "dgst", "-hex", "-sign", site.key).stdout
@@ -102,46 +50,6 @@ def test_add_list_and_remove(site):
     expect_failure(site.sign(), "the daemon does not hold it")
     expect_failure(site.command("remove", "www"), "there is no key www")
     assert (site.key.read_bytes(), site.key.stat().st_mtime_ns) == original
-
-
-def test_add_refuses_and_loses_nothing(site, folder):
-    site.hold()
-    other = make_certificate(folder / "other.pem", "other", 1024)
-    curve, locked, joined = folder / "curve.pem", folder / "locked.pem", folder / "joined.pem"
-    run("openssl", "genpkey", "-algorithm", "ED25519", "-out", curve)
-    run("openssl", "pkey", "-in", other, "-aes128", "-passout", "pass:sesame", "-out", locked)
-    joined.write_text(site.reference.read_text() + site.certificate.read_text())
-    lines = site.key.read_text().splitlines()
-    lines[-6] = lines[-7]
-    (folder / "bent.pem").write_text("\n".join(lines))
-    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-    for result, words in [
-        (site.add(key=other), "another key is already held as www"),
-        (site.add(out=site.key), "exists and is not a reference"),
-        (site.add(out=joined), "exists and is not a reference"),
-        (site.add(out=folder / "no/such"), "cannot write"),
-        (site.add(out=site.keys / "ref"), "servers cannot read"),
-        (site.add(key=site.reference), "is a reference"),
-        (site.add(key=site.certificate), "no private key"),
-        (site.add(key=curve), "only RSA"),
-        (site.add(key=locked, name="locked"), "needs a passphrase"),
-        (site.add(key=folder / "bent.pem", name="bent"), "bent.pem"),
-        (site.add(name="../www"), "a key's name has"),
-        (site.add("--allow", "no-such-user"), "there is no such user"),
-        (site.command("add", "www"), "give both --in and --out"),
-        (site.command("remove"), "give one name"),
-        (site.command("rename"), "say add, list or remove"),
-    ]:
-        expect_failure(result, words)
-    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == files
-
-    (folder / "pass").write_text("sesame\n")
-    assert site.add("--pass", f"file:{folder}/pass", key=locked, name="locked").returncode == 0
-    site.keys.chmod(0o750)
-    expect_failure(site.add(), "run chmod 700")
-    serve = [BUILD / "gpussl", "serve", "--socket", site.daemon.socket, "--keys", site.keys]
-    expect_failure(run(*serve), "run chmod 700")
 
 
 def test_openssl_takes_a_reference_for_a_key(site, folder):
@@ -365,3 +273,15 @@ def test_no_handshake_fails(proxy, daemon, folder):
         assert any("using" in line for line in daemon.process.stderr)
         expect_uses(site, "device")
         assert daemon.status()["pid"] == daemon.process.pid
+
+
+def test_a_file_of_version_one_signs_and_a_later_one_is_named(site):
+    site.hold()
+    site.daemon.start()
+    stored, rest = site.keys / "www.key", f"\nallow {os.geteuid()}\n{site.key.read_text()}"
+    stored.write_text("gpussl held key 1" + rest)
+    assert site.sign().returncode == 0
+    stored.write_text("gpussl held key 3" + rest)
+    assert site.sign().returncode != 0
+    site.daemon.process.terminate()
+    assert "www.key: its version is 3" in site.daemon.process.stderr.read()

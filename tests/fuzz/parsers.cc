@@ -10,9 +10,11 @@
 #include "batching/common/system/private_context.h"
 #include "batching/common/tuning/tuning_file.h"
 #include "batching/keys/reference.h"
+#include "batching/keys/stored_key.h"
 #include "batching/payloads/queue.h"
 #include "batching/payloads/refusal.h"
 #include "batching/payloads/validation.h"
+#include "batching/schemes/private_key.h"
 #include "provider/settings.h"
 
 namespace gpussl::test {
@@ -116,14 +118,41 @@ void FuzzReference(FuzzedDataProvider& data) try {
   ERR_clear_error();
 }
 
+// The input replaces a part of a good file of either version, or of the PKCS#8 in one. What is
+// accepted must survive being written and read again, and no limit on the key may go unnoticed.
 void FuzzStoredKey(FuzzedDataProvider& data) try {
-  std::string text =
+  static const auto pkcs8 =
+      std::make_shared<const WipedBytes>(Pkcs8Of(GenerateKey(*SchemeNamed("p256")).get()));
+  const auto text_of = [](const WipedBytes& bytes) {
+    return std::string(bytes.begin(), bytes.end());
+  };
+  const auto bytes_of = [](const std::string& text) {
+    return std::span(reinterpret_cast<const uint8_t*>(text.data()), text.size());
+  };
+  const std::string forms[] = {
+      text_of(*pkcs8),
+      text_of(FormatStoredKey(
+          {{{0, 33}, {"app@web*"}, true}, {pkcs8, {"chain"}}, {{pkcs8, {"a", "b"}, 1790000000}}})),
       "gpussl held key 1\nallow 0 33\n-----BEGIN PRIVATE KEY-----\n"
-      "MA8CAQAwBgYCKgMFAAQCMAA=\n-----END PRIVATE KEY-----\n";  // PKCS#8 around nothing.
+      "MA8CAQAwBgYCKgMFAAQCMAA=\n-----END PRIVATE KEY-----\n"};  // PKCS#8 around nothing.
+  const auto form = data.ConsumeIntegralInRange<size_t>(0, std::size(forms) - 1);
+  std::string text = forms[form];
   const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
-  const auto length = data.ConsumeIntegral<uint8_t>();
-  text.replace(at, length, data.ConsumeRemainingBytesAsString());
-  std::ignore = ParseStoredKey({reinterpret_cast<const uint8_t*>(text.data()), text.size()}).Open();
+  const std::string part = data.ConsumeRandomLengthString();
+  text.replace(at, data.ConsumeBool() ? data.ConsumeIntegral<uint8_t>() : part.size(), part);
+  if (form == 0) {
+    std::ignore = FingerprintOf(OpenPrivateKey(bytes_of(text))->PublicInfo());
+    return;
+  }
+  const StoredKey key = ParseStoredKey(bytes_of(text));
+  Expect(key.terms.sign_only || text.find("\nsign-only\n") == std::string::npos);
+  const std::string written = text_of(FormatStoredKey(key));
+  try {
+    const StoredKey again = ParseStoredKey(bytes_of(written));
+    Expect(again.terms == key.terms && text_of(FormatStoredKey(again)) == written);
+  } catch (const std::invalid_argument&) {
+    Expect(false);
+  }
 } catch (const std::invalid_argument&) {
   // A refusal is a good answer.
 }

@@ -382,9 +382,9 @@ TEST_F(HeldKeyTest, AStoredKeyOfVersionOneOpensAndALaterOneIsNamed) {
     std::filesystem::rename(files_.Write(name, text), daemon_.folder() + "/" + name);
   };
   store("www.key", "gpussl held key 1\nallow 12345 " + std::to_string(geteuid()) + "\n" + pem);
-  store("later.key", "gpussl held key 2\nallow\n" + pem);
+  store("later.key", "gpussl held key 3\nallow\n" + pem);
   Subprocess daemon(daemon_.Command({"serve", "--device", kNoGpu, "--keys", daemon_.folder()}));
-  daemon.ReadUntil("later.key: its version is 2");
+  daemon.ReadUntil("later.key: its version is 3");
   EXPECT_TRUE(SignsCorrectly(Load(ours_), raw_));
 }
 

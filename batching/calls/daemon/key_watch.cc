@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "batching/common/system/event_log.h"
+#include "batching/keys/claims.h"
 
 namespace gpussl {
 namespace {
@@ -75,6 +76,7 @@ bool KeyWatch::Scan(Source& source, bool thorough) const {
     const bool is_ours = !source.is_optional || folder->Status().st_uid == geteuid();
     if (is_ours && std::exchange(source.noted, stamp.inode) != stamp.inode) {
       folder->NoteSocket(socket_);
+      if ((source.claimed = KeyFolder::Open(source.path))) ClaimFolder(*source.claimed, socket_);
     }
   }
 
@@ -100,8 +102,10 @@ bool KeyWatch::Scan(Source& source, bool thorough) const {
 
 KeyWatch::File KeyWatch::Load(const KeyFolder& folder, const std::string& name, Stamp stamp,
                               const HeldKey* before) try {
-  return {stamp, std::make_shared<HeldKey>(name, folder.Read(name), before)};
-} catch (const std::invalid_argument& error) {
+  const StoredKey key = folder.Read(name);
+  return {stamp,
+          std::make_shared<HeldKey>(name, StoredRsa{key.terms.users, key.current.pkcs8}, before)};
+} catch (const std::exception& error) {
   LogEvent("key's file", error.what());
   return {stamp};
 }

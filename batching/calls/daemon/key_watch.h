@@ -46,6 +46,7 @@ class KeyWatch {
     bool is_credentials = false;
     bool is_optional = false;
     ino_t noted = 0;  // The folder that has been told of the socket.
+    std::optional<KeyFolder> claimed;
     std::optional<Stamp> settled;
     std::map<std::string, File> files;
   };

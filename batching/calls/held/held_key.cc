@@ -1,6 +1,7 @@
 #include "batching/calls/held/held_key.h"
 
 #include <openssl/err.h>
+#include <openssl/x509.h>
 
 #include <algorithm>
 
@@ -26,12 +27,22 @@ bool IsRoot(std::span<const uint8_t> output, std::span<const uint8_t> input, RSA
 
 }  // namespace
 
-HeldKey::HeldKey(std::string_view name, StoredKey stored, const HeldKey* before)
+RsaPtr StoredRsa::Open() const {
+  const uint8_t* at = pkcs8->data();
+  const OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
+      d2i_PKCS8_PRIV_KEY_INFO(nullptr, &at, std::ssize(*pkcs8)));
+  int size = 0;
+  if (info) PKCS8_pkey_get0(nullptr, &at, &size, nullptr, info.get());
+  RsaPtr key(d2i_RSAPrivateKey(nullptr, &at, size));
+  return key ? std::move(key) : throw std::invalid_argument("it is no RSA key");
+}
+
+HeldKey::HeldKey(std::string_view name, StoredRsa stored, const HeldKey* before)
     : HeldKey(name, stored, stored.Open().get(), before) {
   WipeStack();
 }
 
-HeldKey::HeldKey(std::string_view name, StoredKey& stored, const RSA* key, const HeldKey* before)
+HeldKey::HeldKey(std::string_view name, StoredRsa& stored, const RSA* key, const HeldKey* before)
     : tag_(TagOf(name, PublicInfoOf(RSA_get0_n(key), RSA_get0_e(key)))),
       bytes_(RSA_size(key)),
       allowed_(stored.allowed),

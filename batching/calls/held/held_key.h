@@ -1,6 +1,8 @@
 // One key that the daemon holds, and who may use it.
 #pragma once
 
+#include <openssl/rsa.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -9,6 +11,7 @@
 #include <vector>
 
 #include "batching/common/stats/counters.h"
+#include "batching/common/system/ossl_ptr.h"
 #include "batching/keys/key_tag.h"
 #include "batching/keys/stored_key.h"
 #include "batching/schemes/rsa/implicit_rejection.h"
@@ -25,6 +28,16 @@ struct KeyUser {
   std::string in_words;  // For the log.
 };
 
+using RsaPtr = OsslPtr<RSA, RSA_free>;
+
+struct StoredRsa {
+  // Open makes a new object each time. It throws std::invalid_argument unless the key is whole.
+  [[nodiscard]] RsaPtr Open() const;
+
+  std::vector<uid_t> allowed;
+  std::shared_ptr<const WipedBytes> pkcs8;
+};
+
 struct KeyUses {
   Count on_device, on_cpu;
 };
@@ -33,7 +46,7 @@ struct KeyUses {
 class HeldKey {
  public:
   // It goes on counting from `before`, if that was the same key.
-  HeldKey(std::string_view name, StoredKey stored, const HeldKey* before);
+  HeldKey(std::string_view name, StoredRsa stored, const HeldKey* before);
 
   [[nodiscard]] const KeyTag& tag() const { return tag_; }
   [[nodiscard]] size_t bytes() const { return bytes_; }
@@ -53,7 +66,7 @@ class HeldKey {
   [[nodiscard]] bool withdrawn() const { return withdrawn_.load(std::memory_order_relaxed); }
 
  private:
-  HeldKey(std::string_view name, StoredKey& stored, const RSA* key, const HeldKey* before);
+  HeldKey(std::string_view name, StoredRsa& stored, const RSA* key, const HeldKey* before);
 
   const KeyTag tag_;
   const size_t bytes_;
@@ -63,7 +76,7 @@ class HeldKey {
   std::atomic<bool> withdrawn_ = false;
 
   std::mutex mutex_;
-  std::optional<StoredKey> stored_;
+  std::optional<StoredRsa> stored_;
   // Each thread borrows a copy, since those that shared one would queue for its blinding. A copy
   // comes here once one of its results has been verified.
   std::vector<RsaPtr> copies_;

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "batching/commands/cli/commands.h"
+#include "batching/commands/cli/key/help.h"
 #include "batching/commands/cli/sign_help.h"
 #include "batching/commands/cli/standard_streams.h"
 #include "batching/common/system/say.h"
@@ -72,24 +73,7 @@ prints the handshakes a second that a server on those cores would make with a GP
 
 Example: taskset -c 0-3 gpussl estimate
 )"},
-    {"key", ManageKeys, "add, list or remove the keys that only the daemon holds",
-     R"(add NAME --in KEY --out REFERENCE [--allow USER]... [--pass SOURCE] [--keys DIR]
-       gpussl key list [--keys DIR]
-       gpussl key remove NAME [--keys DIR]
-
-add copies an RSA key into the daemon's folder, and writes a reference: a file with no secret, which
-goes wherever the key's file went. Adding the same key again replaces its list of users. remove
-withdraws a key at once. A running daemon follows, and the original file is never touched.
-
-  --in KEY         the key, in PEM, DER or PKCS#12
-  --out REFERENCE  the file to write; only an earlier reference is overwritten
-  --allow USER     a user who may use the key, besides root; repeatable
-  --pass SOURCE    the key's passphrase, as file:PATH or env:NAME
-  --keys DIR       the daemon's folder (default /var/lib/gpussl/keys)
-  --socket PATH    the daemon to tell (default: the one that has the folder)
-
-Example: sudo gpussl key add www --in www.key --out /etc/nginx/www.ref --allow www-data
-)"},
+    {"key", ManageKeys, "manage the keys that only the daemon holds", kKeyHelp},
     {"serve", Serve, "own the GPUs, and serve every process on this host",
      R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
                     [--keys DIR]

@@ -23,6 +23,15 @@ class JsonWriter {
     text_ += '}';
   }
 
+  void Strings(std::string_view name, const auto& values) {
+    Name(name) += '[';
+    for (const std::string_view value : values) {
+      Separate();
+      Quote(value);
+    }
+    text_ += ']';
+  }
+
   // Objects adds an array with an object for each of `items`.
   void Objects(std::string_view name, const auto& items, const auto& fill) {
     Name(name) += '[';

@@ -1,0 +1,69 @@
+// One name's file, and the keys in it that work.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "batching/common/system/clock.h"
+#include "batching/keys/claims.h"
+#include "batching/keys/held_key.h"
+
+namespace gpussl {
+
+// For as long as its keys work, it has a claim on the edition that they came from. One thread at a
+// time may use it, and the folder must outlive it.
+class FollowedFile {
+ public:
+  FollowedFile(const KeyFolder& folder, std::string name)
+      : folder_(folder), name_(std::move(name)) {}
+  FollowedFile(const FollowedFile&) = delete;
+  FollowedFile& operator=(const FollowedFile&) = delete;
+  // The destructor withdraws the keys.
+  ~FollowedFile();
+
+  // Follow takes the file's status as it is now. It and EndGraces return whether the terms of a key
+  // have changed. If Follow throws, the terms are unknown, and this object must go.
+  bool Follow(const struct stat& status);
+  bool EndGraces();
+
+  // KeyWith returns null if no key that works has that fingerprint. One that cannot be opened may
+  // have any.
+  [[nodiscard]] std::shared_ptr<HeldKey> KeyWith(const Fingerprint& fingerprint) const;
+  [[nodiscard]] const KeyFolder& folder() const { return folder_; }
+  [[nodiscard]] const KeyUses& uses() const { return *uses_; }
+
+ private:
+  // An edit, a new file and a new owner or mode all change this.
+  struct Stamp {
+    static Stamp Of(const struct stat& status);
+    bool operator==(const Stamp&) const = default;
+
+    dev_t device;
+    ino_t inode;
+    off_t size;
+    uid_t owner;
+    gid_t group;
+    mode_t mode;
+    Duration changed;
+  };
+  struct Working {
+    std::shared_ptr<HeldKey> key;
+    Edition pkcs8;
+    std::optional<int64_t> until;  // For a replaced key.
+  };
+
+  bool Read();
+  void Adopt(const StoredKey& stored, const struct stat& status);
+
+  const KeyFolder& folder_;
+  const std::string name_;
+  const std::shared_ptr<KeyUses> uses_ = std::make_shared<KeyUses>();
+  std::optional<Stamp> stamp_;
+  bool is_settled_ = false;  // The file cannot change without changing its stamp.
+  std::optional<Edition> edition_;
+  std::vector<Working> keys_;
+};
+
+}  // namespace gpussl

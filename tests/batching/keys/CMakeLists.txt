@@ -1,0 +1,1 @@
+gpussl_test(key_folder_test stored_key_test.cc)
