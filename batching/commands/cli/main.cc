@@ -2,7 +2,7 @@
 #include <iostream>
 
 #include "batching/commands/cli/commands.h"
-#include "batching/commands/cli/key/help.h"
+#include "batching/commands/cli/key_help.h"
 #include "batching/commands/cli/sign_help.h"
 #include "batching/commands/cli/standard_streams.h"
 #include "batching/common/system/say.h"
