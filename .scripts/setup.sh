@@ -60,6 +60,12 @@ require_promtool() {
   (cd "$TOOLS/servers" && apt-get download -qq "$package" && dpkg -x "$package"_*.deb .)
 }
 
+# require_acme gets certbot, and unpacks pebble, an ACME server for tests.
+require_acme() {
+  export PATH=$PATH:$TOOLS/servers/usr/bin
+  require_server pebble pebble && { command -v certbot >/dev/null || pip_install certbot; }
+}
+
 # require_debian PACKAGE... fills a folder with this release of Debian and those packages, set up as
 # on a new machine. None of it runs, or is installed, outside that folder.
 require_debian() {

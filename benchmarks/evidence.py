@@ -25,6 +25,7 @@ COMMANDS = {
     "signing": [sys.executable, str(HERE / "signing.py")],
     "estimate": [sys.executable, str(HERE / "tls/estimate.py")],
     "held": [sys.executable, str(HERE / "tls/held.py")],
+    "lifecycle": [sys.executable, str(HERE / "key_lifecycle.py")],
     "untouched": [sys.executable, str(HERE / "tls/untouched.py")],
     "mpi": [sys.executable, str(HERE / "mpi.py")],
 }

@@ -258,7 +258,8 @@ def main() -> None:
     parser.add_argument("--sites", type=int, default=500, help="to add, and to rotate")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    print("| Held keys | Median and range |\n|---|---|", flush=True)
+    print(f"\nMany held keys, with no GPU; a range is that of {options.rounds} rounds\n")
+    print("| What | Result |\n|---|---|", flush=True)
     for name in options.only:
         sections[name](options)
 

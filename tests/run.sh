@@ -74,6 +74,7 @@ prepare_programs() {
   command -v pytest >/dev/null || pip_install pytest
   # Without these their tests skip and say so. CI must have them.
   { require_server nginx nginx && require_server haproxy haproxy && require_promtool; } || [ -z "${CI:-}" ]
+  require_acme || [ -z "${CI:-}" ]
 }
 
 stage_programs() {
