@@ -2,7 +2,8 @@
 """RSA-2048 signatures from Python and from the shell, beside the C interface and PyJWT.
 
 It needs NumPy, cryptography and PyJWT, which verify a sample of every output. A ratio is the median
-of interleaved rounds, and the control is the C interface against itself.
+of interleaved rounds, and the control is the C interface against itself. `--sections held` compares
+a key's file with a reference, for which it starts a daemon of its own.
 """
 
 import argparse
@@ -117,6 +118,66 @@ def python_section(bench: Bench) -> None:
         stats = engine.stats()
     share = stats["rsa"]["device"] / (stats["rsa"]["device"] + stats["rsa"]["cpu"])
     print(f"\n{share:.1%} ran on the device, {stats['device_name'] or 'which was missing'}.")
+
+
+@contextlib.contextmanager
+def holding_daemon(bench: Bench, *options: str) -> Iterator[Path]:
+    """Yields the socket of a daemon that holds the key, once its GPU has started or failed to."""
+    program, socket, keys = bench.build / "gpussl", bench.folder / "socket", bench.folder / "keys"
+    if not keys.exists():
+        files = [f"--in={bench.folder}/key", f"--out={bench.folder}/reference", f"--keys={keys}"]
+        add = [str(program), "key", "add", "bench", f"--allow={os.geteuid()}", *files]
+        subprocess.run(add, check=True, stdout=subprocess.DEVNULL)
+    log = bench.folder / "daemon.log"
+    serve = [str(program), "serve", f"--socket={socket}", f"--keys={keys}", *options]
+    with log.open("w") as said, subprocess.Popen(serve, stderr=said) as daemon:
+        try:
+            deadline = time.monotonic() + 60
+            while not all(word in log.read_text() for word in ("serving", "using")):
+                assert daemon.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.05)
+            yield socket
+        finally:
+            daemon.terminate()
+
+
+def held_section(bench: Bench) -> None:
+    """Each row has the GPU to itself, since two processes on one would take turns."""
+    sys.path.insert(0, str(bench.build / "python"))
+    import gpussl
+
+    digests = random_digests(bench.count(1e6))
+    audit = bench.folder / "audit"
+
+    def row(name: str, key_file: str, socket: Path | None = None) -> None:
+        with gpussl.Engine(socket=socket) as engine:
+            key = engine.load_key(bench.folder / key_file)
+            key.sign(digests[: len(digests) // 4 + 1])
+            rates, busy = [], []
+            for _ in range(bench.rounds):
+                start, start_on_cpu = time.perf_counter(), time.process_time()
+                signatures = key.sign(digests)
+                seconds = time.perf_counter() - start
+                busy.append((time.process_time() - start_on_cpu) / seconds)
+                rates.append(len(digests) / seconds)
+                verify(digests, signatures)
+            counts = engine.stats()["rsa"]
+        done = counts["device"] + counts["cpu"]
+        if audit.exists():
+            with audit.open("rb") as lines:
+                assert sum(1 for _ in lines) >= done
+            audit.unlink()
+        spread = f"{min(rates):.0f} to {max(rates):.0f}"
+        shares = f"{counts['device'] / done:.1%} | {median(busy):.1f}"
+        print(f"| {name} | {median(rates):.0f} | {spread} | {shares} |", flush=True)
+
+    title = f"Python, {len(digests)} digests in a call, by where the key is"
+    heading(title, "Key", "Per second", "Range", "On the device", "The caller's busy cores")
+    with holding_daemon(bench) as socket:
+        row("By reference", "reference", socket)
+    with holding_daemon(bench, f"--audit={audit}") as socket:
+        row("By reference, with --audit", "reference", socket)
+    row("In its file", "key")
 
 
 def sign_file(bench: Bench, digests: Any, form: str) -> float:
@@ -242,7 +303,14 @@ def tokens_section(bench: Bench) -> None:
 
 def main() -> None:
     # PyJWT's processes are forked, which is best done before this one has an engine.
-    sections = [tokens_section, command_section, formats_section, memory_section, python_section]
+    sections = [
+        tokens_section,
+        command_section,
+        formats_section,
+        memory_section,
+        held_section,
+        python_section,
+    ]
     names = [each.__name__.removesuffix("_section") for each in sections]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=names, default=names)

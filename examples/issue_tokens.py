@@ -104,7 +104,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("key", help="an RSA private key: PEM, DER or PKCS#12")
+    parser.add_argument("key", help="an RSA private key: PEM, DER, PKCS#12 or a reference")
     parser.add_argument("--lifetime", type=int, default=3600, help="seconds until a token expires")
     options = parser.parse_args()
     try:

@@ -4,8 +4,8 @@
 //   openssl dgst -sha256 -binary FILE... > digests
 //   sign_digests key.pem < digests > signatures
 //
-// The key may be PEM, DER or PKCS#12, and its passphrase, if any, is in $KEY_PASSPHRASE. The
-// signatures are PKCS#1 v1.5, back to back, as `openssl dgst -sha256 -sign` would make each.
+// The RSA key may be PEM, DER, PKCS#12 or a reference, and any passphrase is in $KEY_PASSPHRASE.
+// The signatures are PKCS#1 v1.5, back to back, as `openssl dgst -sha256 -sign` would make each.
 #include <gpussl/gpussl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,11 +27,11 @@ int main(int argc, char** argv) {
   gpussl_engine* engine = NULL;
   Check(gpussl_open(NULL, &engine));
 
-  gpussl_message message = {.operation = GPUSSL_RSA_SIGN,
+  gpussl_message message = {.operation = GPUSSL_SIGN,
                             .padding = GPUSSL_PADDING_PKCS1,
                             .digest = GPUSSL_DIGEST_SHA256,
                             .input_length = kDigestBytes};
-  Check(gpussl_rsa_load_file(engine, argv[1], getenv("KEY_PASSPHRASE"), &message.rsa_key));
+  Check(gpussl_key_load_file(engine, argv[1], getenv("KEY_PASSPHRASE"), &message.private_key));
   uint64_t signature_bytes = 0;
   Check(gpussl_output_size(engine, &message, &signature_bytes));
 

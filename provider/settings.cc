@@ -4,7 +4,6 @@
 
 #include "batching/calls/client/approach.h"
 #include "batching/common/system/text.h"
-#include "batching/common/system/unix_socket.h"
 
 namespace gpussl {
 namespace {
@@ -26,11 +25,7 @@ void ParseTuningFile(std::string_view value, Settings& settings) {
 }
 
 void ParseSocket(std::string_view value, Settings& settings) {
-  if (value.size() > kMaxSocketPath) {
-    throw std::invalid_argument("a socket's path has at most " + std::to_string(kMaxSocketPath) +
-                                " bytes");
-  }
-  settings.target.socket = ParsePathOrNone(value);
+  settings.target.socket = ParseSocketOrNone(value);
 }
 
 void ParseDaemonUser(std::string_view value, Settings& settings) {

@@ -5,6 +5,7 @@ add_library(gpussl_blocks STATIC
   blocks/options.cc
   blocks/sink.cc
   blocks/source.cc
+  blocks/task.cc
   blocks/worker.cc
   cli/standard_streams.cc)
 target_include_directories(gpussl_blocks PUBLIC ../include)

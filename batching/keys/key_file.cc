@@ -12,6 +12,7 @@
 #include "batching/common/system/files.h"
 #include "batching/common/system/text.h"
 #include "batching/keys/reference.h"
+#include "batching/schemes/scheme.h"
 
 namespace gpussl {
 namespace {
@@ -132,16 +133,10 @@ PkeyPtr FromPkcs8(const PKCS8_PRIV_KEY_INFO* info, const std::string& name) {
   if (PkeyPtr key{EVP_PKCS82PKEY(info)}) return key;
   const X509_ALGOR* algorithm = nullptr;
   PKCS8_pkey_get0(nullptr, nullptr, nullptr, &algorithm, info);
-  const std::string kind = NameOf(algorithm->algorithm);
-  const std::string lacked =
-      std::string(", which OpenSSL ") + OpenSSL_version(OPENSSL_VERSION_STRING) + " does not know";
-  if (!PkeyCtxPtr(EVP_PKEY_CTX_new_from_name(nullptr, kind.c_str(), nullptr))) {
-    throw KeyError(name + " holds a key of the kind " + kind + lacked);
-  }
-  const ASN1_TYPE* const curve = algorithm->parameter;
-  if (curve != nullptr && curve->type == V_ASN1_OBJECT &&
-      OBJ_obj2nid(curve->value.object) == NID_undef) {
-    throw KeyError(name + " holds a key on the curve " + NameOf(curve->value.object) + lacked);
+  try {
+    RequireOpenSslFor(SchemeOf(*algorithm));
+  } catch (const std::invalid_argument& error) {
+    throw KeyError(name + " cannot be used: " + error.what());
   }
   throw KeyError(name + " is damaged: its key's numbers cannot be read");
 }

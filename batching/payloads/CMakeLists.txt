@@ -7,13 +7,13 @@ add_library(gpussl_payloads OBJECT
   cpu_share.cc
   devices.cc
   engine.cc
+  key_message.cc
+  keys.cc
   lane.cc
   operations.cc
   options.cc
   queue.cc
-  rsa_backend.cc
-  rsa_keys.cc
-  rsa_message.cc
+  signing_backend.cc
   validation.cc)
 target_include_directories(gpussl_payloads PUBLIC ../include)
 target_link_libraries(gpussl_payloads PUBLIC gpussl_keys)

@@ -6,7 +6,6 @@
 #include <memory>
 #include <span>
 
-#include "batching/common/tuning/tuning.h"
 #include "batching/payloads/loop_runner.h"
 #include "batching/payloads/progress.h"
 #include "batching/payloads/slice.h"
@@ -71,8 +70,8 @@ class Backend {
 std::unique_ptr<Backend> MakeBulkBackend(std::shared_ptr<BulkDevice> device);
 
 // The first payload opens the device. `position` is its place in the engine's list. The backend
-// must outlive every RsaKey that it has seen.
-std::unique_ptr<Backend> MakeRsaBackend(std::function<std::unique_ptr<RsaDevice>()> open,
-                                        size_t position, const Tuning& tuning);
+// must outlive every key that it has seen.
+std::unique_ptr<Backend> MakeSigningBackend(std::function<PayloadKernel()> open, Family family,
+                                            size_t position);
 
 }  // namespace gpussl::payloads

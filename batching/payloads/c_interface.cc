@@ -19,11 +19,12 @@ struct gpussl_job {
 
 namespace {
 
+using gpussl::payloads::EngineKey;
 using gpussl::payloads::Refusal;
 
 static_assert(sizeof(gpussl_message) == 80 && sizeof(gpussl_result) == 16, "these are the ABI");
 
-thread_local char last_error[256];
+thread_local char last_error[512];
 
 gpussl_status Fail(gpussl_status status, const char* why) {
   std::snprintf(last_error, sizeof(last_error), "%s", why);
@@ -67,11 +68,39 @@ gpussl_job& Usable(gpussl_job* job) {
   return *job;
 }
 
-gpussl_status Import(gpussl_engine* engine, uint32_t* handle, const auto& get_key) {
+using KeyPtr = std::shared_ptr<EngineKey>;
+
+enum class Kinds : uint8_t { kAny, kRsaAlone };
+
+gpussl_status AddKey(gpussl_engine* engine, Kinds kinds, uint32_t* handle, const auto& make_key) {
   return Guard([&] {
     Given(handle, "handle") = 0;
-    *handle = Usable(engine).rsa_keys().Import(std::to_address(get_key()));
-    engine->StartDevices();
+    Usable(engine);
+    KeyPtr key = make_key();
+    if (kinds == Kinds::kRsaAlone && key->scheme().algorithm != gpussl::kRsa) {
+      throw Refusal("the key is not an RSA key; gpussl_key_load and its like take any kind");
+    }
+    *handle = engine->AddKey(std::move(key));
+  });
+}
+
+gpussl_status Import(gpussl_engine* engine, Kinds kinds, EVP_PKEY* key, uint32_t* handle) {
+  return AddKey(engine, kinds, handle,
+                [&] { return std::make_shared<EngineKey>(&Given(key, "key"), "the key"); });
+}
+
+gpussl_status Load(gpussl_engine* engine, Kinds kinds, const void* bytes, size_t size,
+                   const char* passphrase, uint32_t* handle) {
+  return AddKey(engine, kinds, handle, [&] {
+    return std::make_shared<EngineKey>(gpussl::DecodeKey(bytes, size, passphrase).get(), "the key");
+  });
+}
+
+gpussl_status LoadFile(gpussl_engine* engine, Kinds kinds, const char* path, const char* passphrase,
+                       uint32_t* handle) {
+  return AddKey(engine, kinds, handle, [&] {
+    const gpussl::PkeyPtr key = gpussl::LoadKey(&Given(path, "path"), passphrase);
+    return std::make_shared<EngineKey>(key.get(), path);
   });
 }
 
@@ -87,7 +116,9 @@ const char* gpussl_status_text(gpussl_status status) {
                                     "the GPU failed",
                                     "bad padding",
                                     "bad record",
-                                    "the input does not fit the RSA key"};
+                                    "the input does not fit the RSA key",
+                                    "the key is damaged: its numbers do not fit each other",
+                                    "the daemon that holds the key did not do it"};
   return static_cast<size_t>(status) < std::size(kTexts) ? kTexts[status] : "unknown status";
 }
 
@@ -96,6 +127,10 @@ gpussl_status gpussl_open(const char* const* settings, gpussl_engine** engine) {
     Given(engine, "engine") = nullptr;
     *engine = new gpussl_engine(gpussl::payloads::ReadOptions(settings));
   });
+}
+
+gpussl_status gpussl_start_devices(gpussl_engine* engine) {
+  return Guard([&] { Usable(engine).StartDevices(); });
 }
 
 void gpussl_close(gpussl_engine* engine) {
@@ -129,29 +164,51 @@ gpussl_status gpussl_copy(gpussl_engine* engine, void* to, const void* from, siz
   });
 }
 
+gpussl_status gpussl_key_import(gpussl_engine* engine, EVP_PKEY* key, uint32_t* handle) {
+  return Import(engine, Kinds::kAny, key, handle);
+}
+
+gpussl_status gpussl_key_load(gpussl_engine* engine, const void* bytes, size_t size,
+                              const char* passphrase, uint32_t* handle) {
+  return Load(engine, Kinds::kAny, bytes, size, passphrase, handle);
+}
+
+gpussl_status gpussl_key_load_file(gpussl_engine* engine, const char* path, const char* passphrase,
+                                   uint32_t* handle) {
+  return LoadFile(engine, Kinds::kAny, path, passphrase, handle);
+}
+
+gpussl_status gpussl_key_describe(gpussl_engine* engine, uint32_t handle, gpussl_key_facts* facts) {
+  return Guard([&] { Given(facts, "facts") = Usable(engine).keys().At(handle)->Facts(); });
+}
+
+gpussl_status gpussl_key_forget(gpussl_engine* engine, uint32_t handle) {
+  return Guard([&] { Usable(engine).keys().Forget(handle); });
+}
+
 gpussl_status gpussl_rsa_import(gpussl_engine* engine, EVP_PKEY* key, uint32_t* handle) {
-  return Import(engine, handle, [&] { return &Given(key, "key"); });
+  return Import(engine, Kinds::kRsaAlone, key, handle);
 }
 
 gpussl_status gpussl_rsa_load(gpussl_engine* engine, const void* bytes, size_t size,
                               const char* passphrase, uint32_t* handle) {
-  return Import(engine, handle, [&] { return gpussl::DecodeKey(bytes, size, passphrase); });
+  return Load(engine, Kinds::kRsaAlone, bytes, size, passphrase, handle);
 }
 
 gpussl_status gpussl_rsa_load_file(gpussl_engine* engine, const char* path, const char* passphrase,
                                    uint32_t* handle) {
-  return Import(engine, handle, [&] { return gpussl::LoadKey(&Given(path, "path"), passphrase); });
+  return LoadFile(engine, Kinds::kRsaAlone, path, passphrase, handle);
 }
 
 gpussl_status gpussl_rsa_forget(gpussl_engine* engine, uint32_t handle) {
-  return Guard([&] { Usable(engine).rsa_keys().Forget(handle); });
+  return gpussl_key_forget(engine, handle);
 }
 
 gpussl_status gpussl_output_size(gpussl_engine* engine, const gpussl_message* message,
                                  uint64_t* size) {
   return Guard([&] {
     Given(size, "size") =
-        gpussl::payloads::CheckAlone(Given(message, "message"), Given(engine, "engine").rsa_keys());
+        gpussl::payloads::CheckAlone(Given(message, "message"), Given(engine, "engine").keys());
   });
 }
 

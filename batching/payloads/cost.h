@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "batching/schemes/scheme.h"
+
 namespace gpussl::payloads {
 
 // Times for a byte, in nanoseconds. Untuned, they are round figures for a server with PCIe 4.
@@ -18,6 +20,7 @@ struct Speeds {
 // Of one message, or of several.
 struct Cost {
   void Add(const Cost& other) {
+    if (messages == 0) first_scheme = other.first_scheme;
     messages += other.messages;
     weight += other.weight;
     bytes += other.bytes;
@@ -29,11 +32,12 @@ struct Cost {
 
   size_t messages = 0;
   uint64_t weight = 0;
-  double bytes = 0;            // Those that are streamed over the bus.
-  double core_ns = 0;          // If one core did it all.
-  double thread_ns = 0;        // If one of the device's threads did.
-  double longest_core_ns = 0;  // Of the slowest message, on a core.
-  double latency_ns = 0;       // The same on the device.
+  double bytes = 0;                      // Those that are streamed over the bus.
+  double core_ns = 0;                    // If one core did it all.
+  double thread_ns = 0;                  // If one of the device's threads did.
+  double longest_core_ns = 0;            // Of the slowest message, on a core.
+  double latency_ns = 0;                 // The same on the device.
+  const Scheme* first_scheme = nullptr;  // Of the first message's private key. Few payloads mix.
 };
 
 struct Host {

@@ -16,11 +16,14 @@ class Finisher {
   }
 
   void Finish(Progress& message) noexcept try {
-    const Operation& operation = message.operation();
-    if (operation.on_cpu(message, cipher_)) {
-      ++done_[operation.algorithm];
+    AlgorithmCounters& counters = counters_[message.algorithm()];
+    if (!message.operation().on_cpu(message, cipher_)) {
+      const bool is_keys_fault = message.result().status == GPUSSL_BAD_KEY;
+      counters.RecordCpu(is_keys_fault ? CpuReason::kKeyInvalid : CpuReason::kBadInput);
+    } else if (reason_ == CpuReason::kNoKernel) {
+      counters.RecordCpu(message.key().twin().kind().why_cpu_only.value_or(reason_));
     } else {
-      counters_[operation.algorithm].RecordCpu(CpuReason::kBadInput);
+      ++done_[message.algorithm()];
     }
   } catch (const DeviceError&) {
     message.Fail(GPUSSL_DEVICE_ERROR);
@@ -40,8 +43,9 @@ class Finisher {
 void FinishOnCpu(const Slice& slice, CpuReason reason, Counters& counters) noexcept {
   Finisher finisher(counters, reason);
   for (size_t i = slice.first; i < slice.end; ++i) {
+    if (FamilyOf(slice.submission->payload.messages[i]) != slice.family) continue;
     Wiped<Progress> message = Progress(*slice.submission, i);
-    if (message.operation().family == slice.family) finisher.Finish(message);
+    finisher.Finish(message);
   }
 }
 

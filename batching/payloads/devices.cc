@@ -49,13 +49,16 @@ void Devices::Open(const Placement& placement, size_t pool_mib, const Openers& o
     tuning_ = LoadTuning(placement.tuning_file, device.bulk->name());
     LearnSpeeds(*device.bulk);
   }
-  const auto open_later = [open = openers.rsa, number = placement.number] {
-    std::unique_ptr<RsaDevice> opened = open(number, RsaUse::kPayloads);
-    HaltBeforeCleanupOf(StartingStep::kSigningDevice);
-    return opened;
-  };
-  device.backends[kBulkFamily] = MakeBulkBackend(device.bulk);
-  device.backends[kRsaFamily] = MakeRsaBackend(open_later, position, tuning_.tuning);
+  device.backends.push_back(MakeBulkBackend(device.bulk));
+  for (size_t i = 0; i < CountKernelFamilies(); ++i) {
+    const auto open_later = [this, i, kernels = openers.kernels, number = placement.number] {
+      PayloadKernel opened =
+          OpenPayloadKernel(static_cast<int>(i), number, tuning_.tuning, kernels);
+      HaltBeforeCleanupOf(StartingStep::kSigningDevice);
+      return opened;
+    };
+    device.backends.push_back(MakeSigningBackend(open_later, kFirstKernelFamily + i, position));
+  }
   devices_.push_back(std::move(device));
 }
 
@@ -77,7 +80,7 @@ std::list<LaneGroup> Devices::MakeLaneGroups(Duration deadline) const {
   std::list<LaneGroup> groups;
   for (size_t position = 0; position < devices_.size(); ++position) {
     const Device& device = devices_[position];
-    for (size_t family = 0; family < kDeviceFamilies; ++family) {
+    for (size_t family = 0; family < device.backends.size(); ++family) {
       groups.emplace_back(*device.backends[family], static_cast<Family>(family), position,
                           device.near_cores, deadline);
     }
@@ -93,7 +96,7 @@ uint64_t Devices::Total(Family family, Count Backend::*count) const {
 
 void Devices::WriteStats(JsonWriter& json) const {
   json.Add("launches", Total(kBulkFamily, &Backend::launches));
-  json.Add("rsa_launches", Total(kRsaFamily, &Backend::launches));
+  json.Add("rsa_launches", Total(kFirstKernelFamily, &Backend::launches));
   json.Add("key_schedules", Total(kBulkFamily, &Backend::key_schedules));
   json.Add("tuning", tuning_.source);
   json.Objects("devices", devices_, [&](const Device& device) {

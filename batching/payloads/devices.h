@@ -16,12 +16,13 @@ namespace gpussl::payloads {
 struct Openers {
   std::function<std::unique_ptr<BulkDevice>(int number, const bulk::Capacity&)> bulk =
       OpenBulkDevice;
-  std::function<std::unique_ptr<RsaDevice>(int number, RsaUse)> rsa = OpenRsaDevice;
+  KernelOpeners kernels;
 };
 
 // Any thread may use the methods.
 class Devices {
  public:
+  Devices() = default;
   // A device that fails to open is left out, and problem says why.
   Devices(const Options& options, const Openers& openers);
 
@@ -43,7 +44,7 @@ class Devices {
   struct Device {
     std::shared_ptr<BulkDevice> bulk;
     cpu_set_t near_cores;
-    std::array<std::unique_ptr<Backend>, kDeviceFamilies> backends;
+    std::vector<std::unique_ptr<Backend>> backends;  // By family.
   };
 
   void Open(const Placement& placement, size_t pool_mib, const Openers& openers);

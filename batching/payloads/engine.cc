@@ -30,6 +30,11 @@ void Engine::StartDevicesIfTheyHold(const void* buffer, size_t size) {
   if (started_ == nullptr && size != 0 && !CpuCanRead(buffer)) StartDevices();
 }
 
+uint32_t Engine::AddKey(std::shared_ptr<EngineKey> key) {
+  if (key->family() < kDeviceFamilies) StartDevices();
+  return keys_.Add(std::move(key));
+}
+
 void* Engine::Allocate(bulk::Memory kind, size_t size) {
   StartDevices();
   return buffers_.Allocate(kind, size);
@@ -43,12 +48,12 @@ void Engine::Copy(void* to, const void* from, size_t size) {
 
 Survey Engine::Check(const gpussl_payload& payload) {
   if (const Devices* const started = started_) {
-    return CheckPayload(payload, rsa_keys_, started->speeds(), queue_);
+    return CheckPayload(payload, keys_, started->speeds(), queue_);
   }
-  Survey survey = CheckPayload(payload, rsa_keys_, Speeds(), queue_);
+  Survey survey = CheckPayload(payload, keys_, Speeds(), queue_);
   if (!survey.HasWorkForDevices()) return survey;
   // The costs depend on the speeds, which are known only now.
-  return CheckPayload(payload, rsa_keys_, StartDevices().speeds(), queue_);
+  return CheckPayload(payload, keys_, StartDevices().speeds(), queue_);
 }
 
 std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
@@ -60,25 +65,30 @@ std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
   if (buffers_.KindOf(payload.keys, payload.keys_size) == bulk::Memory::kDevice) {
     throw Refusal("the key buffer must be in host memory");
   }
-  const auto submission = std::make_shared<Submission>(
-      payload, places, survey.costs[kRsaFamily].messages, std::move(survey.rsa_keys), buffers_);
+  const auto submission =
+      std::make_shared<Submission>(payload, places, survey.costs, std::move(survey.keys), buffers_);
   std::fill_n(payload.results, payload.count, gpussl_result{0, kUnfinished});
-  for (const Family family : {kRsaFamily, kBulkFamily}) {
-    const Cost& cost = survey.costs[family];
-    if (cost.messages == 0) continue;
-    Route({.submission = submission, .family = family, .end = payload.count, .weight = cost.weight},
-          cost);
+  // The slowest messages are those of private keys, so they go first.
+  for (Family family = kFamilies; family-- > 0;) {
+    const uint64_t weight = survey.costs[family].weight;
+    if (weight == 0) continue;
+    Route({.submission = submission, .family = family, .end = payload.count, .weight = weight});
   }
   return submission->completion;
 }
 
-void Engine::Route(Slice all, const Cost& cost) {
-  const Devices& devices = StartDevices();
+void Engine::Route(Slice all) {
   const auto threads = static_cast<size_t>(options_.cpu_threads);
+  const Division cpu_alone = {.devices = false, .cpu_threads = threads};
+  if (all.family == kCpuFamily) {
+    queue_.Push(std::move(all), cpu_alone, CpuReason::kNoKernel);
+    return;
+  }
+  const Devices& devices = StartDevices();
   Division division = {.devices = true, .cpu_threads = 0};
   CpuReason why_cpu = CpuReason::kShared;
   if (devices.count() == 0) {
-    division = {.devices = false, .cpu_threads = threads};
+    division = cpu_alone;
     why_cpu = options_.offload == Offload::kNever ? CpuReason::kNever : CpuReason::kNoDevice;
   } else if (options_.offload == Offload::kAuto &&
              !devices.NeededFor(*all.submission, all.family)) {
@@ -88,7 +98,7 @@ void Engine::Route(Slice all, const Cost& cost) {
                        .cpu_threads = threads,
                        .devices = devices.count(),
                        .cpu_backlog = queue_.cpu_backlog()};
-    division = Divide(cost, staged, devices.speeds(), host);
+    division = Divide(all.submission->costs[all.family], staged, devices.speeds(), host);
     if (!division.devices) why_cpu = CpuReason::kCpuQuicker;
   }
   queue_.Push(std::move(all), division, why_cpu);
@@ -99,19 +109,33 @@ bool Engine::Close() {
   const Devices* const devices = started_;
   if (devices == nullptr || !devices->IsAnyHung()) return true;
   devices->AbandonAll();
-  rsa_keys_.ForgetAll();
+  keys_.ForgetAll();
   buffers_.WipeHostMemory();
   static std::atomic<const Engine*> hung = nullptr;  // So that they are not seen as leaks.
   next_hung_ = hung.exchange(this);
   return false;
 }
 
+bool Engine::has_device() const {
+  const Devices* const devices = started_;
+  return devices != nullptr && devices->count() != 0;
+}
+
+std::string Engine::Problem() {
+  const Devices* const devices = started_;
+  return devices != nullptr && !devices->problem().empty() ? devices->problem() : queue_.problem();
+}
+
 std::string Engine::StatsJson() {
-  const Devices& devices = StartDevices();
+  // A program may ask a new engine whether it has a GPU. Once there are keys, they have decided.
+  if (!keys_.has_had_any()) StartDevices();
+  const Devices none;
+  const Devices* const started = started_;
+  const Devices& devices = started != nullptr ? *started : none;
   JsonWriter json;
   WriteCounters(counters_, json);
   json.Add("device_name", devices.first() != nullptr ? devices.first()->name() : "");
-  json.Add("problem", devices.problem().empty() ? queue_.problem() : devices.problem());
+  json.Add("problem", Problem());
   devices.WriteStats(json);
   return json.Finish();
 }

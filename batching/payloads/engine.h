@@ -24,11 +24,15 @@ class Engine {
 
   // A forked child has none of the engine's threads.
   [[nodiscard]] bool is_in_its_process() const { return process_ == getpid(); }
-  [[nodiscard]] RsaKeys& rsa_keys() { return rsa_keys_; }
+  [[nodiscard]] Keys& keys() { return keys_; }
+  [[nodiscard]] const Counters& counters() const { return counters_; }
 
   // The devices start when something first needs them, so that an engine whose work cannot use
   // them never starts CUDA.
   const Devices& StartDevices();
+
+  // AddKey returns the key's handle, and starts the devices if they can use it.
+  [[nodiscard]] uint32_t AddKey(std::shared_ptr<EngineKey> key);
 
   [[nodiscard]] void* Allocate(bulk::Memory kind, size_t size);
   void Free(void* buffer) { buffers_.Free(buffer); }
@@ -36,6 +40,9 @@ class Engine {
 
   // Submit throws Refusal before it has written anything.
   [[nodiscard]] std::shared_ptr<Completion> Submit(const gpussl_payload& payload);
+  // These two start no device. Problem says why one that was wanted is not in use.
+  [[nodiscard]] bool has_device() const;
+  [[nodiscard]] std::string Problem();
   [[nodiscard]] std::string StatsJson();
 
   // Close finishes what was submitted, and ends the threads. It returns false if a device is hung.
@@ -46,7 +53,7 @@ class Engine {
  private:
   void StartDevicesIfTheyHold(const void* buffer, size_t size);
   [[nodiscard]] Survey Check(const gpussl_payload& payload);
-  void Route(Slice all, const Cost& cost);
+  void Route(Slice all);
 
   const Options options_;
   const Openers openers_;
@@ -58,7 +65,7 @@ class Engine {
   // These end from the bottom up.
   std::optional<Devices> devices_;  // Only StartDevices may look before started_ is set.
   Buffers buffers_;
-  RsaKeys rsa_keys_;
+  Keys keys_;
   Queue queue_;
   const HaltAtExit halt_at_exit_;
   const Engine* next_hung_ = nullptr;

@@ -185,7 +185,7 @@ class Lane {
     for (const Progress& message : messages().subspan(run.first, run.end - run.first)) {
       switch (message.fate()) {
         case Fate::kDone:
-          ++done[message.operation().algorithm];
+          ++done[message.algorithm()];
           break;
         case Fate::kForCpu:
           queue_.GiveToCpu({submission, message}, message.why_cpu());

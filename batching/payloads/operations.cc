@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
-#include "batching/payloads/rsa_message.h"
+#include "batching/payloads/key_message.h"
 
 namespace gpussl::payloads {
 namespace {
@@ -54,7 +53,7 @@ const char* WholeRecord(const Message& message) {
 }
 
 template <auto kOwnCheck, bool kPads = false>
-const char* WhyNotBulk(const Message& message, const RsaKey* /*key*/) {
+const char* WhyNotBulk(const Message& message, const EngineKey* /*key*/) {
   const Operation& operation = OperationOf(message);
   const bool padded = kPads && message.padding == GPUSSL_PADDING_PKCS7;
   if (message.padding != GPUSSL_PADDING_NONE && !padded) {
@@ -71,11 +70,12 @@ const char* WhyNotBulk(const Message& message, const RsaKey* /*key*/) {
   return kOwnCheck(message);
 }
 
-uint64_t BulkOutputSize(const Message& message, const RsaKey* /*key*/) {
+uint64_t BulkOutputSize(const Message& message, const EngineKey* /*key*/) {
   return bulk::OutputBytes(OperationOf(message).kernel, message.input_length, Finishes(message));
 }
 
-void AddBulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& speeds, Cost& sum) {
+void AddBulkCost(const Message& message, const EngineKey* /*key*/, const Speeds& speeds,
+                 Cost& sum) {
   constexpr double kMessageNs = 300;
   constexpr double kParallelNs = 0.2;  // For a byte, with AES-NI.
   const Op kernel = OperationOf(message).kernel;
@@ -91,19 +91,18 @@ void AddBulkCost(const Message& message, const RsaKey* /*key*/, const Speeds& sp
            .latency_ns = thread * bulk::LoneThreadShare(kernel) * (1.0 / 48)});
 }
 
-// Both sides' times are round figures for 1024 bits, and grow about as the square of the size. A
-// GPU is as quick as a core even for one operation, so its latency is left out.
-void AddRsaCost(const Message& /*message*/, const RsaKey* key, const Speeds& speeds, Cost& sum) {
-  constexpr double kCoreNs = 150e3;
-  constexpr double kLikeBytesOfAes = 14e3;
-  const double size = std::ceil(static_cast<double>(key->modulus.size()) / 128);
-  const double scale = size * size;
-  const double core = scale * kCoreNs;
+// A GPU is as quick as a core even for one operation, so its latency is left out.
+void AddKeyCost(const Message& /*message*/, const EngineKey* key, const Speeds& speeds, Cost& sum) {
+  // What takes a core a nanosecond costs the device about as much as this many bytes of AES.
+  constexpr double kBytesOfAesForANs = 0.11;
+  const Scheme& scheme = key->scheme();
+  const auto core = static_cast<double>(scheme.nominal_cost.count());
   sum.Add({.messages = 1,
-           .weight = kRsaWeight,
+           .weight = kKeyWeight,
            .core_ns = core,
-           .thread_ns = scale * kLikeBytesOfAes * speeds.thread_ns,
-           .longest_core_ns = core});
+           .thread_ns = core * kBytesOfAesForANs * speeds.thread_ns,
+           .longest_core_ns = core,
+           .first_scheme = &scheme});
 }
 
 // Longer serial pieces would keep a lane from other work for too long.
@@ -115,7 +114,6 @@ constexpr uint32_t LongestPiece(Op kernel, bool uses_aes) {
 constexpr Operation Bulk(gpussl_operation id, Op kernel, auto why_not, bool uses_aes,
                          gpussl_digest mac = GPUSSL_DIGEST_NONE) {
   return {.id = id,
-          .family = kBulkFamily,
           .algorithm = uses_aes ? kAes : kHmac,
           .why_not = why_not,
           .output_size = BulkOutputSize,
@@ -136,8 +134,13 @@ constexpr Operation Record(gpussl_operation id, Op kernel, auto why_not) {
 constexpr Operation Hmac(gpussl_operation id, Op kernel, gpussl_digest digest) {
   return Bulk(id, kernel, WhyNotBulk<MacKeyInItsField>, /*uses_aes=*/false, digest);
 }
-constexpr Operation Rsa(gpussl_operation id) {
-  return {id, kRsaFamily, kRsa, WhyNotRsa, RsaOutputSize, AddRsaCost, FinishRsaOnCpu};
+constexpr Operation WithKey(gpussl_operation id) {
+  return {.id = id,
+          .uses_private_key = true,
+          .why_not = WhyNotWithKey,
+          .output_size = OutputSizeWithKey,
+          .add_cost = AddKeyCost,
+          .on_cpu = FinishWithTwin};
 }
 
 constexpr std::array kTable = {
@@ -151,9 +154,10 @@ constexpr std::array kTable = {
     Record(GPUSSL_SEAL_MAC_THEN_ENCRYPT, Op::kSealMacFirst, WhyNotBulk<RecordPlaintext>),
     Record(GPUSSL_SEAL_ENCRYPT_THEN_MAC, Op::kSealMacLast, WhyNotBulk<RecordPlaintext>),
     Record(GPUSSL_OPEN_ENCRYPT_THEN_MAC, Op::kOpen, WhyNotBulk<WholeRecord>),
-    Rsa(GPUSSL_RSA_SIGN),
-    Rsa(GPUSSL_RSA_DECRYPT),
+    WithKey(GPUSSL_SIGN),
+    WithKey(GPUSSL_RSA_DECRYPT),
     Hmac(GPUSSL_HMAC_SHA256, Op::kHmacSha256, GPUSSL_DIGEST_SHA256),
+    WithKey(GPUSSL_SIGN_MESSAGE),
 };
 static_assert(std::ranges::all_of(kTable, [](const Operation& row) {
   return &row == &kTable.at(row.id - 1);

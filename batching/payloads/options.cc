@@ -22,6 +22,9 @@ constexpr std::pair<Text, void (*)(Text, Options&)> kParsers[] = {
        to.cpu_threads = static_cast<int>(ParseInRange(text, 1, 256, "threads"));
      }},
     {"pool_mib", [](Text text, Options& to) { to.pool_mib = ParseInRange(text, 1, 16384, "MiB"); }},
+    {"socket", [](Text text, Options& to) { to.daemon.socket = ParseSocketOrNone(text); }},
+    {"daemon_user", [](Text text, Options& to) { to.daemon.daemon_user = text; }},
+    {"key_wait_ms", [](Text text, Options& to) { to.daemon.key_wait = ParseMilliseconds(text); }},
 };
 
 }  // namespace
@@ -55,6 +58,7 @@ Options ReadOptions(const char* const* settings) {
                     " is wrong: " + error.what());
     }
   }
+  options.daemon.deadline = options.deadline;
   return options;
 }
 

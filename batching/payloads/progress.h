@@ -18,13 +18,21 @@ class Progress {
  public:
   Progress() = default;
   Progress(const Submission& submission, size_t index)
-      : submission_(&submission), index_(index), operation_(&OperationOf(message())) {}
+      : submission_(&submission), index_(index), operation_(&OperationOf(message())) {
+    if (operation_->uses_private_key) key_ = submission.keys.at(message().private_key).get();
+  }
 
   [[nodiscard]] const Submission& submission() const { return *submission_; }
   [[nodiscard]] const gpussl_message& message() const {
     return submission_->payload.messages[index_];
   }
   [[nodiscard]] const Operation& operation() const { return *operation_; }
+  // key is for an operation that uses a private key.
+  [[nodiscard]] EngineKey& key() const { return *key_; }
+  // algorithm is what the message is counted under.
+  [[nodiscard]] Algorithm algorithm() const {
+    return key_ != nullptr ? key_->scheme().algorithm : operation_->algorithm;
+  }
   // These are where the next piece lies in the caller's memory.
   [[nodiscard]] const uint8_t* input() const {
     return static_cast<const uint8_t*>(submission_->payload.input) + message().input_offset + done_;
@@ -36,6 +44,7 @@ class Progress {
 
   [[nodiscard]] Fate fate() const { return fate_; }
   [[nodiscard]] CpuReason why_cpu() const { return why_cpu_; }
+  [[nodiscard]] gpussl_result result() const { return submission_->payload.results[index_]; }
   void Finish(const gpussl_result& result) {
     submission_->payload.results[index_] = result;
     fate_ = Fate::kDone;
@@ -100,6 +109,7 @@ class Progress {
   const Submission* submission_ = nullptr;
   size_t index_ = 0;
   const Operation* operation_ = nullptr;
+  EngineKey* key_ = nullptr;
   uint64_t done_ = 0;
   uint32_t piece_ = 0;
   bulk::Chain chain_ = {};  // Once there is something done.

@@ -8,8 +8,8 @@
 
 #include "batching/payloads/buffers.h"
 #include "batching/payloads/completion.h"
+#include "batching/payloads/keys.h"
 #include "batching/payloads/operations.h"
-#include "batching/payloads/rsa_keys.h"
 #include "cuda/device/launch_builder.h"
 
 namespace gpussl::payloads {
@@ -20,22 +20,15 @@ inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
 // All who may still touch the caller's memory share the Submission, so it is done when it is
 // destroyed.
 struct Submission {
-  Submission(const gpussl_payload& given, bulk::Places where, size_t rsa_count, RsaKeyMap keys,
+  Submission(const gpussl_payload& given, bulk::Places where, const Costs& by_family, KeyMap named,
              Buffers& engines)
-      : payload(given),
-        places(where),
-        rsa_messages(rsa_count),
-        rsa_keys(std::move(keys)),
-        buffers(engines) {}
+      : payload(given), places(where), costs(by_family), keys(std::move(named)), buffers(engines) {}
   Submission(const Submission&) = delete;
   Submission& operator=(const Submission&) = delete;
   ~Submission() { completion->Signal(); }
 
   [[nodiscard]] bool on_host() const {
     return places.input != bulk::Memory::kDevice && places.output != bulk::Memory::kDevice;
-  }
-  [[nodiscard]] RsaKey& KeyOf(const gpussl_message& message) const {
-    return *rsa_keys.at(message.rsa_key);
   }
   // Copy is between the engine's memory and the caller's, which is of that kind.
   void Copy(uint8_t* to, const uint8_t* from, size_t size, bulk::Memory kind) const {
@@ -48,8 +41,8 @@ struct Submission {
 
   const gpussl_payload payload;
   const bulk::Places places;
-  const size_t rsa_messages;
-  const RsaKeyMap rsa_keys;
+  const Costs costs;
+  const KeyMap keys;
   Buffers& buffers;
   const std::thread::id thread = std::this_thread::get_id();
   const Time submitted = Clock::now();

@@ -26,19 +26,17 @@ bool Fits(uint64_t offset, uint64_t length, uint64_t size) {
   return offset <= size && length <= size - offset;
 }
 
-// CheckOne returns the RSA key, if there is one, and the output's size.
-std::pair<const RsaKey*, uint64_t> CheckOne(size_t index, const gpussl_message& message,
-                                            const RsaKeyMap& keys) {
+// CheckOne returns the private key, if there is one, and the output's size.
+std::pair<const EngineKey*, uint64_t> CheckOne(size_t index, const gpussl_message& message,
+                                               const KeyMap& keys) {
   if (!IsKnown(message)) throw Refusal(index, "the operation is unknown");
   if (message.reserved != 0) throw Refusal(index, "the reserved field is not 0");
   if (message.input_length > kLongestMessage) throw Refusal(index, "the input is impossibly long");
   const Operation& operation = OperationOf(message);
-  const RsaKey* key = nullptr;
-  if (operation.family == kRsaFamily) {
-    const auto found = keys.find(message.rsa_key);
-    if (found == keys.end()) {
-      throw Refusal(index, "there is no RSA key " + std::to_string(message.rsa_key));
-    }
+  const EngineKey* key = nullptr;
+  if (operation.uses_private_key) {
+    const auto found = keys.find(message.private_key);
+    if (found == keys.end()) throw Refusal(index, NoSuchKey(message.private_key));
     key = found->second.get();
   }
   if (const char* why = operation.why_not(message, key)) throw Refusal(index, why);
@@ -92,14 +90,14 @@ void CheckBounds(const gpussl_payload& payload, size_t index, uint64_t output_si
 
 // What the checks learn of neighbouring descriptors.
 struct Part {
-  std::array<Cost, kFamilies> costs = {};
+  Costs costs = {};
   bool in_order = true;  // Each lies past the one before, so that none of them overlap.
   uintptr_t first_byte = UINTPTR_MAX;
   uintptr_t reached = 0;
   std::exception_ptr refusal;
 };
 
-Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speeds& speeds,
+Part CheckPart(const gpussl_payload& payload, const KeyMap& keys, const Speeds& speeds,
                size_t first, size_t end) {
   const auto [key_buffer, messages, results] = ListsOf(payload);
   const bool shared = Range(payload.input, 0, payload.input_size)
@@ -111,7 +109,7 @@ Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speed
     const auto [key, output_size] = CheckOne(i, message, keys);
     CheckBounds(payload, i, output_size);
     const Operation& operation = OperationOf(message);
-    operation.add_cost(message, key, speeds, part.costs[operation.family]);
+    operation.add_cost(message, key, speeds, part.costs[FamilyOf(message)]);
 
     const Range input(payload.input, message.input_offset, message.input_length);
     const Range output(payload.output, message.output_offset, output_size);
@@ -133,7 +131,7 @@ Part CheckPart(const gpussl_payload& payload, const RsaKeyMap& keys, const Speed
 }
 
 // CheckOverlaps is for payloads whose messages are not in the order of their addresses.
-void CheckOverlaps(const gpussl_payload& payload, const RsaKeyMap& keys) {
+void CheckOverlaps(const gpussl_payload& payload, const KeyMap& keys) {
   std::vector<std::pair<Range, size_t>> outputs;
   outputs.reserve(payload.count);
   for (size_t i = 0; i < payload.count; ++i) {
@@ -163,21 +161,21 @@ void CheckOverlaps(const gpussl_payload& payload, const RsaKeyMap& keys) {
 
 }  // namespace
 
-uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys) {
+uint64_t CheckAlone(const gpussl_message& message, Keys& keys) {
   return CheckOne(0, message, keys.For({&message, 1})).second;
 }
 
-Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& speeds,
+Survey CheckPayload(const gpussl_payload& payload, Keys& keys, const Speeds& speeds,
                     LoopRunner& loops) {
   CheckBuffers(payload);
-  Survey survey = {.rsa_keys = keys.For({payload.messages, payload.count})};
+  Survey survey = {.keys = keys.For({payload.messages, payload.count})};
   // No copy can start until every descriptor has passed, so a long list is checked by several
   // threads.
   constexpr size_t kInAPart = 4096;
   std::vector<Part> parts((payload.count + kInAPart - 1) / kInAPart);
   const auto check = [&](size_t i) {
     try {
-      parts[i] = CheckPart(payload, survey.rsa_keys, speeds, i * kInAPart,
+      parts[i] = CheckPart(payload, survey.keys, speeds, i * kInAPart,
                            std::min((i + 1) * kInAPart, payload.count));
     } catch (...) {
       parts[i].refusal = std::current_exception();
@@ -193,8 +191,9 @@ Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& 
     reached = part.reached;
     for (size_t i = 0; i < kFamilies; ++i) survey.costs[i].Add(part.costs[i]);
   }
-  if (!in_order) CheckOverlaps(payload, survey.rsa_keys);
-  if (survey.costs[kRsaFamily].messages == 0) survey.rsa_keys.clear();
+  if (!in_order) CheckOverlaps(payload, survey.keys);
+  // A payload keeps its keys from being wiped, which one that uses none must not.
+  if (survey.costs[kBulkFamily].messages == payload.count) survey.keys.clear();
   return survey;
 }
 

@@ -3,9 +3,9 @@
 
 #include <gpussl/gpussl.h>
 
+#include "batching/payloads/keys.h"
 #include "batching/payloads/loop_runner.h"
 #include "batching/payloads/operations.h"
-#include "batching/payloads/rsa_keys.h"
 
 namespace gpussl::payloads {
 
@@ -16,13 +16,13 @@ struct Survey {
                                [](const Cost& cost) { return cost.messages != 0; });
   }
 
-  std::array<Cost, kFamilies> costs = {};
-  RsaKeyMap rsa_keys;
+  Costs costs = {};
+  KeyMap keys;
 };
 
 // These throw Refusal. CheckAlone ignores the offsets, and returns the output's size.
-uint64_t CheckAlone(const gpussl_message& message, RsaKeys& keys);
-Survey CheckPayload(const gpussl_payload& payload, RsaKeys& keys, const Speeds& speeds,
+uint64_t CheckAlone(const gpussl_message& message, Keys& keys);
+Survey CheckPayload(const gpussl_payload& payload, Keys& keys, const Speeds& speeds,
                     LoopRunner& loops);
 
 }  // namespace gpussl::payloads

@@ -16,8 +16,8 @@ elseif(NOT Python_FOUND)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/gpussl)
-set(files __init__.py _batch.py _device.py _engine.py _errors.py _handle.py _items.py _key.py
-          _native.pyi _waiting.py py.typed)
+set(files __init__.py _batch.py _cryptography.py _device.py _engine.py _errors.py _handle.py
+          _items.py _key.py _native.pyi _waiting.py py.typed)
 list(TRANSFORM files PREPEND gpussl/)
 foreach(file IN LISTS files)
   configure_file(${file} ${package}/../${file} COPYONLY)

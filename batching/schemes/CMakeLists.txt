@@ -1,10 +1,13 @@
 add_library(gpussl_schemes STATIC
+  codec.cc
   ecdsa/ecdsa.cc
   eddsa/eddsa.cc
   evp_key.cc
+  hashes.cc
   mldsa/mldsa.cc
   private_key.cc
   rsa/blocks.cc
+  rsa/codec.cc
   rsa/first_format.cc
   rsa/implicit_rejection.cc
   rsa/kernel.cc

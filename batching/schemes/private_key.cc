@@ -2,7 +2,10 @@
 
 #include <openssl/core_names.h>
 #include <openssl/err.h>
+#include <openssl/rsa.h>
 
+#include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "batching/common/system/private_context.h"
@@ -16,6 +19,34 @@ using Pkcs8Ptr = OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free>;
 struct StackWiper {
   ~StackWiper() { WipeStack(); }
 };
+
+// WithZerosForPrimes returns null unless the key is a private one of RSA that lacks its primes,
+// which OpenSSL can use but cannot write.
+PkeyPtr WithZerosForPrimes(const EVP_PKEY* key) {
+  const auto number = [key](const char* name) {
+    BIGNUM* value = nullptr;
+    EVP_PKEY_get_bn_param(key, name, &value);
+    return BignumPtr(value);
+  };
+  if (EVP_PKEY_is_a(key, "RSA") != 1 || number(OSSL_PKEY_PARAM_RSA_COEFFICIENT1)) return nullptr;
+  BignumPtr all[] = {number(OSSL_PKEY_PARAM_RSA_N), number(OSSL_PKEY_PARAM_RSA_E),
+                     number(OSSL_PKEY_PARAM_RSA_D)};
+  if (!std::ranges::all_of(all, [](const BignumPtr& each) { return each != nullptr; })) {
+    return nullptr;
+  }
+  const OsslPtr<RSA, RSA_free> rsa(RSA_new());
+  PkeyPtr filled(EVP_PKEY_new());
+  std::array<BignumPtr, 5> zeros;
+  for (BignumPtr& zero : zeros) {
+    zero.reset(BN_new());
+    if (!zero || !rsa || !filled) throw std::bad_alloc();
+  }
+  RSA_set0_key(rsa.get(), all[0].release(), all[1].release(), all[2].release());
+  RSA_set0_factors(rsa.get(), zeros[0].release(), zeros[1].release());
+  RSA_set0_crt_params(rsa.get(), zeros[2].release(), zeros[3].release(), zeros[4].release());
+  if (EVP_PKEY_set1_RSA(filled.get(), rsa.get()) != 1) throw std::bad_alloc();
+  return filled;
+}
 
 }  // namespace
 
@@ -55,15 +86,15 @@ std::unique_ptr<PrivateKey> OpenPrivateKey(const EVP_PKEY* key) {
 WipedBytes Pkcs8Of(const EVP_PKEY* key) {
   const ErrorsDropped dropped;
   const StackWiper wiper;
-  PkeyPtr named;
+  PkeyPtr changed = WithZerosForPrimes(key);
   if (EVP_PKEY_is_a(key, "EC") == 1) {
-    named.reset(EVP_PKEY_dup(const_cast<EVP_PKEY*>(key)));
-    if (named && EVP_PKEY_get_group_name(key, nullptr, 0, nullptr) == 1) {
-      EVP_PKEY_set_utf8_string_param(named.get(), OSSL_PKEY_PARAM_EC_ENCODING,
+    changed.reset(EVP_PKEY_dup(const_cast<EVP_PKEY*>(key)));
+    if (changed && EVP_PKEY_get_group_name(key, nullptr, 0, nullptr) == 1) {
+      EVP_PKEY_set_utf8_string_param(changed.get(), OSSL_PKEY_PARAM_EC_ENCODING,
                                      OSSL_PKEY_EC_ENCODING_GROUP);
     }
   }
-  const Pkcs8Ptr info(EVP_PKEY2PKCS8(named ? named.get() : key));
+  const Pkcs8Ptr info(EVP_PKEY2PKCS8(changed ? changed.get() : key));
   const int size = info ? i2d_PKCS8_PRIV_KEY_INFO(info.get(), nullptr) : 0;
   if (size <= 0) throw std::invalid_argument("its private half is absent, or cannot be exported");
   WipedBytes der(size);

@@ -15,6 +15,7 @@
 
 namespace gpussl {
 
+class Codec;
 class PrivateKey;
 
 enum class InputKind : uint8_t {
@@ -56,6 +57,8 @@ struct Scheme {
   // `open` gives its twin in OpenSSL, and throws std::invalid_argument. It may choose another row
   // of the same type.
   std::unique_ptr<PrivateKey> (*open)(const Scheme&, const PKCS8_PRIV_KEY_INFO&);
+  // `codec` takes the two parts of a SubjectPublicKeyInfo, and throws likewise.
+  std::unique_ptr<Codec> (*codec)(const Scheme&, const X509_ALGOR&, std::span<const uint8_t>);
 
   int kernel_family = kNoKernel;  // The place of its SigningKernel among a device's.
   int kernel_size = 0;            // Which of that family's sizes it is.

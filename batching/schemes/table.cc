@@ -6,6 +6,7 @@
 #include "batching/schemes/ecdsa/ecdsa.h"
 #include "batching/schemes/eddsa/eddsa.h"
 #include "batching/schemes/mldsa/mldsa.h"
+#include "batching/schemes/payload_kernels.h"
 #include "batching/schemes/rsa/kernel.h"
 #include "batching/schemes/rsa/rsa.h"
 #include "batching/schemes/scheme.h"
@@ -13,7 +14,8 @@
 namespace gpussl {
 namespace {
 
-enum KernelFamily : int { kRsaFamily };
+enum KernelFamily : int { kRsaFamily, kKernelFamilies };
+static_assert(kKernelFamilies <= kMostKernelFamilies);
 
 // Add a row at the end.
 constexpr Scheme kSchemes[] = {
@@ -93,6 +95,17 @@ SigningKernels KernelsOf(Device& device, const Tuning& tuning) {
   SigningKernels kernels;
   kernels.push_back(MakeRsaKernel(*device.rsa, RsaUse::kCalls, tuning));
   return kernels;
+}
+
+size_t CountKernelFamilies() { return kKernelFamilies; }
+
+PayloadKernel OpenPayloadKernel(int family, int device_number, const Tuning& tuning,
+                                const KernelOpeners& openers) {
+  if (family == kRsaFamily) {
+    const std::shared_ptr device = openers.rsa(device_number, RsaUse::kPayloads);
+    return {device, MakeRsaKernel(*device, RsaUse::kPayloads, tuning)};
+  }
+  throw DeviceError("there is no such family of kernels");
 }
 
 }  // namespace gpussl

@@ -24,7 +24,7 @@ need = __import__ if "CI" in os.environ else pytest.importorskip
 gpussl, jwt, np = need("gpussl"), need("jwt"), need("numpy")
 need("cryptography")
 from cryptography.hazmat.primitives import ciphers, hashes, serialization  # noqa: E402
-from cryptography.hazmat.primitives.asymmetric import ed25519, padding, rsa, utils  # noqa: E402
+from cryptography.hazmat.primitives.asymmetric import padding, rsa, utils  # noqa: E402
 from cryptography.hazmat.primitives.serialization import pkcs12  # noqa: E402
 
 PRIVATE = rsa.generate_private_key(65537, 8 * BLOCK)
@@ -337,7 +337,6 @@ def test_keys_come_in_every_form(engine, folder):
         (folder / "missing", None, "cannot read .*missing: No such file"),
         (b"rubbish", None, "not a private key"),
         ("".join(PEM.decode().splitlines()[1:-1]), None, "^key is a str that is neither"),
-        (ed25519.Ed25519PrivateKey.generate(), None, "not an RSA key"),
     ]:
         with pytest.raises(gpussl.ArgumentError, match=message):
             engine.load_key(form, password)

@@ -78,8 +78,8 @@ def test_the_device_signs_and_decrypts(device, folder, key):
 def test_a_brief_input_starts_no_gpu_and_a_long_one_says_why_it_has_none(key):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     assert gpussl(key, "sign", data=DIGESTS[0], **hidden).stderr.endswith(" 1 on the CPU\n")
-    result = gpussl(key, "sign", "--threads", 1, data=DIGESTS[0] * 2100, **hidden)
-    assert re.search("2100 on the CPU: .*NVIDIA driver", result.stderr)
+    result = gpussl(key, "sign", "--threads", 1, data=DIGESTS[0] * 2200, **hidden)
+    assert re.search("2200 on the CPU: .*NVIDIA driver", result.stderr)
 
 
 @pytest.mark.parametrize("form", ENCODERS)
@@ -404,7 +404,6 @@ def test_keys_as_people_keep_them(folder, key):
             "no private key",
         ),
         (pem.replace(b"BEGIN ", b"BEGIN OPENSSH "), "ssh-keygen"),
-        (openssl("genpkey", "-algorithm", "ed25519"), "not an RSA key"),
         (b"", "is empty"),
     ]:
         assert message in attempt(form).stderr
@@ -427,8 +426,8 @@ def test_a_key_that_cannot_be_read_gets_its_true_cause(folder, key):
     p256 = openssl("genpkey", "-algorithm", "ec", "-pkeyopt", "group:P-256")
     der = openssl("pkcs8", "-topk8", "-nocrypt", "-outform", "DER", stdin=p256)
     for known, unknown, message in [
-        ("2a8648ce3d030107", "2a8648ce3d03017f", "on the curve 1.2.840.10045.3.1.127"),
-        ("2a8648ce3d0201", "2a8648ce3d027f", "of the kind 1.2.840.10045.2.127"),
+        ("2a8648ce3d030107", "2a8648ce3d03017f", "its curve is 1.2.840.10045.3.1.127"),
+        ("2a8648ce3d0201", "2a8648ce3d027f", "its algorithm is 1.2.840.10045.2.127"),
     ]:
         (folder / "odd").write_bytes(der.replace(bytes.fromhex(known), bytes.fromhex(unknown)))
         assert message in refusal_of(folder / "odd", "sign")

@@ -57,7 +57,7 @@ void FuzzEditor(FuzzedDataProvider& data) try {
 
 // Whatever is accepted writes each byte of its buffer at most once, and none outside it.
 void FuzzDescriptors(FuzzedDataProvider& data) try {
-  static auto& keys = *new payloads::RsaKeys;
+  static auto& keys = *new payloads::Keys;
   static Counters counters;
   static auto& queue = *new payloads::Queue(1, counters);
   static uint8_t input[1000], output[1000],

@@ -76,7 +76,7 @@ std::string StatsOf(gpussl_engine* engine) {
 
 Split SplitOf(const std::string& stats) {
   Split split;
-  for (const char* algorithm : {"rsa", "aes", "hmac"}) {
+  for (const char* algorithm : {"rsa", "aes", "hmac", "ecdsa", "eddsa", "mldsa"}) {
     split.device += NumberIn(CountersOf(stats, algorithm), "device");
     split.cpu += NumberIn(CountersOf(stats, algorithm), "cpu");
   }

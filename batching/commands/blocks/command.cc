@@ -4,17 +4,15 @@
 #include "batching/commands/blocks/coordinator.h"
 #include "batching/common/system/cores.h"
 #include "batching/common/system/say.h"
-#include "batching/keys/key_file.h"
 
 namespace gpussl::blocks {
 namespace {
 
 // IsBrief says whether the CPU would finish the whole input in the time that CUDA takes to start.
-bool IsBrief(Source& source, int key_bits, uint32_t threads) {
-  constexpr size_t kForAThread = 2048;   // Of 1024 bits. The cost grows about as the square.
+bool IsBrief(Source& source, const Scheme& scheme, uint32_t threads) {
+  constexpr Duration kCudasStart = 200ms;
   constexpr Duration kPatience = 100ms;  // With a pipe.
-  const size_t size = (key_bits + 1023) / 1024;
-  const size_t most = 1 + kForAThread * threads / (size * size);
+  const size_t most = 1 + kCudasStart * threads / scheme.nominal_cost;
   const Time deadline = Clock::now() + kPatience;
   while (source.Gather(most) < most && !source.has_ended() && Clock::now() < deadline) {
     pollfd readable = {source.fd(), POLLIN};
@@ -33,11 +31,12 @@ int SignOrDecrypt(Arguments arguments) {
   const blocks::Options options = blocks::ReadOptions(arguments, CountProcessCores());
   blocks::RequireDistinctFiles(options);
   blocks::ForbidCoreDumps();
-  const PkeyPtr key = ReadKey(options.key, options.pass);
-  blocks::Source source(options, options.BlockBytes(key.get()));
+  const blocks::Task task(options);
+  blocks::Source source(options, task);
   blocks::Sink sink(options);
-  const bool is_brief = blocks::IsBrief(source, EVP_PKEY_get_bits(key.get()), options.threads);
-  blocks::Worker worker(options, key.get(), is_brief ? std::nullopt : std::optional("auto"));
+  const bool wants_gpu = task.key->family() < payloads::kDeviceFamilies &&
+                         !blocks::IsBrief(source, task.key->scheme(), options.threads);
+  blocks::Worker worker(options, task, wants_gpu ? std::optional("auto") : std::nullopt);
   blocks::Coordinator(source, sink, worker).Run();
 
   std::string summary =

@@ -57,7 +57,7 @@ void Coordinator::HandOut() {
         wanted = std::min(wanted, 1 + (*total - source_.taken()) / (kChunksInHand * ranks_.size()));
       }
       const size_t count = source_.Gather(wanted);
-      wants_input_ = count < wanted && !source_.has_ended();
+      wants_input_ = count < wanted && !source_.has_ended() && !source_.is_full();
       // While a rank has work, a slow pipe has time to fill its next chunk.
       if (count == 0 || (wants_input_ && !rank.sent.empty())) break;
       Packet chunk = source_.Take(count);
@@ -81,7 +81,8 @@ void Coordinator::Accept(int index, Packet answer) {
   Rank& rank = ranks_[index];
   const Duration took = Clock::now() - rank.sent.front();
   rank.sent.pop_front();
-  const auto [first, count, results] = answer.header();
+  const uint64_t first = answer.header().first;
+  const uint32_t count = answer.header().count;
   if (took < kTurnaround) {
     rank.chunk = std::clamp(count * (took < kTurnaround / 8 ? 8 : 2), rank.chunk, kLargestChunk);
   }
@@ -100,7 +101,7 @@ void Coordinator::Write() {
   Packet answer = std::move(early_.extract(written_).mapped());
   for (const gpussl_result& result : std::span(answer.results(), answer.header().count)) {
     if (result.status != GPUSSL_OK) {
-      throw std::runtime_error(source_.NameOf(written_) + ": " + gpussl_status_text(result.status));
+      throw std::runtime_error(source_.NameOf(written_) + ": " + answer.header().failure.data());
     }
     ++written_;
   }

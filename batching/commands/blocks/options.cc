@@ -1,7 +1,5 @@
 #include "batching/commands/blocks/options.h"
 
-#include <openssl/evp.h>
-
 #include <map>
 
 #include "batching/common/devices/choices.h"
@@ -39,6 +37,10 @@ gpussl_digest ParseDigest(const std::string& text) {
                               text);
 }
 
+gpussl_encoding ParseEncoding(const std::string& text) {
+  return OneOf<gpussl_encoding>({{"der", GPUSSL_ENCODING_DER}, {"raw", GPUSSL_ENCODING_RAW}}, text);
+}
+
 Format ParseFormat(const std::string& text) {
   return OneOf<Format>({{"raw", Format::kRaw}, {"hex", Format::kHex}, {"base64", Format::kBase64}},
                        text);
@@ -54,19 +56,6 @@ LoneCr ParseLoneCr(const std::string& text) {
 
 }  // namespace
 
-const EVP_MD* Options::digest() const {
-  constexpr const EVP_MD* (*kDigests[])() = {EVP_sha1, EVP_sha224, EVP_sha256, EVP_sha384,
-                                             EVP_sha512};
-  return kDigests[message.digest - GPUSSL_DIGEST_SHA1]();
-}
-
-size_t Options::BlockBytes(const EVP_PKEY* loaded) const {
-  if (EVP_PKEY_is_a(loaded, "RSA") != 1 && EVP_PKEY_is_a(loaded, "RSA-PSS") != 1) {
-    throw std::runtime_error(key + " is not an RSA key");
-  }
-  return takes_digests() ? EVP_MD_get_size(digest()) : EVP_PKEY_get_size(loaded);
-}
-
 Options ReadOptions(cli::Arguments arguments, uint32_t default_threads,
                     std::vector<cli::Option> own) {
   const std::string operation = arguments.empty() ? "" : Fold(arguments[0]);
@@ -74,38 +63,35 @@ Options ReadOptions(cli::Arguments arguments, uint32_t default_threads,
     throw cli::UsageError("the first argument must be decrypt or sign");
   }
   const bool signs = operation == "sign";
-  Options options = {.threads = std::min(default_threads, kMostThreads)};
-  gpussl_message& message = options.message;
-  message.operation = signs ? GPUSSL_RSA_SIGN : GPUSSL_RSA_DECRYPT;
-  message.digest = signs ? GPUSSL_DIGEST_SHA256 : GPUSSL_DIGEST_SHA1;
+  Options options = {.signs = signs, .threads = std::min(default_threads, kMostThreads)};
 
   using Text = const std::string&;
-  std::string padding;
   const auto into = [](auto& field) { return [&field](Text text) { field = text; }; };
-  own.insert(
-      own.end(),
-      {{"key", into(options.key)},
-       {"pass", into(options.pass)},
-       {"in", into(options.in)},
-       {"out", into(options.out)},
-       {"lengths", into(options.lengths)},
-       {"messages", &options.messages},
-       {"blank-lines", [&](Text text) { options.blank_lines = ParseBlankLines(text); }},
-       {"lone-cr", [&](Text text) { options.lone_cr = ParseLoneCr(text); }},
-       {"padding", [&](Text text) { message.padding = ParsePadding(padding = text, signs); }},
-       {"digest", [&](Text text) { message.digest = ParseDigest(text); }},
-       {"format", [&](Text text) { options.format = ParseFormat(text); }},
-       {"threads",
-        [&](Text text) { options.threads = ParseInRange(text, 1, kMostThreads, "threads"); }}});
+  own.insert(own.end(),
+             {{"key", into(options.key)},
+              {"pass", into(options.pass)},
+              {"in", into(options.in)},
+              {"out", into(options.out)},
+              {"lengths", into(options.lengths)},
+              {"messages", &options.messages},
+              {"blank-lines", [&](Text text) { options.blank_lines = ParseBlankLines(text); }},
+              {"lone-cr", [&](Text text) { options.lone_cr = ParseLoneCr(text); }},
+              {"padding", [&](Text text) { options.padding = ParsePadding(text, signs); }},
+              {"digest", [&](Text text) { options.digest = ParseDigest(text); }},
+              {"encoding", [&](Text text) { options.encoding = ParseEncoding(text); }},
+              {"format", [&](Text text) { options.format = ParseFormat(text); }},
+              {"threads", [&](Text text) {
+                 options.threads = ParseInRange(text, 1, kMostThreads, "threads");
+               }}});
   cli::ParseOptions(arguments, own);
   const std::pair<const char*, Text> required[] = {
-      {"key", options.key}, {"padding", padding}, {"in", options.in}, {"out", options.out}};
+      {"key", options.key}, {"in", options.in}, {"out", options.out}};
   for (const auto& [name, value] : required) {
     if (value.empty()) throw cli::UsageError(std::string("--") + name + " is missing");
   }
   if (options.lengths == options.out) throw cli::UsageError("--lengths and --out name one file");
-  if (options.messages && !options.takes_digests()) {
-    throw cli::UsageError("--messages is for signing with --padding pkcs1 or pss");
+  if (options.messages && (!signs || options.padding == GPUSSL_PADDING_NONE)) {
+    throw cli::UsageError("--messages is for signing, and not with --padding none");
   }
   if (!options.messages) {
     if (options.blank_lines != BlankLines::kUnsettled || options.lone_cr != LoneCr::kUnsettled) {

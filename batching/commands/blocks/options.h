@@ -2,7 +2,6 @@
 #pragma once
 
 #include <gpussl/gpussl.h>
-#include <openssl/types.h>
 
 #include <optional>
 #include <string>
@@ -19,17 +18,15 @@ enum class BlankLines : uint8_t { kUnsettled, kSign, kSkip };
 enum class LoneCr : uint8_t { kUnsettled, kKeep, kSplit };
 
 struct Options {
-  [[nodiscard]] bool signs() const { return message.operation == GPUSSL_RSA_SIGN; }
-  [[nodiscard]] bool takes_digests() const {
-    return signs() && message.padding != GPUSSL_PADDING_NONE;
-  }
-  [[nodiscard]] const EVP_MD* digest() const;
-  // BlockBytes is the size of one input. It throws if the key is not for RSA.
-  [[nodiscard]] size_t BlockBytes(const EVP_PKEY* loaded) const;
-
-  gpussl_message message = {};  // The operation, the padding and the digest.
-  std::string key, in, out, lengths;
+  bool signs = false;
+  std::string key;
+  std::string in;
+  std::string out;
+  std::string lengths;
   std::optional<std::string> pass;  // Where the key's passphrase comes from.
+  std::optional<gpussl_padding> padding;
+  std::optional<gpussl_digest> digest;
+  std::optional<gpussl_encoding> encoding;
   std::optional<Format> format;
   bool messages = false;
   BlankLines blank_lines = BlankLines::kUnsettled;

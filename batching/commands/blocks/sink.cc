@@ -77,8 +77,8 @@ void Sink::Output::Write(std::span<const uint8_t> bytes) {
 }
 
 Sink::Sink(const Options& options)
-    : format_(options.format.value_or(Format::kRaw)), out_(options.out, !options.signs()) {
-  if (!options.lengths.empty()) lengths_.emplace(options.lengths, !options.signs());
+    : format_(options.format.value_or(Format::kRaw)), out_(options.out, !options.signs) {
+  if (!options.lengths.empty()) lengths_.emplace(options.lengths, !options.signs);
 }
 
 void Sink::Append(Packet answer) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "batching/common/system/text.h"
 
@@ -15,16 +16,18 @@ namespace {
 constexpr size_t kLargestRead = 1 << 20;
 // So many bytes of digests or ciphertexts never read as text.
 constexpr size_t kSurelyText = 64;
+// Long messages end a chunk at about this size.
+constexpr size_t kFullBytes = 16 << 20;
 
 }  // namespace
 
-Source::Source(const Options& options, size_t block_bytes)
+Source::Source(const Options& options, const Task& task)
     : name_(options.in == "-" ? "standard input" : options.in),
-      block_bytes_(block_bytes),
+      block_bytes_(task.message.input_length),
       format_(options.format.value_or(Format::kRaw)),
       messages_(options.messages),
-      takes_digests_(options.takes_digests()),
-      may_be_text_(options.signs() && !takes_digests_ && options.format == Format::kRaw),
+      hash_(task.hash),
+      may_be_text_(options.signs && hash_ == nullptr && options.format == Format::kRaw),
       file_(options.in == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                               : open(options.in.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY)),
       buffer_(kLongestLine + kLargestRead + 2),
@@ -34,11 +37,6 @@ Source::Source(const Options& options, size_t block_bytes)
   if (S_ISFIFO(status.st_mode)) fcntl(fd(), F_SETPIPE_SZ, kLargestRead);
   if (S_ISREG(status.st_mode) && status.st_size != 0) {
     size_ = status.st_size - std::min(lseek(fd(), 0, SEEK_CUR), status.st_size);
-  }
-  if (messages_) {
-    digest_.reset(EVP_MD_fetch(nullptr, EVP_MD_get0_name(options.digest()), nullptr));
-    hasher_.reset(EVP_MD_CTX_new());
-    if (!digest_ || !hasher_) throw std::runtime_error("OpenSSL does not offer that digest");
   }
   // What can be seen to be wrong is refused before any work, and text as text, whatever its size.
   Gather(kSurelyText);
@@ -51,17 +49,31 @@ size_t Source::Gather(size_t count) {
   // A file of blank lines must not keep the caller from its other duties.
   constexpr int kMostReads = 64;
   for (int reads = 0;; ++reads) {
-    has_lines() ? ParseLines(count) : ParseBlocks(count);
-    const size_t ready = ready_.size() / block_bytes_;
-    if (ready >= count || at_end_ || reads == kMostReads || !Read()) return std::min(ready, count);
+    if (has_lines()) {
+      ParseLines(count);
+    } else {
+      ParseBlocks(count);
+    }
+    if (ready_count_ >= count || is_full() || at_end_ || reads == kMostReads || !Read()) {
+      return std::min(ready_count_, count);
+    }
   }
 }
 
+bool Source::is_full() const { return block_bytes_ == 0 && ready_.size() >= kFullBytes; }
+
 Packet Source::Take(uint32_t count) {
-  Packet chunk({taken_, count, 0}, block_bytes_);
-  const auto end = ready_.begin() + std::ssize(chunk.blocks());
+  const uint32_t lengths = block_bytes_ == 0 ? count : 0;
+  const auto lengths_end = ready_lengths_.begin() + lengths;
+  const size_t bytes = std::accumulate(ready_lengths_.begin(), lengths_end, count * block_bytes_);
+  Packet chunk({.first = taken_, .count = count, .results = lengths}, bytes);
+  for (uint32_t i = 0; i < lengths; ++i) chunk.results()[i] = {.length = ready_lengths_[i]};
+  ready_lengths_.erase(ready_lengths_.begin(), lengths_end);
+
+  const auto end = ready_.begin() + static_cast<ptrdiff_t>(bytes);
   std::copy(ready_.begin(), end, chunk.blocks().begin());
   ready_.erase(ready_.begin(), end);
+  ready_count_ -= count;
   taken_ += count;
   return chunk;
 }
@@ -104,20 +116,21 @@ bool Source::Read() {
 }
 
 void Source::ParseBlocks(size_t count) {
-  while (ready_.size() < count * block_bytes_ && text_.size() >= (at_end_ ? 1 : block_bytes_)) {
+  while (ready_count_ < count && text_.size() >= (at_end_ ? 1 : block_bytes_)) {
     const std::string_view block = text_.substr(0, block_bytes_);
     bytes_of_text_ = !may_be_text_ && ReadsAsText(block) ? bytes_of_text_ + block.size() : 0;
     const bool is_all_text = bytes_of_text_ == (at_end_ ? bytes_read_ : size_.value_or(UINT64_MAX));
     if (bytes_of_text_ >= kSurelyText || is_all_text) RefuseText(block);
     if (block.size() != block_bytes_) RefuseRest(parsed(), block.size());
     ready_.insert(ready_.end(), block.begin(), block.end());
+    ++ready_count_;
     text_.remove_prefix(block.size());
   }
   if (at_end_ && bytes_read_ != 0 && bytes_of_text_ == bytes_read_) RefuseText("");
 }
 
 void Source::ParseLines(size_t count) try {
-  while (ready_.size() < count * block_bytes_) {
+  while (ready_count_ < count && !is_full()) {
     const std::optional<std::string_view> line = lines_.Next(text_, at_end_);
     if (!line) return;
     AddLine(*line);
@@ -131,21 +144,25 @@ void Source::AddLine(std::string_view line) {
   if (const Landmark& last = landmarks_.back(); number - last.line != parsed() - last.block) {
     landmarks_.push_back({parsed(), number});
   }
+  ++ready_count_;
+  const std::span bytes(reinterpret_cast<const uint8_t*>(line.data()), line.size());
+  if (block_bytes_ == 0) {
+    ready_.insert(ready_.end(), bytes.begin(), bytes.end());
+    ready_lengths_.push_back(bytes.size());
+    return;
+  }
   ready_.resize(ready_.size() + block_bytes_);
   const std::span<uint8_t> block = std::span(ready_).last(block_bytes_);
   if (messages_) {
-    if (EVP_DigestInit_ex2(hasher_.get(), digest_.get(), nullptr) != 1 ||
-        EVP_DigestUpdate(hasher_.get(), line.data(), line.size()) != 1 ||
-        EVP_DigestFinal_ex(hasher_.get(), block.data(), nullptr) != 1) {
-      throw BadLine(number, "could not be hashed");
-    }
+    hash_->of({bytes}, block.data());
     return;
   }
   try {
     DecodeLine(format_, Trim(line), block);
   } catch (const std::invalid_argument& error) {
     const bool is_size = std::string_view(error.what()).starts_with("holds");
-    const char* const rule = takes_digests_ ? ", the size that --digest gives" : ", the key's size";
+    const char* const rule =
+        hash_ != nullptr ? ", the size that --digest gives" : ", the key's size";
     throw BadLine(number, error.what() + std::string(is_size ? rule : ""));
   }
 }
@@ -156,7 +173,7 @@ void Source::RefuseText(std::string_view sample) const {
   std::string advice = "--format hex";
   if (letters.empty() || !HasOnlyHexDigits(letters)) {
     advice = "--format base64 or --format hex";
-    if (takes_digests_) advice += " for digests, or --messages to hash each line";
+    if (hash_ != nullptr) advice += " for digests, or --messages to hash each line";
   }
   const bool from_start = bytes_of_text_ >= parsed() * block_bytes_;
   throw std::runtime_error((from_start ? name_ : NameOf(parsed())) +

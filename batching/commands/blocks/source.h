@@ -1,4 +1,5 @@
-// The input, as blocks of one size. It may be a pipe, so nothing here waits for more of it.
+// The input, as blocks of one size or as whole messages. It may be a pipe, so nothing here waits
+// for more of it.
 #pragma once
 
 #include <deque>
@@ -7,25 +8,25 @@
 #include <vector>
 
 #include "batching/commands/blocks/lines.h"
-#include "batching/commands/blocks/options.h"
 #include "batching/commands/blocks/packet.h"
+#include "batching/commands/blocks/task.h"
 #include "batching/common/system/descriptor.h"
-#include "batching/common/system/ossl_ptr.h"
 
 namespace gpussl::blocks {
 
 // The methods throw with the cause, and its line or block.
 class Source {
  public:
-  Source(const Options& options, size_t block_bytes);
+  Source(const Options& options, const Task& task);
 
   // Gather returns how many blocks are ready, up to `count`. With fewer, either the input has
-  // ended, or fd() will be readable when there is more.
+  // ended, or is_full, or fd() will be readable when there is more.
   size_t Gather(size_t count);
+  [[nodiscard]] bool is_full() const;
   [[nodiscard]] Packet Take(uint32_t count);
   [[nodiscard]] int fd() const { return file_.get(); }
   [[nodiscard]] bool has_ended() const { return at_end_ && text_.empty(); }
-  [[nodiscard]] bool is_used_up() const { return has_ended() && ready_.empty(); }
+  [[nodiscard]] bool is_used_up() const { return has_ended() && ready_count_ == 0; }
   [[nodiscard]] uint64_t taken() const { return taken_; }
 
   // total is known for a file. If that has lines, it is an estimate until the end.
@@ -42,7 +43,7 @@ class Source {
     uint64_t block, line;  // The blocks that follow are on the lines that follow.
   };
 
-  [[nodiscard]] uint64_t parsed() const { return taken_ + ready_.size() / block_bytes_; }
+  [[nodiscard]] uint64_t parsed() const { return taken_ + ready_count_; }
   bool Read();
   void ParseBlocks(size_t count);
   void ParseLines(size_t count);
@@ -51,14 +52,13 @@ class Source {
   [[noreturn]] void RefuseRest(uint64_t block, size_t bytes) const;
 
   const std::string name_;
-  const size_t block_bytes_;
+  const size_t block_bytes_;  // 0 for whole messages.
   const Format format_;
-  const bool messages_, takes_digests_;
+  const bool messages_;
+  const Hash* const hash_;  // Set if the blocks are digests.
   const bool may_be_text_;  // A block to sign with no padding can be anything.
   Descriptor file_;
   std::optional<uint64_t> size_;
-  MdPtr digest_;
-  MdCtxPtr hasher_;
 
   std::vector<char> buffer_;
   std::string_view text_ = "";  // The part of the buffer that is still to parse. A zero follows it.
@@ -67,6 +67,8 @@ class Source {
   Lines lines_;
   uint64_t bytes_of_text_ = 0;  // In the latest raw blocks.
   std::vector<uint8_t> ready_;
+  size_t ready_count_ = 0;
+  std::deque<uint32_t> ready_lengths_;  // Of whole messages.
   uint64_t taken_ = 0;
   std::deque<Landmark> landmarks_ = {{0, 1}};
 };

@@ -4,11 +4,10 @@
 #include <sys/resource.h>
 
 #include <future>
-#include <iomanip>
-#include <sstream>
 #include <stdexcept>
 
 #include "batching/common/system/environment.h"
+#include "batching/payloads/engine.h"
 #include "cuda/rsa/basis.h"
 
 namespace gpussl::blocks {
@@ -25,27 +24,27 @@ void ForbidCoreDumps() {
   setrlimit(RLIMIT_CORE, &none);
 }
 
-Worker::Worker(const Options& options, EVP_PKEY* key, const std::optional<std::string>& device)
-    : message_(options.message) {
+Worker::Worker(const Options& options, const Task& task, const std::optional<std::string>& device)
+    : message_(task.message) {
   const auto is_set = [](const char* name) {
     return !Trim(FromEnvironment(name).value_or("")).empty();
   };
   const std::string threads = "cpu_threads=" + std::to_string(options.threads);
   const std::string side = device ? "device=" + *device : "offload=never";
-  const bool chosen = is_set("device") || (!device && is_set("offload"));
+  const bool has_kernel = task.key->family() < payloads::kDeviceFamilies;
+  const bool chosen = !has_kernel || is_set("device") || (!device && is_set("offload"));
   // The pools are for AES and HMAC.
   const char* const settings[] = {"pool_mib=1", threads.c_str(), chosen ? nullptr : side.c_str(),
                                   nullptr};
-  message_.input_length = options.BlockBytes(key);
   // A GPU needs these tables, and they can be made while CUDA starts.
   [[maybe_unused]] const auto tables =
-      std::async(device ? std::launch::async : std::launch::deferred, [] {
+      std::async(has_kernel && device ? std::launch::async : std::launch::deferred, [] {
         for (int size = 0; size < rsa::kSizes; ++size) rsa::BasisFor(size);
       });
   gpussl_engine* engine = nullptr;
   Check(gpussl_open(settings, &engine));
   engine_.reset(engine);
-  Check(gpussl_rsa_import(engine, key, &message_.rsa_key));
+  message_.private_key = engine->AddKey(task.key);
   Check(gpussl_output_size(engine, &message_, &output_bytes_));
 }
 
@@ -53,37 +52,32 @@ Worker::~Worker() {
   for (const Running& each : running_) gpussl_wait(each.job);
 }
 
-// Stat returns the engine's counters from the first value of that name on.
-std::string Worker::Stat(const std::string& name) const {
-  std::string text(8192, 0);
-  text.resize(std::min(gpussl_stats(engine_.get(), text.data(), text.size()), text.size()));
-  const std::string label = '"' + name + "\": ";
-  return text.substr(text.find(label) + label.size());
+uint64_t Worker::OnDevice() const {
+  uint64_t total = 0;
+  for (const AlgorithmCounters& counters : engine_->counters()) total += counters.device();
+  return total;
 }
 
-// RSA's counters come first.
-uint64_t Worker::OnDevice() const { return std::stoull(Stat("device")); }
+bool Worker::HasDevice() const { return engine_->has_device(); }
 
-bool Worker::HasDevice() const { return !Stat("device_name").starts_with(R"("")"); }
-
-std::string Worker::Problem() const {
-  std::string problem;
-  std::istringstream(Stat("problem")) >> std::quoted(problem);
-  return problem;
-}
+std::string Worker::Problem() const { return engine_->Problem(); }
 
 Duration Worker::Waited() const {
   return running_.empty() ? 0ns : Clock::now() - running_.front().taken;
 }
 
 void Worker::Take(Packet chunk) {
-  const auto [first, count, none] = chunk.header();
-  Running& next =
-      running_.emplace_back(Running{std::move(chunk), Packet({first, count, count}, output_bytes_),
-                                    std::vector(count, message_)});
-  for (size_t i = 0; i < count; ++i) {
-    next.messages[i].input_offset = i * message_.input_length;
-    next.messages[i].output_offset = i * output_bytes_;
+  const Packet::Header header = chunk.header();
+  const uint32_t count = header.count;
+  Packet answer({.first = header.first, .count = count, .results = count}, count * output_bytes_);
+  Running& next = running_.emplace_back(
+      Running{std::move(chunk), std::move(answer), std::vector(count, message_)});
+  for (size_t i = 0, offset = 0; i < count; ++i) {
+    gpussl_message& message = next.messages[i];
+    if (header.results != 0) message.input_length = next.chunk.results()[i].length;
+    message.input_offset = offset;
+    message.output_offset = i * output_bytes_;
+    offset += message.input_length;
   }
   const gpussl_payload payload = {.input = next.chunk.blocks().data(),
                                   .input_size = next.chunk.blocks().size(),
@@ -104,8 +98,12 @@ std::optional<Packet> Worker::Await(Duration limit, int other) {
     ppoll(events, std::size(events), &timeout, nullptr);
     if (events[0].revents == 0) return std::nullopt;
   }
-  gpussl_wait(running_.front().job);  // Each result has its status.
+  const gpussl_status status = gpussl_wait(running_.front().job);
   Packet answer = std::move(running_.front().answer);
+  if (status != GPUSSL_OK) {
+    const std::string_view error = gpussl_last_error();  // It starts by naming the message.
+    answer.SetFailure(error.substr(error.find(": ") + 2));
+  }
   running_.pop_front();
   return answer;
 }

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "batching/commands/blocks/options.h"
 #include "batching/commands/blocks/packet.h"
+#include "batching/commands/blocks/task.h"
 #include "batching/common/system/clock.h"
 #include "batching/common/system/ossl_ptr.h"
 
@@ -18,8 +18,9 @@ void ForbidCoreDumps();
 // The methods throw with the cause.
 class Worker {
  public:
-  // `device` is a value of that setting, or nothing for the CPU. The environment overrides it.
-  Worker(const Options& options, EVP_PKEY* key, const std::optional<std::string>& device);
+  // `device` is a value of that setting, or nothing for the CPU. The environment overrides it, and
+  // it has no say over a key that the daemon holds.
+  Worker(const Options& options, const Task& task, const std::optional<std::string>& device);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -44,8 +45,6 @@ class Worker {
     gpussl_job* job = nullptr;
     Time taken = Clock::now();
   };
-
-  [[nodiscard]] std::string Stat(const std::string& name) const;
 
   OsslPtr<gpussl_engine, gpussl_close> engine_;
   gpussl_message message_;

@@ -107,7 +107,7 @@ there. Anyone who can reach that port can read them.
 
 Example: gpussl status --watch
 )"},
-    {"sign", SignOrDecrypt, "sign many digests or messages with one RSA key", kSignHelp},
+    {"sign", SignOrDecrypt, "sign many digests or messages with one key", kSignHelp},
     {"decrypt", SignOrDecrypt, "decrypt many ciphertexts with one RSA key", kSignHelp},
     {"tune", Tune, "measure this host, and write its thresholds and launch plans",
      R"([--out FILE] [--device INDEX]

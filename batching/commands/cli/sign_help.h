@@ -6,15 +6,18 @@
 namespace gpussl::cli {
 
 inline constexpr std::string_view kSignHelp =
-    R"(--key FILE --padding NAME --in FILE --out FILE [OPTION]...
+    R"(--key FILE --in FILE --out FILE [OPTION]...
 
-sign takes digests, and decrypt takes ciphertexts of the modulus' size. The outputs are in the same
+sign takes digests or messages, and decrypt takes RSA ciphertexts. The outputs are in the same
 order. An output file appears only once it is whole, and a decrypted one is for its owner alone.
 Exits with 1, and leaves that file as it was, if anything fails, and with 2 on a wrong option.
 
-  --key FILE      an RSA private key: PEM, DER or PKCS#12
+  --key FILE      a key in PEM, DER or PKCS#12, or a reference to one that the daemon holds. sign
+                  takes RSA, RSA-PSS and ECDSA keys, and with --messages Ed25519 and ML-DSA too
   --pass SOURCE   its passphrase: file:PATH (the first line) or env:NAME
-  --padding NAME  sign: pkcs1, pss, or none for whole blocks; decrypt: oaep, pkcs1 or none
+  --padding NAME  required for RSA, and for no other key. sign: pkcs1, pss, or none for whole
+                  blocks; decrypt: oaep, pkcs1 or none
+  --encoding NAME for ECDSA: der (default), or raw for r and then s
   --digest NAME   sha1, sha224, sha256, sha384 or sha512 (default: sha256 for sign, sha1 for oaep)
   --in FILE       the input, or - for standard input
   --out FILE      the output, or - for standard output
@@ -29,6 +32,7 @@ Exits with 1, and leaves that file as it was, if anything fails, and with 2 on a
   --threads N     for the work on the CPU (default: one for each core, or one for each MPI rank)
 
 Example: gpussl sign --key key.pem --padding pkcs1 --format hex --in digests --out signatures
+Example: gpussl sign --key ed25519.ref --messages --format base64 --in lines --out -
 Example: gpussl decrypt --key key.pem --padding oaep --format base64 --in - --out -
 )";
 

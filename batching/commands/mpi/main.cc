@@ -1,6 +1,4 @@
 // gpussl-mpi: decrypts or signs a large file on many hosts.
-#include <openssl/x509.h>
-
 #include <array>
 #include <cstdio>
 #include <iostream>
@@ -10,14 +8,13 @@
 #include "batching/commands/mpi/binding.h"
 #include "batching/commands/mpi/post.h"
 #include "batching/common/devices/choices.h"
-#include "batching/keys/key_file.h"
 
 namespace gpussl::mpi {
 namespace {
 
 constexpr std::string_view kOwnHelp = R"(
 gpussl-mpi does the same on many ranks. Rank 0 reads and writes the files, and each rank reads the
-key from its own disk.
+key from its own disk. For a reference, each rank asks its own host's daemon.
 
   --timeout N     seconds for which a rank may be silent before the run fails (default 60)
 
@@ -51,6 +48,7 @@ struct World {
       step();
     } catch (const std::exception& error) {
       why = error.what();
+      if (dynamic_cast<const cli::UsageError*>(&error) != nullptr) failure_status = cli::kExitUsage;
       failed = rank;
     }
     failed = Reduce(failed, MPI_MIN);
@@ -61,15 +59,15 @@ struct World {
   const Duration timeout;
   Watch watch;
   int rank = 0, size = 0, rank_on_host = 0, size_on_host = 0;
+  int failure_status = cli::kExitFailure;
 };
 
 // Only a digest of the public key travels.
-void RequireOneKey(World& world, EVP_PKEY* key, const std::string& path) {
+void RequireOneKey(World& world, const payloads::EngineKey& key, const std::string& path) {
   std::array<uint8_t, 32> own = {};
-  uint8_t* der = nullptr;
-  const int size = i2d_PUBKEY(key, &der);
-  if (size > 0) EVP_Digest(der, size, own.data(), nullptr, EVP_sha256(), nullptr);
-  OPENSSL_free(der);
+  const gpussl_key_facts facts = key.Facts();
+  payloads::HashNumbered(GPUSSL_DIGEST_SHA256)
+      ->of({{facts.public_key, facts.public_key_size}}, own.data());
   std::array first = own;
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibcast(first.data(), first.size(), MPI_BYTE, 0, MPI_COMM_WORLD, &request);
@@ -88,23 +86,23 @@ void Serve(Post& post, blocks::Worker& worker) {
 
 int Run(World& world, const blocks::Options& options) {
   const bool keeps_cores = world.Reduce(BindingWasChosen() ? 1 : 0, MPI_MAX) != 0;
-  PkeyPtr key;
+  std::optional<blocks::Task> task;
   std::optional<blocks::Source> source;
   std::optional<blocks::Sink> sink;
   std::optional<blocks::Worker> worker;
   const auto prepare = [&] {
     blocks::RequireDistinctFiles(options);
     blocks::ForbidCoreDumps();
-    key = ReadKey(options.key, options.pass);
+    task.emplace(options);
     if (world.rank == 0) {
-      source.emplace(options, options.BlockBytes(key.get()));
+      source.emplace(options, *task);
       sink.emplace(options);
     }
-    worker.emplace(options, key.get(), std::to_string(world.rank_on_host));
+    worker.emplace(options, *task, std::to_string(world.rank_on_host));
     if (!keeps_cores && world.size_on_host == 1 && worker->HasDevice()) UndoBinding();
   };
-  if (!world.AllSucceed(prepare) || !worker ||
-      !world.AllSucceed([&] { RequireOneKey(world, key.get(), options.key); })) {
+  if (!world.AllSucceed(prepare) || !worker) return world.failure_status;
+  if (!world.AllSucceed([&] { RequireOneKey(world, *task->key, options.key); })) {
     return cli::kExitFailure;
   }
 

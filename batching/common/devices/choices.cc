@@ -4,6 +4,7 @@
 
 #include "batching/common/system/cores.h"
 #include "batching/common/system/text.h"
+#include "batching/common/system/unix_socket.h"
 
 namespace gpussl {
 
@@ -61,6 +62,12 @@ std::vector<std::string> ParseCoreLists(std::string_view text) {
 
 std::string ParsePathOrNone(std::string_view text) {
   return std::string(Fold(text) == "none" ? "" : text);
+}
+
+std::string ParseSocketOrNone(std::string_view text) {
+  if (text.size() <= kMaxSocketPath) return ParsePathOrNone(text);
+  throw std::invalid_argument("a socket's path has at most " + std::to_string(kMaxSocketPath) +
+                              " bytes");
 }
 
 std::string FormatDevices(const std::vector<int>& devices) {

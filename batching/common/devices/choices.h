@@ -24,8 +24,9 @@ Duration ParseMilliseconds(std::string_view text);
 std::vector<int> ParseDevices(std::string_view text);
 // ParseCoreLists reads a list of cores for each device, with slashes between them.
 std::vector<std::string> ParseCoreLists(std::string_view text);
-// ParsePathOrNone returns an empty path for "none".
+// These two return an empty path for "none".
 std::string ParsePathOrNone(std::string_view text);
+std::string ParseSocketOrNone(std::string_view text);
 std::string FormatDevices(const std::vector<int>& devices);
 
 }  // namespace gpussl

@@ -1,15 +1,15 @@
-"""RSA, AES and HMAC on many messages at once, on an NVIDIA GPU or, with none, on the CPU.
+"""Signatures, RSA decryption, AES and HMAC on many messages at once, on an NVIDIA GPU or the CPU.
 
 >>> with gpussl.Engine() as engine:
 ...     key = engine.load_key("key.pem")
-...     signatures = key.sign(digests, padding="pkcs1", digest="sha256")
+...     signatures = key.sign_messages([b"first", b"second"])
 
 Each operation takes its items in one of these kinds, and gives its outputs in the same kind and
 order:
 
 - a list, or any other iterable, of bytes. The result is a list.
 - a C-contiguous buffer, such as a NumPy array, which is read in place. Each row is an item. A flat
-  buffer holds RSA's items back to back, and is one message for AES and HMAC.
+  buffer holds digests or ciphertexts back to back, and is otherwise one message.
 - an array on the GPU, by its `__cuda_array_interface__`, laid out in the same way.
 """
 
@@ -22,10 +22,19 @@ if "t" in sys.abiflags:
 from . import _native
 from ._device import DeviceArray
 from ._engine import Engine
-from ._errors import ArgumentError, Error, ForkError, ItemError
+from ._errors import ArgumentError, DaemonError, Error, ForkError, ItemError
 from ._key import Key
 
-__all__ = ["ArgumentError", "DeviceArray", "Engine", "Error", "ForkError", "ItemError", "Key"]
+__all__ = [
+    "ArgumentError",
+    "DaemonError",
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "ForkError",
+    "ItemError",
+    "Key",
+]
 __version__: str = _native.version
 
 for _name in __all__:

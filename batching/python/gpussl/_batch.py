@@ -24,9 +24,10 @@ class Fields(NamedTuple):
     operation: int
     padding: int = 0
     digest: int = 0
-    rsa_key: int = 0
+    private_key: int = 0
     salt_length: int = 0
     tls_version: int = 0
+    encoding: int = 0
 
 
 class Pace:
@@ -54,7 +55,7 @@ class Call:
     room: int  # For the output of a row.
     keys: Column | None = None
     ivs: Column | None = None
-    unpads: bool = False  # The outputs' lengths are known only afterwards.
+    varies: bool = False  # The outputs' lengths are known only afterwards.
     lengths: Any = None
     skips_bad: bool = False
     result: Any = None
@@ -81,9 +82,9 @@ class Call:
         is_direct = False
         if isinstance(inputs, Rows):
             most = max(_MOST_BYTES // max(inputs.width, 1), 1)
-            # The engine would send RSA's outputs to a GPU one at a time.
+            # The engine would send a private key's outputs to a GPU one at a time.
             is_direct = not (
-                self.unpads or lengths or (inputs.is_on_device and self.fields.rsa_key)
+                self.varies or lengths or (inputs.is_on_device and self.fields.private_key)
             )
         columns = inputs, self.keys, self.ivs, outputs if is_direct else None
 
@@ -113,7 +114,9 @@ class Call:
                         self.result, outputs = self.items.make_output(self.engine(), first_length)
                     _native.store(job, outputs, lengths)
         finally:
-            jobs.clear()
+            # A traceback may keep a job, which must not go on working meanwhile.
+            for job, _, _ in jobs:
+                _native.wait(job)
 
     def _prepare(self) -> Rows | None:
         """Makes the result, unless its width must wait for the first output."""
@@ -125,7 +128,7 @@ class Call:
             return None
         if self.skips_bad and self.lengths is None:
             raise ArgumentError("with an array, skip_bad needs lengths, to mark the bad items in")
-        if self.unpads and self.lengths is None and self.items.count:
+        if self.varies and self.lengths is None and self.items.count:
             return None
         self.result, outputs = self.items.make_output(engine, self.room)
         return outputs

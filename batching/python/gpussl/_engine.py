@@ -1,25 +1,21 @@
 """The engine, which holds keys and does AES and HMAC."""
 
-import json
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 from . import _items, _native
 from ._batch import Call, Fields, Pace
 from ._errors import ArgumentError, choose
-from ._handle import SPAWN, EngineHandle
+from ._handle import EngineHandle
 from ._items import Values
-from ._key import Key
+from ._key import Facts, Key
 
 # The numbers of gpussl.h: to encrypt and to decrypt, and an HMAC's with its size.
 _MODES = {"cbc": (1, 2), "ctr": (3, 3), "cfb": (4, 5), "ofb": (6, 6)}
 _PADDINGS = {"pkcs7": 1, "none": 0}
 _HMACS = {"sha1": (7, 20), "sha256": (13, 32)}
 _AES_BLOCK = 16
-
-_started_cuda: set[int] = set()  # Processes. A child inherits its parent's entry.
 
 
 class _CryptographyKey(Protocol):
@@ -29,27 +25,19 @@ class _CryptographyKey(Protocol):
 class Engine:
     """The GPUs and threads that do the work. With no usable GPU, the CPU does it all.
 
-    Open one for the whole process: that takes about half a second with a GPU. Any thread may use
-    it, and other threads run while it works.
+    Open one for the whole process. The first call that can use a GPU starts it, which takes about
+    half a second. Any thread may use an engine, and other threads run while it works.
 
     Args:
         settings: Those of the batch API: `offload`, `device`, `cpu_threads`, `pool_mib`, `cores`,
-            `tuning` and `deadline_ms`. `GPUSSL_<NAME>` in the environment applies to the rest.
+            `tuning`, `deadline_ms` and `socket`. `GPUSSL_<NAME>` in the environment applies to the
+            rest.
     """
 
     def __init__(self, **settings: str | int | os.PathLike[str] | Iterable[int] | None) -> None:
         self._pace = Pace(256, 65536)
         texts = [f"{name}={_as_text(each)}" for name, each in settings.items() if each is not None]
         self._handle = EngineHandle(texts)
-        stats = self.stats()
-        if stats["device_name"] and not stats["device_name"].startswith("emulator"):
-            _started_cuda.add(os.getpid())
-        # If another library started CUDA before the fork, its error is the only sign.
-        elif stats["problem"] and (
-            _started_cuda - {os.getpid()} or "initialization error" in stats["problem"]
-        ):
-            message = f"gpussl uses the CPU, as CUDA does not start after a fork; {SPAWN}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def close(self) -> None:
         """Wipes the keys. The threads and memory go once no call or output on the GPU is left."""
@@ -64,20 +52,20 @@ class Engine:
     def stats(self) -> dict[str, Any]:
         """Returns the counters.
 
-        `["rsa"]["device"]` counts the operations that a GPU did, as do "aes" and "hmac".
-        "device_name" is empty if there is none, and "problem" then says why.
+        `["rsa"]["device"]` counts the operations that a GPU did, as do "ecdsa", "eddsa",
+        "mldsa", "aes" and "hmac". "device_name" is empty if the engine has no GPU of its own. If it
+        wanted one, "problem" then says why.
         """
-        counters: dict[str, Any] = json.loads(
-            _native.stats(self._handle.get()).decode(errors="replace")
-        )
-        return counters
+        return self._handle.stats()
 
     def load_key(
         self,
         key: bytes | bytearray | memoryview | str | os.PathLike[str] | _CryptographyKey,
         password: bytes | str | None = None,
     ) -> Key:
-        """Copies an RSA private key into the engine.
+        """Copies a private key into the engine, or takes a reference to one that the daemon holds.
+
+        The key is for RSA, RSA-PSS, ECDSA, Ed25519 or, with OpenSSL 3.5 or later, ML-DSA.
 
         Args:
             key: The content of a PEM, DER or PKCS#12 file, the path of one, or a private key of
@@ -86,6 +74,7 @@ class Engine:
 
         Raises:
             ArgumentError: The file cannot be read, holds no such key, or needs another password.
+            DaemonError: No daemon answers for a reference, or it refuses this user the key.
         """
         data: Any = key
         if isinstance(key, str) and "-----BEGIN " in key:
@@ -103,11 +92,13 @@ class Engine:
             # It may be the key itself, which no message must quote.
             raise ArgumentError("key is a str that is neither PEM nor the path of a file")
         secret = password.encode() if isinstance(password, str) else password
-        handle, size = _native.load_key(
-            self._handle.get(), os.fsencode(data) if is_path else data, is_path, secret
+        source = os.fsencode(data) if is_path else data
+        loaded = Key(
+            self._handle, Facts(*_native.load_key(self._handle.get(), source, is_path, secret))
         )
-        self._handle.add_key(handle)
-        return Key(self._handle, handle, size)
+        if not loaded.is_held:
+            self._handle.note_devices()
+        return loaded
 
     def aes_encrypt(
         self, messages: Values, key: Values, iv: Values, mode: str, *, padding: str | None = None
@@ -188,7 +179,7 @@ class Engine:
         decrypts: bool,
         lengths: Any = None,
     ) -> Call:
-        self._handle.get()
+        self._handle.start_devices()
         operations = choose("mode", mode, _MODES)
         is_cbc = operations == _MODES["cbc"]
         pads = int(is_cbc) if padding is None else choose("padding", padding, _PADDINGS)
@@ -206,12 +197,12 @@ class Engine:
             room,
             _items.read_for_each(key, "key", items.count),
             _items.read_for_each(iv, "iv", items.count, _AES_BLOCK),
-            unpads=bool(pads and decrypts),
+            varies=bool(pads and decrypts),
             lengths=lengths,
         )
 
     def _mac(self, messages: Values, key: Values, digest: str) -> Call:
-        self._handle.get()
+        self._handle.start_devices()
         operation, size = choose("digest", digest, _HMACS)
         items = _items.read(messages, "messages")
         keys = _items.read_for_each(key, "key", items.count)

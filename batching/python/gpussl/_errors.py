@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NoReturn, TypeVar
 
 _T = TypeVar("_T")
-_BAD_ARGUMENT = 1  # Of gpussl_status.
+_BAD_ARGUMENT, _BAD_KEY, _DAEMON_ERROR = 1, 8, 9  # Of gpussl_status.
 
 
 class Error(Exception):
@@ -27,6 +27,10 @@ class ItemError(Error, ValueError):
         return f"item {self.index}: {self.cause}"
 
 
+class DaemonError(Error):
+    """The daemon that holds a key did not answer, or would not use the key."""
+
+
 class ForkError(Error, RuntimeError):
     """An engine or a key was used in a child of the process that made it."""
 
@@ -36,7 +40,9 @@ def fail(status: int, cause: bytes, item: int) -> NoReturn:
     text = cause.decode(errors="backslashreplace")
     if item >= 0:
         raise ItemError(item, text)
-    raise ArgumentError(text) if status == _BAD_ARGUMENT else Error(text)
+    if status == _DAEMON_ERROR:
+        raise DaemonError(text)
+    raise ArgumentError(text) if status in (_BAD_ARGUMENT, _BAD_KEY) else Error(text)
 
 
 def choose(what: str, name: str, choices: Mapping[str, _T]) -> _T:

@@ -16,7 +16,11 @@ bool IsHmac(const gpussl_message& message) {
   return message.operation == GPUSSL_HMAC_SHA1 || message.operation == GPUSSL_HMAC_SHA256;
 }
 
-bool IsRsa(const gpussl_message& message) { return message.rsa_key != 0; }
+bool HasPrivateKey(const gpussl_message& message) { return message.private_key != 0; }
+
+bool Signs(const gpussl_message& message) {
+  return message.operation == GPUSSL_SIGN || message.operation == GPUSSL_SIGN_MESSAGE;
+}
 
 }  // namespace
 
@@ -57,9 +61,9 @@ Job::Job(PyObject* arguments) : arguments_(Share(arguments)) {
   PyObject *engine = nullptr, *given[4] = {};
   gpussl_message message = {};
   size_t count = 0;
-  Parse(arguments, "O(bbbIHH)nnOOOO", &engine, &message.operation, &message.padding,
-        &message.digest, &message.rsa_key, &message.salt_length, &message.tls_version, &first_,
-        &count, &given[0], &given[1], &given[2], &given[3]);
+  Parse(arguments, "O(bbbIHHH)nnOOOO", &engine, &message.operation, &message.padding,
+        &message.digest, &message.private_key, &message.salt_length, &message.tls_version,
+        &message.encoding, &first_, &count, &given[0], &given[1], &given[2], &given[3]);
   engine_ = EngineIn(engine);
   Column inputs(given[0], first_, "input"), keys(given[1], first_, "key"),
       ivs(given[2], first_, "IV");
@@ -68,14 +72,17 @@ Job::Job(PyObject* arguments) : arguments_(Share(arguments)) {
     Describe(inputs, keys, ivs, count, message);
     Fill(inputs, keys);
   };
-  inputs.is_list() || keys.is_list() || ivs.is_list() ? describe() : Unlocked(describe);
+  if (inputs.is_list() || keys.is_list() || ivs.is_list()) {
+    describe();
+  } else {
+    Unlocked(describe);
+  }
 
   Unlocked([&] {
     results_.resize(messages_.size());
     payload_.output = outputs.rows();
     if (given[3] == Py_None) {
-      payload_.output =
-          output_.emplace(payload_.output_size, message.operation != GPUSSL_RSA_SIGN).data();
+      payload_.output = output_.emplace(payload_.output_size, /*is_secret=*/!Signs(message)).data();
     } else {
       payload_.output_size = messages_.size() * outputs.width();
     }
@@ -106,9 +113,9 @@ void Job::Describe(Column& inputs, Column& keys, Column& ivs, size_t count,
       Fail(i, GPUSSL_BAD_INPUT,
            why.substr(why.find(": ") + 2) + " (the input has " + std::to_string(input_size) +
                " bytes" +
-               (IsRsa(message) ? ")" : ", and the key " + std::to_string(key_size) + ")"));
+               (HasPrivateKey(message) ? ")" : ", and the key " + std::to_string(key_size) + ")"));
     }
-    if (!IsRsa(message) && !IsHmac(message)) {
+    if (!HasPrivateKey(message) && !IsHmac(message)) {
       const std::span<const uint8_t> iv = ivs.At(i);
       if (iv.size() != sizeof(message.iv)) {
         Fail(i, GPUSSL_BAD_INPUT, "the IV has " + std::to_string(iv.size()) + " bytes, not 16");
@@ -141,8 +148,8 @@ void Job::Fill(Column& inputs, Column& keys) {
   };
   payload_.input = gather(inputs, input_, payload_.input_size);
   payload_.keys = gather(keys, keys_, payload_.keys_size);
-  // The engine would fetch RSA's inputs from a GPU one at a time.
-  if (IsRsa(messages_.at(0)) && inputs.is_on_device()) {
+  // The engine would fetch a private key's inputs from a GPU one at a time.
+  if (HasPrivateKey(messages_.at(0)) && inputs.is_on_device()) {
     payload_.input = input_.emplace(payload_.input_size, /*is_secret=*/false).data();
     Check(gpussl_copy(engine_, input_->data(), inputs.rows(), payload_.input_size));
   }
@@ -164,7 +171,11 @@ void Job::RingWhenDone(std::shared_ptr<Bell> bell, uint64_t token) {
 }
 
 void Job::Wait() {
-  if (job_ != nullptr) gpussl_wait(std::exchange(job_, nullptr));  // Each result has its status.
+  // Each result has its status.
+  if (job_ != nullptr && gpussl_wait(std::exchange(job_, nullptr)) != GPUSSL_OK) {
+    const std::string_view error = gpussl_last_error();  // It starts by naming the message.
+    error.substr(error.find(": ") + 2).copy(failure_.data(), failure_.size() - 1);
+  }
   bell_.reset();
 }
 
@@ -173,7 +184,11 @@ Py_ssize_t Job::Finish(bool skips_bad) {
   for (size_t i = 0; i < count(); ++i) {
     const gpussl_status status = results_[i].status;
     const bool is_bad = status == GPUSSL_BAD_PADDING || status == GPUSSL_BAD_INPUT;
-    if (status != GPUSSL_OK && !(is_bad && skips_bad)) Fail(i, status, gpussl_status_text(status));
+    if (status == GPUSSL_OK || (is_bad && skips_bad)) continue;
+    // These are no fault of the item's.
+    if (status == GPUSSL_DAEMON_ERROR || status == GPUSSL_BAD_KEY)
+      throw Failure(status, failure_.data());
+    Fail(i, status, gpussl_status_text(status));
   }
   return static_cast<Py_ssize_t>(results_[0].length);
 }

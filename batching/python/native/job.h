@@ -1,6 +1,7 @@
 // One payload of the batch API, made from a run of a Python caller's items.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -84,6 +85,7 @@ class Job {
   gpussl_job* job_ = nullptr;
   std::shared_ptr<Bell> bell_;
   uint64_t token_ = 0;
+  std::array<char, 512> failure_ = {};  // Why the first message that failed did.
 };
 
 }  // namespace gpussl::python

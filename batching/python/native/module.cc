@@ -37,13 +37,21 @@ Reference Open(PyObject* arguments) {
   return Enclose<kEngineCapsule, Close>(engine);
 }
 
+Reference StartDevices(PyObject* arguments) {
+  PyObject* engine = nullptr;
+  Parse(arguments, "O", &engine);
+  Unlocked([inside = EngineIn(engine)] { Check(gpussl_start_devices(inside)); });
+  return Share(Py_None);
+}
+
 Reference Stats(PyObject* arguments) {
   PyObject* engine = nullptr;
   Parse(arguments, "O", &engine);
   std::string text;
   for (size_t size = 4096; size >= text.size();) {
     text.resize(2 * size);
-    size = gpussl_stats(EngineIn(engine), text.data(), text.size());
+    Unlocked(
+        [&, inside = EngineIn(engine)] { size = gpussl_stats(inside, text.data(), text.size()); });
   }
   return Own(PyBytes_FromString(text.c_str()));
 }
@@ -61,24 +69,23 @@ Reference LoadKey(PyObject* arguments) {
   gpussl_engine* const inside = EngineIn(engine);
   uint32_t handle = 0;
   Unlocked([&, bytes = view.bytes()] {
-    Check(is_path != 0 ? gpussl_rsa_load_file(inside, path, passphrase, &handle)
-                       : gpussl_rsa_load(inside, bytes.data(), bytes.size(), passphrase, &handle));
+    Check(is_path != 0 ? gpussl_key_load_file(inside, path, passphrase, &handle)
+                       : gpussl_key_load(inside, bytes.data(), bytes.size(), passphrase, &handle));
   });
-  const gpussl_message any = {.input_length = 20,
-                              .rsa_key = handle,
-                              .operation = GPUSSL_RSA_SIGN,
-                              .padding = GPUSSL_PADDING_PSS,  // The one that every key takes.
-                              .digest = GPUSSL_DIGEST_SHA1};
-  uint64_t size = 0;
-  Check(gpussl_output_size(inside, &any, &size));
-  return Own(Py_BuildValue("IK", handle, size));
+  gpussl_key_facts facts = {};
+  Check(gpussl_key_describe(inside, handle, &facts));
+  const Reference public_key =
+      Own(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(facts.public_key),
+                                    static_cast<Py_ssize_t>(facts.public_key_size)));
+  return Own(Py_BuildValue("IsOIIIi", handle, facts.kind, public_key.get(), facts.signature_size,
+                           facts.raw_size, facts.traits, facts.only_digest));
 }
 
 Reference ForgetKey(PyObject* arguments) {
   PyObject* engine = nullptr;
   uint32_t handle = 0;
   Parse(arguments, "OI", &engine, &handle);
-  Unlocked([handle, inside = EngineIn(engine)] { Check(gpussl_rsa_forget(inside, handle)); });
+  Unlocked([handle, inside = EngineIn(engine)] { Check(gpussl_key_forget(inside, handle)); });
   return Share(Py_None);
 }
 
@@ -173,6 +180,13 @@ Reference TakeTokens(PyObject* arguments) {
   return list;
 }
 
+Reference Wait(PyObject* arguments) {
+  PyObject* job = nullptr;
+  Parse(arguments, "O", &job);
+  Unlocked([inside = &Inside<Job>(job, kJobCapsule)] { inside->Wait(); });
+  return Share(Py_None);
+}
+
 Reference Finish(PyObject* arguments) {
   PyObject* job = nullptr;
   int skips_bad = 0;
@@ -224,6 +238,7 @@ constexpr PyMethodDef Entry(const char* name) {
 }
 
 PyMethodDef functions[] = {Entry<Open>("open"),
+                           Entry<StartDevices>("start_devices"),
                            Entry<Stats>("stats"),
                            Entry<LoadKey>("load_key"),
                            Entry<ForgetKey>("forget_key"),
@@ -236,6 +251,7 @@ PyMethodDef functions[] = {Entry<Open>("open"),
                            Entry<NewBell>("new_bell"),
                            Entry<RingWhenDone>("ring_when_done"),
                            Entry<TakeTokens>("take_tokens"),
+                           Entry<Wait>("wait"),
                            Entry<Finish>("finish"),
                            Entry<Append>("append"),
                            Entry<Store>("store"),

@@ -3,10 +3,12 @@
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
 #include "batching/common/system/private_context.h"
+#include "batching/schemes/codec.h"
 #include "batching/schemes/evp_key.h"
 #include "batching/schemes/spares.h"
 
@@ -73,7 +75,58 @@ class EcdsaKey final : public EvpKey {
   mutable Spares<PkeyCtxPtr> contexts_;
 };
 
+class EcdsaCodec final : public Codec {
+ public:
+  explicit EcdsaCodec(const Scheme& scheme)
+      : Codec({.signature_bytes = LongestEcdsaDer(scheme.longest_output),
+               .raw_bytes = scheme.longest_output,
+               .signs_digests = true}) {}
+
+  [[nodiscard]] size_t OutputBytes(const Wish& wish) const override {
+    return wish.is_raw ? traits().raw_bytes : traits().signature_bytes;
+  }
+  [[nodiscard]] size_t EncodedBytes(const Wish& wish) const override {
+    return wish.hash != nullptr ? wish.hash->size : wish.input_bytes;
+  }
+  [[nodiscard]] size_t AnswerBytes(const Wish& /*wish*/) const override {
+    return traits().raw_bytes;
+  }
+
+  [[nodiscard]] bool Encode(const Wish& wish, std::span<const uint8_t> input,
+                            std::span<uint8_t> digest) const override {
+    if (wish.task == Task::kSignMessage) {
+      wish.hash->of({input}, digest.data());
+    } else {
+      std::ranges::copy(input, digest.begin());
+    }
+    return true;
+  }
+
+  [[nodiscard]] Decoded Decode(const Wish& wish, std::span<uint8_t> answer,
+                               std::span<uint8_t> output) const override {
+    return wish.is_raw ? Codec::Decode(wish, answer, output) : Decoded{EcdsaToDer(answer, output)};
+  }
+
+ private:
+  // ECDSA would sign the first bytes of a longer input and ignore the rest, which must not pass for
+  // signing a message.
+  [[nodiscard]] const char* WhyNotForKey(const Wish& wish) const override {
+    if (wish.task == Task::kSignMessage) return nullptr;
+    if (wish.hash != nullptr) {
+      return wish.input_bytes == wish.hash->size ? nullptr
+                                                 : "the input is not as long as the digest";
+    }
+    const bool may_be_digest = wish.input_bytes != 0 && wish.input_bytes <= kLongestHash;
+    return may_be_digest ? nullptr : "a digest has 1 to 64 bytes";
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<Codec> MakeEcdsaCodec(const Scheme& scheme, const X509_ALGOR& /*algorithm*/,
+                                      std::span<const uint8_t> /*public_key*/) {
+  return std::make_unique<EcdsaCodec>(scheme);
+}
 
 std::unique_ptr<PrivateKey> OpenEcdsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) {
   return std::make_unique<EcdsaKey>(scheme, info);

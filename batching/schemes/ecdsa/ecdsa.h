@@ -16,6 +16,9 @@ inline constexpr size_t kLongestEcdsaDigest = 128;
 
 [[nodiscard]] std::unique_ptr<PrivateKey> OpenEcdsaKey(const Scheme& scheme,
                                                        const PKCS8_PRIV_KEY_INFO& info);
+[[nodiscard]] std::unique_ptr<Codec> MakeEcdsaCodec(const Scheme& scheme,
+                                                    const X509_ALGOR& algorithm,
+                                                    std::span<const uint8_t> public_key);
 
 constexpr Scheme EcdsaRow(std::string_view name, std::string_view title, const char* curve,
                           int bits, Duration nominal_cost) {
@@ -30,7 +33,8 @@ constexpr Scheme EcdsaRow(std::string_view name, std::string_view title, const c
           .longest_input = kLongestEcdsaDigest,
           .longest_output = 2 * static_cast<size_t>((bits + 7) / 8),
           .nominal_cost = nominal_cost,
-          .open = OpenEcdsaKey};
+          .open = OpenEcdsaKey,
+          .codec = MakeEcdsaCodec};
 }
 
 // LongestEcdsaDer is the room that EcdsaToDer needs for a signature of that length.

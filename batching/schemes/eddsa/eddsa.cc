@@ -1,6 +1,9 @@
 #include "batching/schemes/eddsa/eddsa.h"
 
+#include <algorithm>
+
 #include "batching/common/system/private_context.h"
+#include "batching/schemes/codec.h"
 #include "batching/schemes/evp_key.h"
 
 namespace gpussl {
@@ -54,7 +57,29 @@ class EddsaKey final : public EvpKey {
   }
 };
 
+class EddsaCodec final : public Codec {
+ public:
+  explicit EddsaCodec(const Scheme& scheme)
+      : Codec({.signature_bytes = scheme.longest_output, .longest_message = scheme.longest_input}) {
+  }
+
+  [[nodiscard]] size_t EncodedBytes(const Wish& wish) const override { return wish.input_bytes; }
+
+  // The message is read twice, and one that changed in between would give the key away. So what is
+  // signed is a copy.
+  [[nodiscard]] bool Encode(const Wish& /*wish*/, std::span<const uint8_t> message,
+                            std::span<uint8_t> copy) const override {
+    std::ranges::copy(message, copy.begin());
+    return true;
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<Codec> MakeEddsaCodec(const Scheme& scheme, const X509_ALGOR& /*algorithm*/,
+                                      std::span<const uint8_t> /*public_key*/) {
+  return std::make_unique<EddsaCodec>(scheme);
+}
 
 std::unique_ptr<PrivateKey> OpenEddsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) {
   return std::make_unique<EddsaKey>(scheme, info);

@@ -19,6 +19,9 @@ constexpr uint32_t EddsaVariant(EddsaInstance instance, uint8_t context_bytes) {
 
 [[nodiscard]] std::unique_ptr<PrivateKey> OpenEddsaKey(const Scheme& scheme,
                                                        const PKCS8_PRIV_KEY_INFO& info);
+[[nodiscard]] std::unique_ptr<Codec> MakeEddsaCodec(const Scheme& scheme,
+                                                    const X509_ALGOR& algorithm,
+                                                    std::span<const uint8_t> public_key);
 
 constexpr Scheme Ed25519Row() {
   return {.name = "ed25519",
@@ -31,7 +34,8 @@ constexpr Scheme Ed25519Row() {
           .longest_input = kLongestInput,
           .longest_output = 64,
           .nominal_cost = 40us,
-          .open = OpenEddsaKey};
+          .open = OpenEddsaKey,
+          .codec = MakeEddsaCodec};
 }
 
 }  // namespace gpussl

@@ -1,6 +1,9 @@
 #include "batching/schemes/mldsa/mldsa.h"
 
+#include <algorithm>
+
 #include "batching/common/system/private_context.h"
+#include "batching/schemes/codec.h"
 #include "batching/schemes/evp_key.h"
 
 namespace gpussl {
@@ -28,7 +31,33 @@ class MldsaKey final : public EvpKey {
   }
 };
 
+class MldsaCodec final : public Codec {
+ public:
+  MldsaCodec(const Scheme& scheme, std::span<const uint8_t> public_key)
+      : Codec({.signature_bytes = scheme.longest_output}), start_(public_key) {
+    start_.AddContext({});
+  }
+
+  [[nodiscard]] size_t EncodedBytes(const Wish& /*wish*/) const override { return kMuBytes; }
+
+  [[nodiscard]] bool Encode(const Wish& /*wish*/, std::span<const uint8_t> message,
+                            std::span<uint8_t> mu) const override {
+    MuHasher hasher(start_);
+    hasher.Add(message);
+    std::ranges::copy(hasher.Finish(), mu.begin());
+    return true;
+  }
+
+ private:
+  MuHasher start_;
+};
+
 }  // namespace
+
+std::unique_ptr<Codec> MakeMldsaCodec(const Scheme& scheme, const X509_ALGOR& /*algorithm*/,
+                                      std::span<const uint8_t> public_key) {
+  return std::make_unique<MldsaCodec>(scheme, public_key);
+}
 
 std::unique_ptr<PrivateKey> OpenMldsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) {
   return std::make_unique<MldsaKey>(scheme, info);

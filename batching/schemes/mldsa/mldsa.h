@@ -13,6 +13,9 @@ using Mu = std::array<uint8_t, kMuBytes>;
 
 [[nodiscard]] std::unique_ptr<PrivateKey> OpenMldsaKey(const Scheme& scheme,
                                                        const PKCS8_PRIV_KEY_INFO& info);
+[[nodiscard]] std::unique_ptr<Codec> MakeMldsaCodec(const Scheme& scheme,
+                                                    const X509_ALGOR& algorithm,
+                                                    std::span<const uint8_t> public_key);
 
 constexpr Scheme MldsaRow(std::string_view name, const char* title, const char* oid, int bits,
                           size_t signature_bytes, Duration nominal_cost) {
@@ -27,7 +30,8 @@ constexpr Scheme MldsaRow(std::string_view name, const char* title, const char* 
           .longest_input = kMuBytes,
           .longest_output = signature_bytes,
           .nominal_cost = nominal_cost,
-          .open = OpenMldsaKey};
+          .open = OpenMldsaKey,
+          .codec = MakeMldsaCodec};
 }
 
 // A MuHasher turns one message into mu. It needs no ML-DSA of OpenSSL's, and throws std::bad_alloc.

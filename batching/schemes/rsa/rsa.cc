@@ -1,5 +1,6 @@
 #include "batching/schemes/rsa/rsa.h"
 
+#include <openssl/err.h>
 #include <openssl/rsa.h>
 
 #include <algorithm>
@@ -32,12 +33,24 @@ void RequireUsableSize(const RSA* key) {
                               std::to_string(kMostRsaBits));
 }
 
+// PKCS#1 has zeros for the primes of a key that lacks them, and OpenSSL would divide by those.
+OwnedRsa WithoutPrimes(const RSA* key) {
+  OwnedRsa copy(RSA_new());
+  BignumPtr n(BN_dup(RSA_get0_n(key)));
+  BignumPtr e(BN_dup(RSA_get0_e(key)));
+  BignumPtr d(BN_dup(RSA_get0_d(key)));
+  if (!copy || !n || !e || !d) throw std::bad_alloc();
+  RSA_set0_key(copy.get(), n.release(), e.release(), d.release());
+  return copy;
+}
+
 // OpenSSL's general decoder would take a millisecond for each key.
 OwnedRsa Decode(std::span<const uint8_t> der) {
   const uint8_t* at = der.data();
   OwnedRsa key(d2i_RSAPrivateKey(nullptr, &at, std::ssize(der)));
   if (!key) throw std::invalid_argument("it is damaged");
   RequireUsableSize(key.get());
+  if (BN_is_zero(RSA_get0_p(key.get())) == 1) key = WithoutPrimes(key.get());
   RSA_set_method(key.get(), CpuMethod());
   return key;
 }
@@ -58,12 +71,28 @@ std::vector<uint8_t> PublicInfoOf(const RSA* key) {
   return der;
 }
 
+// With an input below the modulus, OpenSSL fails only on a key that is no key, or for want of
+// memory. It may then have no room even to say so. Succeeded takes its result, and throws for that.
+bool Succeeded(int result) {
+  if (result > 0) return true;
+  for (auto error = ERR_get_error(); error != 0; error = ERR_get_error()) {
+    const int reason = ERR_GET_REASON(error);
+    if (ERR_GET_LIB(error) == ERR_LIB_RSA && reason == RSA_R_BAD_E_VALUE) return false;
+    if (ERR_GET_LIB(error) == ERR_LIB_BN &&
+        (reason == BN_R_CALLED_WITH_EVEN_MODULUS || reason == BN_R_NO_INVERSE ||
+         reason == BN_R_DIV_BY_ZERO || reason == BN_R_TOO_MANY_ITERATIONS)) {
+      return false;
+    }
+  }
+  throw std::bad_alloc();
+}
+
 // OpenSSL checks each result of the quick way, and trusts d when one fails. This finds a key whose
 // d is damaged too.
 bool IsRoot(std::span<const uint8_t> output, std::span<const uint8_t> input, RSA* key) {
   WipedBytes back(input.size());
-  return RSA_public_encrypt(static_cast<int>(output.size()), output.data(), back.data(), key,
-                            RSA_NO_PADDING) > 0 &&
+  return Succeeded(RSA_public_encrypt(static_cast<int>(output.size()), output.data(), back.data(),
+                                      key, RSA_NO_PADDING)) &&
          CRYPTO_memcmp(back.data(), input.data(), input.size()) == 0;
 }
 
@@ -114,8 +143,8 @@ class RsaTwin final : public PrivateKey {
     if (!is_proven) key = Decode(der_);
 
     const std::span<uint8_t> root = output.first(modulus_.size());
-    if (RSA_private_decrypt(static_cast<int>(root.size()), request.input.data(), root.data(),
-                            key.get(), RSA_NO_PADDING) <= 0 ||
+    if (!Succeeded(RSA_private_decrypt(static_cast<int>(root.size()), request.input.data(),
+                                       root.data(), key.get(), RSA_NO_PADDING)) ||
         (!is_proven && !IsRoot(root, request.input, key.get()))) {
       Wipe(root.data(), root.size());
       return {Outcome::kFailedCheck};

@@ -16,6 +16,8 @@ inline constexpr int kMostRsaBits = 16384;
 
 [[nodiscard]] std::unique_ptr<PrivateKey> OpenRsaKey(const Scheme& scheme,
                                                      const PKCS8_PRIV_KEY_INFO& info);
+[[nodiscard]] std::unique_ptr<Codec> MakeRsaCodec(const Scheme& scheme, const X509_ALGOR& algorithm,
+                                                  std::span<const uint8_t> public_key);
 
 // A row with a kernel has the keys that its size takes. One more has all the others.
 constexpr Scheme RsaRow(std::string_view name, std::string_view title, int bits,
@@ -35,6 +37,7 @@ constexpr Scheme RsaRow(std::string_view name, std::string_view title, int bits,
           .longest_output = bytes + sizeof(RejectionSeed),
           .nominal_cost = nominal_cost,
           .open = OpenRsaKey,
+          .codec = MakeRsaCodec,
           .kernel_family = kernel_family,
           .kernel_size = has_kernel ? rsa::SizeFor(bits / 2, bits / 2) : 0,
           .secret_bits = bits / 2};

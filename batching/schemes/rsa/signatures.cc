@@ -43,19 +43,22 @@ bool SignatureDigest::Encode(std::span<const uint8_t> digest, int padding,
 }
 
 // RFC 8017, section 9.1.1.
-void SignatureDigest::EncodePss(std::span<const uint8_t> digest, std::span<const uint8_t> salt,
-                                int modulus_bits, std::span<uint8_t> block) const {
-  std::vector<uint8_t> salted(8 + digest.size() + salt.size());
-  std::ranges::copy(salt, std::ranges::copy(digest, salted.begin() + 8).out);
-
+void EncodePss(const Hash& hash, const Hash& mask_hash, std::span<const uint8_t> digest,
+               std::span<const uint8_t> salt, int modulus_bits, std::span<uint8_t> block) {
   // The encoding has one bit less than the modulus: a masked 00..01 and salt, their hash, and BC.
   block[0] = 0;
   const std::span<uint8_t> encoding = block.last((modulus_bits + 6) / 8);
   const std::span<uint8_t> masked = encoding.first(encoding.size() - digest.size() - 1);
-  uint8_t* const hash = masked.data() + masked.size();
-  if (EVP_Digest(salted.data(), salted.size(), hash, nullptr, method.get(), nullptr) != 1 ||
-      PKCS1_MGF1(masked.data(), std::ssize(masked), hash, std::ssize(digest), method.get()) != 0) {
-    throw std::bad_alloc();
+  const std::span<uint8_t> seed = encoding.subspan(masked.size(), hash.size);
+  constexpr std::array<uint8_t, 8> kZeros = {};
+  hash.of({kZeros, digest, salt}, seed.data());
+
+  // This is MGF1, whose counter never needs more than its last byte here.
+  std::array<uint8_t, 4> counter = {};
+  for (size_t at = 0; at < masked.size(); at += mask_hash.size, ++counter.back()) {
+    std::array<uint8_t, kLongestHash> mask;
+    mask_hash.of({seed, counter}, mask.data());
+    std::copy_n(mask.begin(), std::min(mask_hash.size, masked.size() - at), &masked[at]);
   }
   const std::span<uint8_t> tail = masked.last(1 + salt.size());
   tail[0] ^= 1;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/schemes/hashes.h"
 
 namespace gpussl {
 
@@ -16,14 +17,15 @@ struct SignatureDigest {
   // `padding` is RSA_PKCS1_PADDING or RSA_X931_PADDING.
   [[nodiscard]] bool Encode(std::span<const uint8_t> digest, int padding,
                             std::span<uint8_t> block) const;
-  // The caller draws the salt. OpenSSL's own encoding would call the program's RAND_METHOD.
-  void EncodePss(std::span<const uint8_t> digest, std::span<const uint8_t> salt, int modulus_bits,
-                 std::span<uint8_t> block) const;
 
   MdPtr method;
   size_t size = 0;
   int x931_id = -1;
   std::vector<uint8_t> prefix;  // Of a DigestInfo.
 };
+
+// The caller draws the salt. OpenSSL's own encoding would call the program's RAND_METHOD.
+void EncodePss(const Hash& hash, const Hash& mask_hash, std::span<const uint8_t> digest,
+               std::span<const uint8_t> salt, int modulus_bits, std::span<uint8_t> block);
 
 }  // namespace gpussl

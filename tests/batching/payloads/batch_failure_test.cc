@@ -45,9 +45,9 @@ class BatchFailureTest : public EachDevice {
                              bulk_ = OpenBulkDevice(number, capacity);
                              return std::make_unique<FaultyBulkDevice>(bulk_, faults_);
                            },
-                           [this](int number, RsaUse use) {
+                           {[this](int number, RsaUse use) {
                              return std::make_unique<FaultyRsaDevice>(number, use, how_);
-                           }}));
+                           }}}));
     engine_->StartDevices();
   }
 
@@ -144,6 +144,26 @@ TEST_P(BatchFailureTest, LanesLeaveNoDataAndNoKeyInPinnedMemory) {
       EXPECT_EQ(std::ranges::count(bytes, std::byte{0}), std::ssize(bytes));
     }
   }
+}
+
+TEST_P(BatchFailureTest, NoDeviceStartsForKeysThatNoneCanUse) {
+  int opened = 0;
+  const auto open = [&](int number, const bulk::Capacity& capacity) {
+    ++opened;
+    return OpenBulkDevice(number, capacity);
+  };
+  engine_.reset(
+      new gpussl_engine({Offload::kAlways, {{device_number()}}, 60s, 1, /*pool_mib=*/1}, {open}));
+  Item item = {{.operation = GPUSSL_SIGN_MESSAGE}, RandomBytes(10)};
+  const PkeyPtr key(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "ED25519"));
+  Check(gpussl_key_import(engine_.get(), key.get(), &item.message.private_key));
+  EXPECT_EQ(Payload(engine_.get(), {item}).Run()[0].output.size(), 64U);
+  EXPECT_EQ(Stat("cpu", "eddsa"), 1U);
+  EXPECT_EQ(opened, 0);
+
+  ExpectRight(Payload(engine_.get(), items_).Run());
+  EXPECT_EQ(Stat("device"), 3U);
+  EXPECT_EQ(opened, 1);
 }
 
 TEST_P(BatchFailureTest, CloseGivesUpOnAHungDevice) {

@@ -1,4 +1,6 @@
-// RSA through the batch API, against the default provider.
+// Private keys through the batch API, against the default provider.
+#include <openssl/x509.h>
+
 #include "tests/support/batch_fixture.h"
 
 namespace gpussl::test {
@@ -112,8 +114,9 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
     keys[0].Drop(name);  // This one is for the CPU.
   }
   std::vector<uint32_t> handles(keys.size());
-  std::ranges::transform(keys, handles.begin(),
-                         [&](const RawKey& key) { return Import({stock_, key}); });
+  std::ranges::transform(keys, handles.begin(), [&](const RawKey& key) {
+    return Import({stock_, key});
+  });
   std::vector<Item> items(on_gpu() ? 10'000 : 30);
   for (size_t i = 0; i < items.size(); ++i) {
     items[i] =
@@ -151,7 +154,72 @@ TEST_P(BatchRsaTest, WhatCannotWorkIsRefused) {
   uint32_t handle = 0;
   const PkeyPtr other(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "ED25519"));
   EXPECT_EQ(gpussl_rsa_import(engine(), other.get(), &handle), GPUSSL_BAD_ARGUMENT);
-  EXPECT_STREQ(gpussl_last_error(), "the key is not an RSA key whose numbers can be read");
+  EXPECT_STREQ(gpussl_last_error(),
+               "the key is not an RSA key; gpussl_key_load and its like take any kind");
+}
+
+TEST_P(BatchRsaTest, OnePayloadMixesKindsOfKeysAndWholeMessages) {
+  const Party ecdsa(stock_, PkeyPtr(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "EC", "P-384")));
+  const Party eddsa(stock_, PkeyPtr(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "ED25519")));
+  const auto whole = [&](const Party& party, gpussl_padding padding, gpussl_digest digest) {
+    uint32_t handle = 0;
+    Check(gpussl_key_import(engine(), party.key.get(), &handle));
+    return RsaItem(GPUSSL_SIGN_MESSAGE, handle, padding, RandomBytes(5000), digest);
+  };
+  const std::vector<Item> items = {whole(ecdsa, GPUSSL_PADDING_NONE, GPUSSL_DIGEST_SHA384),
+                                   whole(party_, GPUSSL_PADDING_PKCS1, GPUSSL_DIGEST_SHA224),
+                                   whole(eddsa, GPUSSL_PADDING_NONE, GPUSSL_DIGEST_NONE),
+                                   RandomItem(stock_, random_, 1000)};
+  const auto verifies = [&](const Party& party, const char* digest, size_t i, const Outcome& got) {
+    const MdCtxPtr context(EVP_MD_CTX_new());
+    return EVP_DigestVerifyInit_ex(context.get(), nullptr, digest, stock_.get(), nullptr,
+                                   party.key.get(), nullptr) == 1 &&
+           EVP_DigestVerify(context.get(), got.output.data(), got.output.size(),
+                            items[i].input.data(), items[i].input.size()) == 1;
+  };
+  for (const gpussl_memory memory : {kOrdinaryMemory, GPUSSL_MEMORY_DEVICE}) {
+    const std::vector<Outcome> got =
+        Payload(engine(), items, {memory, memory, /*in_place=*/true}).Run();
+    ExpectServed(2, /*on_the_cpu=*/2);
+    EXPECT_TRUE(verifies(ecdsa, "SHA384", 0, got[0]));
+    EXPECT_TRUE(verifies(party_, "SHA224", 1, got[1]));
+    EXPECT_TRUE(verifies(eddsa, nullptr, 2, got[2]));
+    EXPECT_EQ(got[3], Expected(stock_, items[3]));
+  }
+  EXPECT_EQ(NumberIn(CountersOf(StatsOf(engine()), "ecdsa"), "no_kernel"), 2U);
+}
+
+TEST_P(BatchRsaTest, AKeyIsDescribedAndRefusesWhatItsKindLacks) {
+  const PkeyPtr key(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "EC", "P-256"));
+  uint32_t handle = 0;
+  Check(gpussl_key_import(engine(), key.get(), &handle));
+  gpussl_key_facts facts = {};
+  Check(gpussl_key_describe(engine(), handle, &facts));
+  EXPECT_STREQ(facts.kind, "ecdsa");
+  EXPECT_EQ(facts.traits, uint32_t{GPUSSL_KEY_SIGNS_DIGESTS | GPUSSL_KEY_HAS_ENCODINGS});
+  EXPECT_EQ(facts.raw_size, 64U);
+  const PkeyPtr described(d2i_PUBKEY_ex(
+      nullptr, &facts.public_key, static_cast<int>(facts.public_key_size), stock_.get(), nullptr));
+  EXPECT_EQ(EVP_PKEY_eq(described.get(), key.get()), 1);
+
+  const gpussl_message good = {.input_length = 32, .private_key = handle, .operation = GPUSSL_SIGN};
+  uint64_t size = 0;
+  Check(gpussl_output_size(engine(), &good, &size));
+  EXPECT_EQ(size, facts.signature_size);
+  const std::function<void(gpussl_message&)> changes[] = {
+      [](gpussl_message& message) { message.operation = GPUSSL_RSA_DECRYPT; },
+      [](gpussl_message& message) { message.operation = GPUSSL_SIGN_MESSAGE; },
+      [](gpussl_message& message) { message.padding = GPUSSL_PADDING_PKCS1; },
+      [](gpussl_message& message) { message.padding = GPUSSL_PADDING_PKCS7; },
+      [](gpussl_message& message) { message.encoding = 2; },
+      [](gpussl_message& message) { message.input_length = 0; }};
+  for (const auto& change : changes) {
+    gpussl_message bad = good;
+    change(bad);
+    EXPECT_EQ(gpussl_output_size(engine(), &bad, &size), GPUSSL_BAD_DESCRIPTOR);
+  }
+  Check(gpussl_key_forget(engine(), handle));
+  EXPECT_EQ(gpussl_key_describe(engine(), handle, &facts), GPUSSL_BAD_ARGUMENT);
 }
 
 GPUSSL_ON_EACH_BACK_END(BatchRsaTest);

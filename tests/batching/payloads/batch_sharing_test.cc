@@ -35,10 +35,10 @@ class BatchSharingTest : public EachDevice {
                                                     OpenBulkDevice(number, shape),
                                                     devices_.at(opened_++).bulk);
                                               },
-                                              [this](int number, RsaUse use) {
+                                              {[this](int number, RsaUse use) {
                                                 return std::make_unique<FaultyRsaDevice>(
                                                     number, use, devices_.at(opened_rsa_++ % 2));
-                                              }}));
+                                              }}}));
   }
 
   uint32_t Import(const RawKey& key) {
@@ -249,15 +249,15 @@ TEST(RsaPlanTest, OnlyAShortLaunchThatWouldBeginAWaveLeavesTheWidePlan) {
   constexpr int kLargest = rsa::kSizes - 1;
   constexpr size_t kWave = 8448;
   for (size_t operations = 2 * kWave; operations < 6 * kWave; operations += 97) {
-    const size_t full = payloads::LaunchSize(info, kLargest, operations);
+    const size_t full = LaunchSize(info, kLargest, operations);
     ASSERT_EQ(3 * full, kWave);
-    EXPECT_FALSE(payloads::IsThinLastWave(info, kLargest, operations, full));
-    EXPECT_FALSE(payloads::IsThinLastWave(info, kLargest - 1, operations, operations % full));
-    EXPECT_EQ(payloads::IsThinLastWave(info, kLargest, operations, operations % full),
+    EXPECT_FALSE(IsThinLastWave(info, kLargest, operations, full));
+    EXPECT_FALSE(IsThinLastWave(info, kLargest - 1, operations, operations % full));
+    EXPECT_EQ(IsThinLastWave(info, kLargest, operations, operations % full),
               operations % kWave < full);
   }
-  EXPECT_EQ(payloads::LaunchSize(info, kLargest, 6 * kWave), 4096);
-  EXPECT_FALSE(payloads::IsThinLastWave(info, kLargest, 6 * kWave + 1, 1));
+  EXPECT_EQ(LaunchSize(info, kLargest, 6 * kWave), 4096);
+  EXPECT_FALSE(IsThinLastWave(info, kLargest, 6 * kWave + 1, 1));
 }
 
 }  // namespace

@@ -195,7 +195,7 @@ TEST_P(BatchTest, BadDescriptorIsRefusedByItsIndexAndNothingIsWritten) {
       {"no encrypt-then-MAC record", [](Message& m) { m.operation = 10, m.input_length = 41; }},
       {"at most 16384", [](Message& m) { m.operation = 8, m.input_length = 16385; }},
       {"tls_version", [](Message& m) { m.operation = 9, m.tls_version = 0x0301; }},
-      {"no RSA key 7", [](Message& m) { m.operation = GPUSSL_RSA_SIGN, m.rsa_key = 7; }},
+      {"no key 7", [](Message& m) { m.operation = GPUSSL_RSA_SIGN, m.rsa_key = 7; }},
       {"overlaps that of descriptor 1", [](Message& m) { m.output_offset = --m.input_offset; }},
       {"overlaps that of descriptor 0", [](Message& m) { m.output_offset = 0; }},
       {"overlaps the output of descriptor 0", [](Message& m) { m.input_offset = 0; }},
@@ -249,7 +249,7 @@ TEST_P(BatchTest, BadArgumentsNameTheCause) {
   expect(gpussl_open(std::array<const char*, 2>{" Pool_MiB = 0"}.data(), &other),
          "from 1 to 16384");
   expect(gpussl_free(engine(), &other), "not from this engine");
-  expect(gpussl_rsa_forget(engine(), 1), "no RSA key 1");
+  expect(gpussl_rsa_forget(engine(), 1), "no key 1");
 
   gpussl_job* job = nullptr;
   Payload payload(engine(), RandomItems(2, 100), {GPUSSL_MEMORY_PINNED, GPUSSL_MEMORY_PINNED});

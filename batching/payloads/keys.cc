@@ -1,0 +1,133 @@
+#include "batching/payloads/keys.h"
+
+#include <algorithm>
+
+#include "batching/common/system/public_info.h"
+#include "batching/payloads/refusal.h"
+
+namespace gpussl::payloads {
+namespace {
+
+static_assert(GPUSSL_DIGEST_SHA512 - GPUSSL_DIGEST_SHA1 + 1 == kHashes, "both have one order");
+
+gpussl_digest NumberOf(const Hash* hash) {
+  if (hash == nullptr) return GPUSSL_DIGEST_NONE;
+  return static_cast<gpussl_digest>(GPUSSL_DIGEST_SHA1 + (hash - Hashes().data()));
+}
+
+std::span<const uint8_t> BytesIn(std::string_view text) {
+  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+}
+
+// The two parts of a SubjectPublicKeyInfo, as the table of schemes takes them.
+class PublicKey {
+ public:
+  explicit PublicKey(std::string_view public_info) : parts_(SplitPublicInfo(public_info)) {
+    const uint8_t* at = BytesIn(parts_.algorithm).data();
+    algorithm_.reset(d2i_X509_ALGOR(nullptr, &at, std::ssize(parts_.algorithm)));
+    if (!algorithm_) throw std::invalid_argument("it is damaged");
+  }
+
+  [[nodiscard]] const Scheme& scheme() const { return SchemeOf(*algorithm_, BytesIn(parts_.key)); }
+  [[nodiscard]] std::unique_ptr<Codec> MakeCodec() const {
+    const Scheme& row = scheme();
+    return row.codec(row, *algorithm_, BytesIn(parts_.key));
+  }
+
+ private:
+  const PublicParts parts_;
+  OsslPtr<X509_ALGOR, X509_ALGOR_free> algorithm_;
+};
+
+}  // namespace
+
+const Hash* HashNumbered(uint8_t digest) {
+  return digest == GPUSSL_DIGEST_NONE ? nullptr : &Hashes()[digest - GPUSSL_DIGEST_SHA1];
+}
+
+std::string NoSuchKey(uint32_t handle) { return "there is no key " + std::to_string(handle); }
+
+EngineKey::EngineKey(const EVP_PKEY* key, const std::string& name) {
+  const ErrorsDropped dropped;
+  try {
+    twin_ = OpenPrivateKey(key);
+    // The twin's public half leaves out what the key restricts its callers to.
+    const std::span<const uint8_t> canonical = twin_->PublicInfo();
+    public_info_ = twin_->scheme().other_oid != nullptr
+                       ? PublicInfoOf(key)
+                       : std::string(canonical.begin(), canonical.end());
+    codec_ = PublicKey(public_info_).MakeCodec();
+  } catch (const std::invalid_argument& error) {
+    throw Refusal(name + " cannot be used: " + error.what());
+  }
+  state_.emplace(twin_->kind());
+}
+
+EngineKey::~EngineKey() {
+  for (const OnDevice& copy : on_device_) {
+    if (copy.index != OnDevice::kNotLoaded) copy.release(copy.index);
+  }
+}
+
+Family EngineKey::family() const {
+  if (state_->is_held()) return kHeldFamily;
+  return scheme().has_kernel() ? kFirstKernelFamily + scheme().kernel_family : kCpuFamily;
+}
+
+gpussl_key_facts EngineKey::Facts() const {
+  const Codec::Traits& has = codec_->traits();
+  uint32_t traits = 0;
+  if (has.signs_digests) traits |= GPUSSL_KEY_SIGNS_DIGESTS;
+  if (has.pads) traits |= GPUSSL_KEY_PADS;
+  if (has.is_pss_only) traits |= GPUSSL_KEY_PSS_ONLY;
+  if (has.raw_bytes != 0) traits |= GPUSSL_KEY_HAS_ENCODINGS;
+  if (state_->is_held()) traits |= GPUSSL_KEY_IS_HELD;
+  return {.kind = kAlgorithmNames[scheme().algorithm].data(),  // NOLINT(*-data-usage): a literal.
+          .public_key = BytesIn(public_info_).data(),
+          .public_key_size = public_info_.size(),
+          .longest_message = has.longest_message,
+          .signature_size = static_cast<uint32_t>(has.signature_bytes),
+          .raw_size = static_cast<uint32_t>(has.raw_bytes),
+          .traits = traits,
+          .only_digest = NumberOf(has.only_hash)};
+}
+
+uint32_t Keys::Add(std::shared_ptr<EngineKey> key) {
+  constexpr uint32_t kSerials = UINT32_MAX / kFamilies;
+  const std::lock_guard lock(mutex_);
+  uint32_t handle = 0;
+  do {
+    last_serial_ = (last_serial_ + 1) % kSerials;
+    handle = MakeHandle(last_serial_, key->family());
+  } while (keys_.contains(handle));
+  keys_.emplace(handle, std::move(key));
+  has_had_any_ = true;
+  return handle;
+}
+
+std::shared_ptr<EngineKey> Keys::At(uint32_t handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = keys_.find(handle);
+  if (found == keys_.end()) throw Refusal(NoSuchKey(handle));
+  return found->second;
+}
+
+void Keys::Forget(uint32_t handle) {
+  std::unique_lock lock(mutex_);
+  const auto entry = keys_.extract(handle);
+  lock.unlock();
+  if (!entry) throw Refusal(NoSuchKey(handle));
+}
+
+KeyMap Keys::For(std::span<const gpussl_message> messages) {
+  const std::lock_guard lock(mutex_);
+  if (messages.size() >= keys_.size()) return keys_;
+  KeyMap named;
+  for (const gpussl_message& message : messages) {
+    const auto found = keys_.find(message.private_key);
+    if (found != keys_.end()) named.insert(*found);
+  }
+  return named;
+}
+
+}  // namespace gpussl::payloads
