@@ -8,7 +8,7 @@ endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 include(cuda/gpu/glibc/glibc.cmake)
 
-project(gpussl VERSION 0.2.0 LANGUAGES C CXX CUDA)
+project(gpussl VERSION 0.3.0 LANGUAGES C CXX CUDA)
 
 option(GPUSSL_TESTS "Build the tests and benchmarks" ON)
 option(GPUSSL_WERROR "Treat warnings in the product's source as errors" OFF)

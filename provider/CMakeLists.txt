@@ -3,6 +3,7 @@ add_library(gpussl_provider_objects OBJECT
   bulk_operations.cc
   cbc_stream.cc
   core.cc
+  held_call.cc
   held_method.cc
   hmac_stream.cc
   key_generation.cc

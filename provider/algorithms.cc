@@ -29,7 +29,7 @@ enum class Standing : uint8_t {
   kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
 };
 
-struct Operation {
+struct OfferedOperation {
   int id;
   Adapter adapt;
   Standing standing = Standing::kOffloaded;
@@ -37,7 +37,7 @@ struct Operation {
   bool is_optional = false;  // An older OpenSSL needs none of its algorithms.
 };
 
-constexpr Operation kOperations[] = {
+constexpr OfferedOperation kOperations[] = {
     {.id = OSSL_OP_KEYMGMT, .adapt = AdaptRsaKeymgmt},
     {.id = OSSL_OP_ENCODER, .adapt = AdaptRsaEncoder},
     {.id = OSSL_OP_SIGNATURE, .adapt = AdaptRsaSignature},
@@ -83,7 +83,7 @@ class Catalogue {
 
  private:
   explicit Catalogue(const OSSL_PROVIDER* stock) {
-    for (const Operation& operation : kOperations) {
+    for (const OfferedOperation& operation : kOperations) {
       complete_ &= Adapt(stock, operation) || operation.is_optional;
     }
     Add(OSSL_OP_DECODER, {"DER", ",input=pem", nullptr, "A reference to a held key, from PEM"},
@@ -97,7 +97,7 @@ class Catalogue {
     }
   }
 
-  bool Adapt(const OSSL_PROVIDER* stock, const Operation& operation) {
+  bool Adapt(const OSSL_PROVIDER* stock, const OfferedOperation& operation) {
     lists_.try_emplace(operation.id);
     bool has_any = false;
     int no_cache = 0;
@@ -145,7 +145,7 @@ class Catalogue {
 
 bool OffersOperation(int operation, Offload offload) {
   if (operation == OSSL_OP_DECODER) return true;
-  const auto* const found = std::ranges::find(kOperations, operation, &Operation::id);
+  const auto* const found = std::ranges::find(kOperations, operation, &OfferedOperation::id);
   return found != std::end(kOperations) && (!found->has_secret_keys || TakesSecretKeys(offload));
 }
 

@@ -16,7 +16,4 @@ int HeldPrivateDecrypt(KeyState& state, int length, const uint8_t* from, uint8_t
 // IsPairedWithDaemon has the daemon do one operation, and verifies it.
 [[nodiscard]] bool IsPairedWithDaemon(RSA* rsa);
 
-// RefuseExport raises the error for a program that asks for a held key's private half.
-void RefuseExport(const HeldState& held);
-
 }  // namespace gpussl

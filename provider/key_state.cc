@@ -34,9 +34,10 @@ bool Derived::Describes(const RSA* rsa) const {
          d_ == RSA_get0_d(rsa) && q_inverse_ == RSA_get0_iqmp(rsa);
 }
 
-HeldState::HeldState(const KeyTag& its_tag, const KeyShape& its_shape, const BIGNUM* n)
-    : tag(its_tag), shape(its_shape) {
-  BN_bn2binpad(n, modulus_.data(), BN_num_bytes(n));
+HeldState::HeldState(Routing& routing, const KeyTag& tag, const BIGNUM* n)
+    : handle(routing, tag, RsaSchemeOf(BN_num_bits(n))),
+      size_(std::min<size_t>(BN_num_bytes(n), kMostRsaBits / 8)) {
+  BN_bn2binpad(n, modulus_.data(), static_cast<int>(size_));
 }
 
 Derived& KeyState::DerivedFrom(const RSA* rsa) {
@@ -47,7 +48,7 @@ Derived& KeyState::DerivedFrom(const RSA* rsa) {
   auto fresh = std::make_unique<Derived>(rsa);
   if (!derived_.compare_exchange_strong(known, fresh.get())) return *known;
   if (known != nullptr) {
-    Drop(known->key);
+    origin_.routing->Forget(known->key);
     known->replaced_.reset();
     fresh->replaced_.reset(known);
   }
@@ -56,14 +57,7 @@ Derived& KeyState::DerivedFrom(const RSA* rsa) {
 
 void KeyState::Forget() noexcept {
   const std::unique_ptr<Derived> derived(derived_.exchange(nullptr));
-  if (derived) Drop(derived->key);
-  if (held_) Drop(held_->key);
-}
-
-void KeyState::Drop(const Key& key) const noexcept try {
-  origin_.routing->gateway.Get().Forget(key);
-} catch (const std::bad_alloc&) {
-  // Only a forked child allocates here, and it has no key on a device yet.
+  if (derived) origin_.routing->Forget(derived->key);
 }
 
 }  // namespace gpussl

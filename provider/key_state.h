@@ -13,6 +13,8 @@
 #include "batching/schemes/key.h"
 #include "batching/schemes/rsa/implicit_rejection.h"
 #include "batching/schemes/rsa/key_numbers.h"
+#include "batching/schemes/rsa/rsa.h"
+#include "provider/held_call.h"
 #include "provider/locked_numbers.h"
 #include "provider/routing.h"
 
@@ -49,21 +51,20 @@ class Derived : public InOpenSslHeap {
   std::unique_ptr<Derived> replaced_;  // Another thread may still be comparing it.
 };
 
-// All that a program has of a key that the daemon holds.
+// All that a program has of an RSA key that the daemon holds.
 class HeldState : public InOpenSslHeap {
  public:
-  HeldState(const KeyTag& its_tag, const KeyShape& its_shape, const BIGNUM* n);
+  HeldState(Routing& routing, const KeyTag& tag, const BIGNUM* n);
 
   [[nodiscard]] std::span<const uint8_t> modulus() const {
-    return std::span(modulus_).first((shape.bits + 7) / 8);
+    return std::span(modulus_).first(size_);
   }
 
-  const KeyTag tag;
-  const KeyShape shape;
-  Key key{KindOf(shape), /*is_held=*/true};
+  HeldHandle handle;
 
  private:
-  std::array<uint8_t, kMostHeldBits / 8> modulus_ = {};
+  const size_t size_;
+  std::array<uint8_t, kMostRsaBits / 8> modulus_ = {};
 };
 
 class KeyState : public InOpenSslHeap {
@@ -84,13 +85,11 @@ class KeyState : public InOpenSslHeap {
 
   // held is null unless the daemon holds the key. Hold takes a key that is not in use yet.
   [[nodiscard]] HeldState* held() const { return held_.get(); }
-  void Hold(const KeyTag& tag, const KeyShape& shape, const RSA* rsa) {
-    held_ = std::make_unique<HeldState>(tag, shape, RSA_get0_n(rsa));
+  void Hold(const KeyTag& tag, const RSA* rsa) {
+    held_ = std::make_unique<HeldState>(*origin_.routing, tag, RSA_get0_n(rsa));
   }
 
  private:
-  void Drop(const Key& key) const noexcept;
-
   const KeyOrigin origin_;
   std::atomic<Derived*> derived_ = nullptr;
   std::unique_ptr<LockedNumbers> locked_;

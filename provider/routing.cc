@@ -21,6 +21,18 @@ Routing::Routing(const Settings& settings, Routing* next)
       gateway(settings.target),
       next_(next) {}
 
+std::optional<CpuReason> Routing::WhyUnrouted(const Scheme& scheme) const {
+  if (offload != Offload::kAuto) return why_never;
+  QuietSpell& spell = Process::Current().quiet_spell();
+  return spell.is_over() ? std::nullopt : spell.WhyQuiet(scheme);
+}
+
+void Routing::Forget(const Key& key) noexcept try {
+  gateway.Get().Forget(key);
+} catch (const std::bad_alloc&) {
+  // Only a forked child allocates here, and it has no key on a device yet.
+}
+
 Routing& Routing::For(const Settings& settings) {
   static std::atomic<Routing*> all = nullptr;
   std::unique_ptr<Routing> fresh(new Routing(settings, all));

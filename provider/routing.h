@@ -14,6 +14,11 @@ class Routing {
  public:
   static Routing& For(const Settings& settings);
 
+  // WhyUnrouted returns nothing for a call that may go to a device. It makes no system call.
+  [[nodiscard]] std::optional<CpuReason> WhyUnrouted(const Scheme& scheme) const;
+  // Forget drops a key from every device. No call may be using it.
+  void Forget(const Key& key) noexcept;
+
   // why_never is set if the CPU does everything, and `offload` is then kNever.
   const std::optional<CpuReason> why_never;
   const Offload offload;

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "batching/calls/client/rsa_call.h"
+#include "batching/calls/client/signing_call.h"
 #include "batching/schemes/rsa/blocks.h"
 #include "cuda/base/wiped.h"
 #include "provider/held_method.h"
@@ -16,7 +16,7 @@ namespace gpussl {
 namespace {
 
 using Block = Wiped<std::array<uint8_t, rsa::kMaxModulusBytes>>;
-using PrivateOperation = WaitingCall<RsaCall>;
+using PrivateOperation = WaitingCall<SigningCall>;
 
 // Only the default provider's code ever sees a hooked key, so its application data is ours.
 constexpr int kStateIndex = 0;
@@ -29,9 +29,22 @@ struct Arguments {
   int padding;
 };
 
+// Neither of these two makes a system call.
+std::optional<CpuReason> WhyUnrouted(const Routing& routing, const RSA* rsa) {
+  if (RSA_get0_n(rsa) == nullptr) return CpuReason::kBadInput;
+  return routing.WhyUnrouted(RsaSchemeOf(RSA_bits(rsa)));
+}
+
+void CountUnrouted(CpuReason reason) {
+  Process::Current().Record(nullptr, [&](Counters& counters) { counters[kRsa].RecordCpu(reason); });
+}
+
 // RunOnDevice raises `block` to the private exponent, or leaves it unchanged and returns false.
-bool RunOnDevice(PrivateOperation& operation, const RSA* rsa, std::span<uint8_t> block) {
-  return operation.SubmitAndWait(NumbersOf(rsa), block) && operation->Collect(block);
+bool RunOnDevice(PrivateOperation& call, Operation operation, const RSA* rsa,
+                 std::span<uint8_t> block) {
+  const DeviceKey key = {sizeof(rsa::PrivateKey),
+                         [rsa](std::span<uint8_t> to) { CopyKey(NumbersOf(rsa), to); }};
+  return call.SubmitAndWait(key, Request{operation, 0, block}) && !call->Collect(block).failure;
 }
 
 // Whether the padding is good is public, as OAEP is designed to allow.
@@ -54,7 +67,7 @@ int DecodeLegacyOaep(std::span<const uint8_t> block, uint8_t* to) {
     operation->Decline(CpuReason::kBadInput);
     return std::nullopt;
   }
-  if (!RunOnDevice(operation, rsa, block)) return std::nullopt;
+  if (!RunOnDevice(operation, Operation::kSign, rsa, block)) return std::nullopt;
   if (padding == RSA_X931_PADDING) TakeLesserRoot(block, derived.modulus());
   std::memcpy(to, block.data(), block.size());
   return static_cast<int>(block.size());
@@ -78,7 +91,7 @@ int DecodeLegacyOaep(std::span<const uint8_t> block, uint8_t* to) {
     operation->Decline(CpuReason::kPadding);
     return std::nullopt;
   }
-  if (!RunOnDevice(operation, rsa, block)) return std::nullopt;
+  if (!RunOnDevice(operation, Operation::kDecrypt, rsa, block)) return std::nullopt;
   if (decoder) return decoder->Decode(block, to);
   if (padding == RSA_PKCS1_OAEP_PADDING) return DecodeLegacyOaep(block, to);
   std::memcpy(to, block.data(), block.size());
@@ -114,10 +127,10 @@ int Run(KeyState& state, const Arguments& call) {
   return on_cpu();
 }
 
-template <auto Operation>
+template <auto Private>
 int WithHookedState(int length, const uint8_t* from, uint8_t* to, RSA* rsa, int padding) {
-  return Operation(*static_cast<KeyState*>(RSA_get_ex_data(rsa, kStateIndex)), length, from, to,
-                   rsa, padding);
+  return Private(*static_cast<KeyState*>(RSA_get_ex_data(rsa, kStateIndex)), length, from, to, rsa,
+                 padding);
 }
 
 int Finish(RSA* rsa) noexcept {
@@ -149,17 +162,6 @@ void PrepareRsaMethod() { Method(); }
 const RSA_METHOD* OriginalRsaMethod() {
   static const RSA_METHOD* const original = CopyOf(RSA_PKCS1_OpenSSL());
   return original;
-}
-
-std::optional<CpuReason> WhyUnrouted(const Routing& routing, const RSA* rsa) {
-  if (RSA_get0_n(rsa) == nullptr) return CpuReason::kBadInput;
-  if (routing.offload != Offload::kAuto) return routing.why_never;
-  QuietSpell& spell = Process::Current().quiet_spell();
-  return spell.is_over() ? std::nullopt : spell.WhyQuiet(RSA_bits(rsa));
-}
-
-void CountUnrouted(CpuReason reason) {
-  Process::Current().Record(nullptr, [&](Counters& counters) { counters[kRsa].RecordCpu(reason); });
 }
 
 int PrivateEncrypt(KeyState& state, int length, const uint8_t* from, uint8_t* to, RSA* rsa,

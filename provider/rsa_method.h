@@ -13,10 +13,6 @@ void PrepareRsaMethod();
 // OriginalRsaMethod is a copy of OpenSSL's own, from before legacy_api could change it.
 [[nodiscard]] const RSA_METHOD* OriginalRsaMethod();
 
-// WhyUnrouted returns nothing for a call that may go to a device. Neither makes a system call.
-[[nodiscard]] std::optional<CpuReason> WhyUnrouted(const Routing& routing, const RSA* rsa);
-void CountUnrouted(CpuReason reason);
-
 // These two are RSA_private_encrypt and RSA_private_decrypt for a key that has that state.
 int PrivateEncrypt(KeyState& state, int length, const uint8_t* from, uint8_t* to, RSA* rsa,
                    int padding);

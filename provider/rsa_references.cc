@@ -38,8 +38,7 @@ bool HoldRsa(const StockKeymgmt& stock, void* key, const KeyToLoad& loaded) {
   if (!IsOddAndAboveOne(n) || !IsOddAndAboveOne(e) || BN_cmp(e, n) >= 0) {
     return RefuseReference("it is damaged");
   }
-  const int bits = BN_num_bits(n);
-  state->Hold(loaded.reference->tag(), {bits, BN_num_bits(e), 2, (bits + 1) / 2}, RsaOf(key));
+  state->Hold(loaded.reference->tag(), RsaOf(key));
   LearnConversion(loaded.public_key, loaded.instance->core.context(), "provider=gpussl");
   return true;
 }
@@ -48,14 +47,14 @@ void HoldRsaLike(void* copy, const void* original) {
   KeyState* const state = StateOfHookedKey(RsaOf(copy));
   if (state == nullptr) throw std::runtime_error("an engine has taken RSA over");
   const HeldState& held = *HeldStateOf(original);
-  state->Hold(held.tag, held.shape, RsaOf(copy));
+  state->Hold(held.handle.tag(), RsaOf(copy));
 }
 
 // The default provider's encoders would fail on a held key too, with an error about ASN.1.
 const void* RsaToEncode(const void* key, int selection) {
   const HeldState* const held = HeldPartOf(key, selection);
   if (held == nullptr) return key;
-  RefuseExport(*held);
+  held->handle.RefuseExport();
   return nullptr;
 }
 
@@ -78,7 +77,7 @@ int ExportRsa(const StockKeymgmt& stock, void* key, int selection, OSSL_CALLBACK
   const HeldState* const held = HeldPartOf(key, selection);
   if (held == nullptr) return stock.export_key(key, selection, give, receiver);
   if (converts) return ConvertPublicHalf(stock, key, give, receiver);
-  RefuseExport(*held);
+  held->handle.RefuseExport();
   return 0;
 }
 

@@ -1,6 +1,9 @@
 add_library(gpussl_keys STATIC
+  audit.cc
   claims.cc
   followed_file.cc
+  gatekeeper.cc
+  grant.cc
   held_key.cc
   key_file.cc
   key_folder.cc

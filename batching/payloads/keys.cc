@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "batching/common/system/errors_hidden.h"
 #include "batching/common/system/public_info.h"
 #include "batching/payloads/refusal.h"
 
@@ -48,7 +49,7 @@ const Hash* HashNumbered(uint8_t digest) {
 std::string NoSuchKey(uint32_t handle) { return "there is no key " + std::to_string(handle); }
 
 EngineKey::EngineKey(const EVP_PKEY* key, const std::string& name) {
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   try {
     twin_ = OpenPrivateKey(key);
     // The twin's public half leaves out what the key restricts its callers to.

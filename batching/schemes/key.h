@@ -19,9 +19,14 @@ class Key {
     constexpr unsigned kTolerated = 3;
     constexpr unsigned kRetryEvery = 1024;
     const bool suspect = failures_.load(std::memory_order_relaxed) >= kTolerated;
+    if (const uint8_t told = told_.load(std::memory_order_relaxed); told != kNothing) {
+      return CpuReason{told};
+    }
     return suspect && ++passed_over_ % kRetryEvery != 0 ? CpuReason::kKeyInvalid
                                                         : kind_.why_cpu_only;
   }
+  // KeepOffDevices takes what the daemon knows of a key that it holds.
+  void KeepOffDevices(CpuReason reason) { told_ = static_cast<uint8_t>(reason); }
   void RecordCheck(bool passed) {
     if (!passed) ++failures_;
     if (passed && failures_.load(std::memory_order_relaxed) != 0) failures_ = 0;
@@ -33,9 +38,12 @@ class Key {
   [[nodiscard]] int secret_bits() const { return kind_.secret_bits; }
 
  private:
+  static constexpr uint8_t kNothing = UINT8_MAX;
+
   const uint64_t id_ = UniqueNumber();
   const KeyKind kind_;
   const bool is_held_;
+  std::atomic<uint8_t> told_ = kNothing;
   std::atomic<unsigned> failures_ = 0, passed_over_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace gpussl {
 
@@ -20,5 +21,25 @@ enum class Outcome : uint32_t {
   kProofWanted,  // Root must show that it can read the key's file.
   kUnrecorded,   // The audit file cannot be written.
 };
+
+// InWords says why a request with a held key was not done.
+constexpr std::string_view InWords(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::kBadInput:
+      return "the input or its parameters do not suit the key, or need a newer OpenSSL in the "
+             "daemon";
+    case Outcome::kSignOnly:
+      return "it may only sign a digest, and with a PSS salt of at most a quarter of its length";
+    case Outcome::kUnrecorded:
+      return "the daemon cannot write its audit file";
+    case Outcome::kFailedCheck:
+    case Outcome::kKeyInvalid:
+      return "the daemon's copy gives no right result; add the key again";
+    case Outcome::kNotHeld:
+      return "its file keeps changing";
+    default:
+      return "the daemon is short of memory";
+  }
+}
 
 }  // namespace gpussl

@@ -1,13 +1,13 @@
 #include "batching/schemes/private_key.h"
 
 #include <openssl/core_names.h>
-#include <openssl/err.h>
 #include <openssl/rsa.h>
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
+#include "batching/common/system/errors_hidden.h"
 #include "batching/common/system/private_context.h"
 
 namespace gpussl {
@@ -55,18 +55,15 @@ PkeyPtr WithZerosForPrimes(const EVP_PKEY* key) {
   Wipe(below, sizeof(below));
 }
 
-ErrorsDropped::ErrorsDropped() { ERR_set_mark(); }
-ErrorsDropped::~ErrorsDropped() { ERR_pop_to_mark(); }
-
 PrivateKey::Result PrivateKey::Run(const Request& request, std::span<uint8_t> output) const {
   if (Check(request, /*sign_only=*/false) != Outcome::kDone) return {Outcome::kBadInput};
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const StackWiper wiper;
   return Compute(request, output);
 }
 
 std::unique_ptr<PrivateKey> OpenPrivateKey(std::span<const uint8_t> pkcs8) {
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const StackWiper wiper;
   const uint8_t* at = pkcs8.data();
   const Pkcs8Ptr info(d2i_PKCS8_PRIV_KEY_INFO(nullptr, &at, std::ssize(pkcs8)));
@@ -84,7 +81,7 @@ std::unique_ptr<PrivateKey> OpenPrivateKey(const EVP_PKEY* key) {
 }
 
 WipedBytes Pkcs8Of(const EVP_PKEY* key) {
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const StackWiper wiper;
   PkeyPtr changed = WithZerosForPrimes(key);
   if (EVP_PKEY_is_a(key, "EC") == 1) {
@@ -105,7 +102,7 @@ WipedBytes Pkcs8Of(const EVP_PKEY* key) {
 
 PkeyPtr GenerateKey(const Scheme& scheme) {
   RequireOpenSslFor(scheme);
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const StackWiper wiper;
   const PkeyCtxPtr context(EVP_PKEY_CTX_new_from_name(PrivateContext(), scheme.type, nullptr));
   EVP_PKEY* key = nullptr;

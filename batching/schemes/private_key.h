@@ -74,13 +74,4 @@ class PrivateKey {
 // lies below its caller.
 void WipeStack();
 
-// ErrorsDropped takes away what OpenSSL's queue of errors gains in its scope.
-class ErrorsDropped {
- public:
-  ErrorsDropped();
-  ErrorsDropped(const ErrorsDropped&) = delete;
-  ErrorsDropped& operator=(const ErrorsDropped&) = delete;
-  ~ErrorsDropped();
-};
-
 }  // namespace gpussl

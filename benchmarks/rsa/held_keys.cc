@@ -7,11 +7,10 @@
 #include <thread>
 
 #include "batching/common/system/cores.h"
-#include "batching/schemes/rsa/first_format.h"
 #include "benchmarks/rsa/caller.h"
 #include "benchmarks/rsa/sections.h"
 #include "tests/support/key_holder.h"
-#include "tests/support/raw_desks.h"
+#include "tests/support/raw_client.h"
 
 namespace gpussl::test {
 namespace {
@@ -109,18 +108,18 @@ void BesideAFlood(const Bench& bench, const KeyHolder& daemon, const Subject& he
   daemon.Add("other", TheKey(), {"--allow", std::to_string(kOtherUser)});
   chmod(std::filesystem::path(daemon.socket()).parent_path().c_str(), 0755);
   chmod(daemon.socket().c_str(), 0666);
-  std::deque<RawDesks> lines;
-  {
-    const AsUser user(kOtherUser);
-    while (lines.size() * kDesks < 512) lines.emplace_back(daemon.socket());
+  const KeyTag tag = TagOf("other", OpenPrivateKey(TheKey().Import(nullptr).get())->PublicInfo());
+  std::deque<RawClient> clients;
+  for (const AsUser user(kOtherUser); clients.size() * kCpuThreads < 512;) {
+    Require(clients.emplace_back(daemon.socket()).LoadHeldKey(0, tag) == Outcome::kDone, "loading");
   }
-  const KeyTag tag = TagOf("other", PublicInfoOf(TheKey().Get("n"), TheKey().Get("e")));
   const Bytes input = TheKey().RandomInput();
   const std::jthread flood([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms)) {
-      for (RawDesks& line : lines) {
-        for (uint32_t desk = 0; desk < kDesks; ++desk) {
-          if (line.desk(desk).state == Desk::kAnswered) line.Ask(desk, tag, input);
+      for (RawClient& client : clients) {
+        for (uint32_t thread = 0; thread < kCpuThreads; ++thread) {
+          const bool is_idle = client.channel().threads[thread].state == CpuThread::kIdle;
+          if (is_idle) client.Ask(thread, 0, {.input = input});
         }
       }
     }

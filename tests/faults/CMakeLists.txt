@@ -6,6 +6,7 @@ set_tests_properties(faults_test PROPERTIES LABELS faults COST 200 TIMEOUT 3000)
 target_link_libraries(faults_test PRIVATE
   gpussl_test_support gpussl_provider_objects gpussl_daemon gpussl_payloads GTest::gtest_main)
 target_include_directories(faults_test SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+add_dependencies(faults_test gpussl)
 gpussl_test_on_gpu(faults_test)
 if(NOT GPUSSL_SANITIZE)
   target_link_options(faults_test PRIVATE -static-libstdc++)  # So that its allocations fail too.

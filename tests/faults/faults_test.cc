@@ -1,6 +1,7 @@
 // A failure at each allocation, each step of a channel and each CUDA call costs no result.
 #include <gtest/gtest.h>
 #include <openssl/core_names.h>
+#include <openssl/err.h>
 #include <openssl/rsa.h>
 #include <sys/wait.h>
 
@@ -13,6 +14,7 @@
 #include "tests/support/batch.h"
 #include "tests/support/callers.h"
 #include "tests/support/evp.h"
+#include "tests/support/key_holder.h"
 
 extern "C" OSSL_provider_init_fn OSSL_provider_init;  // NOLINT(readability-identifier-naming)
 
@@ -115,9 +117,9 @@ class FaultsTest : public testing::Test {
   void Embedded(const char* device) const { Application(answers_, {{"device", device}}).Work(); }
 
   // The daemon may end with an error, as long as its client is right.
-  void ThroughTheDaemon() const {
+  static void BesideADaemon(DaemonOptions options, const auto& client) {
     const TemporaryDirectory directory;
-    const DaemonOptions options = {.sockets = {directory / "socket"}, .hardware = {{kEmulator}}};
+    options.sockets = {directory / "socket"};
     std::promise<void> settled;
     std::future<void> has_settled = settled.get_future();
     std::jthread thread([&] {
@@ -135,7 +137,49 @@ class FaultsTest : public testing::Test {
     has_settled.wait();
     const std::shared_ptr<void> stop(nullptr,
                                      [&](void*) { pthread_kill(thread.native_handle(), SIGINT); });
-    Application(answers_, {{"socket", options.sockets[0]}, {"device", "99"}}).Work();
+    client(options.sockets[0]);
+  }
+
+  void ThroughTheDaemon() const {
+    BesideADaemon({.hardware = {{kEmulator}}}, [this](const std::string& socket) {
+      Application(answers_, {{"socket", socket}, {"device", "99"}}).Work();
+    });
+  }
+
+  // A held key has no CPU to fall back on, so a call may fail with an error. None may be wrong.
+  void WithAHeldKey() const {
+    const DaemonOptions options = {.hardware = {{kEmulator}},
+                                   .keys = {holder_.folder()},
+                                   .audit_file = holder_.folder() + "/audit"};
+    BesideADaemon(options, [&](const std::string& socket) {
+      for (const std::string offload : {"never", "always"}) {
+        const Context context(Configuration({{"module", ""},
+                                             {"socket", socket},
+                                             {"offload", offload},
+                                             {"deadline_ms", "500"},
+                                             {"key_wait_ms", "1000"}}),
+                              OSSL_provider_init);
+        const PkeyPtr key = LoadKeyFile(context, reference_);
+        // The daemon's CPU answers until its device is ready.
+        while (!HasFailed() && SignsOrFails(context, key.get()) && offload == "always" &&
+               context.counts().device == 0) {
+        }
+      }
+    });
+  }
+
+  bool SignsOrFails(const Context& context, EVP_PKEY* key) const {
+    const PkeyCtxPtr signer(EVP_PKEY_CTX_new_from_pkey(context.get(), key, nullptr));
+    Require(EVP_PKEY_sign_init(signer.get()) == 1, "setting up");
+    Bytes output(64);
+    size_t size = output.size();
+    const bool done = [&] {
+      const Exposed exposed;
+      return EVP_PKEY_sign(signer.get(), output.data(), &size, answers_.key.data(), 16) == 1;
+    }();
+    Require(done ? output == answers_.signature : HasFailed() && ERR_peek_error() != 0,
+            "signing with a held key");
+    return done;
   }
 
   // The batch API may refuse, and a message may get a status, but none may be wrong.
@@ -182,19 +226,23 @@ class FaultsTest : public testing::Test {
   }
 
   const Answers answers_;
+  const KeyHolder holder_{kNoGpu};
+  const std::string reference_ = holder_.Add("www", answers_.raw);
 };
 
 TEST_F(FaultsTest, EachAllocation) {
   constexpr size_t kForSeveralLanes = 9;
   EXPECT_GT(ForEachPlace(FaultKind::kAllocation,
                          {[this] { Embedded("emulator"); }, [this] { ThroughTheDaemon(); },
-                          [this] { Batch(1); }, [this] { Batch(kForSeveralLanes); }}),
+                          [this] { Batch(1); }, [this] { Batch(kForSeveralLanes); },
+                          [this] { WithAHeldKey(); }}),
             100);
 }
 
 TEST_F(FaultsTest, EachStepOfAChannel) {
   EXPECT_GT(ForEachPlace(FaultKind::kSystemCall,
-                         {[this] { ThroughTheDaemon(); }, [this] { Embedded("emulator"); }}),
+                         {[this] { ThroughTheDaemon(); }, [this] { Embedded("emulator"); },
+                          [this] { WithAHeldKey(); }}),
             20);
 }
 

@@ -66,6 +66,8 @@ GPUSSL_SYSTEM(memfd_create, EMFILE, -1, (const char* n, unsigned f), n, f)
 GPUSSL_SYSTEM(mmap, ENOMEM, MAP_FAILED, (void* a, size_t n, int p, int f, int d, off_t o), a, n, p, f, d, o)
 GPUSSL_SYSTEM(recvmsg, ENOMEM, ssize_t{-1}, (int s, msghdr* m, int f), s, m, f)
 GPUSSL_SYSTEM(sendmsg, ENOBUFS, ssize_t{-1}, (int s, const msghdr* m, int f), s, m, f)
+GPUSSL_SYSTEM(setsockopt, ENOBUFS, -1, (int s, int l, int o, const void* v, socklen_t n), s, l, o, v, n)
+GPUSSL_SYSTEM(socketpair, EMFILE, -1, (int d, int t, int p, int* v), d, t, p, v)
 GPUSSL_SYSTEM(socket, EMFILE, -1, (int d, int t, int p), d, t, p)
 GPUSSL_SYSTEM(timerfd_create, EMFILE, -1, (int c, int f), c, f)
 

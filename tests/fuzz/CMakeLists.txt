@@ -14,7 +14,7 @@ target_compile_options(fuzzer_source PRIVATE -idirafter${resources}/include)
 set(flags -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
           -DOPENSSL_SUPPRESS_DEPRECATED -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/batching/include)
 foreach(source IN ITEMS tests/fuzz/parsers
-        batching/calls/scheduler/endpoint
+        batching/calls/executors/endpoint
         batching/commands/cli/configuration
         batching/commands/cli/editor
         batching/common/devices/choices

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "batching/calls/scheduler/endpoint.h"
+#include "batching/calls/executors/endpoint.h"
 #include "batching/commands/cli/editor.h"
 #include "batching/common/system/private_context.h"
 #include "batching/common/tuning/tuning_file.h"
@@ -171,14 +171,14 @@ class NoDevice final : public RsaDevice {
 };
 
 // Answer does with a request what a launcher would.
-void Answer(Endpoint& endpoint, const Pending& request, KeyStore& keys) {
+void Answer(Endpoint& endpoint, const Pending& request, SigningKernel& kernel) {
   bulk::KeyMaterial key = {};
   std::vector<uint8_t> bytes;
-  if (request.key) {
-    bytes.resize(rsa::ModulusBytes(keys.SizeOf(*request.key)));
-    endpoint.ReadInput(request, bytes);
+  if (request.scheme != nullptr) {
+    Expect(request.length <= request.scheme->longest_input);
     bytes.resize(request.length);
-    keys.Release(*request.key);
+    endpoint.ReadInput(request, bytes);
+    kernel.Release(request.key);
   } else if (request.bulk) {
     const bulk::Task task = endpoint.ReadBulk(request, key);
     bytes.assign(task.input, task.input + task.length);
@@ -188,28 +188,33 @@ void Answer(Endpoint& endpoint, const Pending& request, KeyStore& keys) {
 
 // Whatever a client writes, its keys go with it.
 void FuzzChannel(FuzzedDataProvider& data) {
-  static auto& keys = *new KeyStore(*new NoDevice);
-  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
-  Channel& channel = *endpoint->channel();
+  static Device device = {nullptr, std::make_unique<NoDevice>()};
+  static const SigningKernels kernels = KernelsOf(device, {});
+  const auto endpoint = std::make_shared<Endpoint>(std::make_shared<Session>());
+  Channel& channel = *endpoint->session().channel();
+  // This key loads, until it is overwritten.
+  constexpr rsa::PrivateKey kKey = {3, {2, 3}, {15}, {{3}, {5}}};
   try {
     for (uint32_t entry = 0; data.remaining_bytes() != 0; ++entry) {
       channel.ring[entry] = data.ConsumeIntegral<uint32_t>();
       Slot& slot = channel.slots[IndexOf(channel.ring[entry]) % kChannelSlots];
-      slot.private_key = {
-          3, {2, 3}, {15}, {{3}, {5}}};  // A key that loads, until it is overwritten.
+      std::memcpy(slot.bytes, &kKey, sizeof(kKey));
       data.ConsumeData(slot.bytes, data.ConsumeIntegral<uint8_t>());
       slot.key = data.ConsumeIntegral<uint32_t>();
-      slot.length = data.ConsumeIntegral<uint32_t>();
+      slot.variant = data.ConsumeIntegral<uint8_t>();
+      slot.length = data.ConsumeBool() ? sizeof(kKey) : data.ConsumeIntegral<uint32_t>();
       slot.state = kWaiting;
-      if (const auto request = endpoint->Step(keys, Time())) Answer(*endpoint, *request, keys);
+      if (const auto request = endpoint->Step(kernels, Time()).request) {
+        Answer(*endpoint, *request, *kernels[0]);
+      }
     }
   } catch (const ProtocolError&) {
     // This ends the client.
   }
-  endpoint->End(keys);
-  while (keys.WipeOneUnused()) {
+  endpoint->End(kernels);
+  while (kernels[0]->WipeOneUnused()) {
   }
-  Expect(keys.count() == 0);
+  Expect(kernels[0]->key_count() == 0);
 }
 
 }  // namespace

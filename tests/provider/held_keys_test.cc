@@ -221,7 +221,7 @@ class HeldKeyTest : public testing::Test {
   const TemporaryDirectory files_;
 };
 
-TEST_F(HeldKeyTest, MoreThreadsThanDesksWithNoGpu) {
+TEST_F(HeldKeyTest, MoreCallersThanTheDaemonGivesThreadsWithNoGpu) {
   daemon_.Start();
   const Party party = Load(ours_);
   constexpr int kThreads = 100;
@@ -373,19 +373,6 @@ TEST_F(HeldKeyTest, PssKeysKeepTheirRestrictions) {
     }
   }
   EXPECT_EQ(daemon_.Held("cpu"), 4U);
-}
-
-TEST_F(HeldKeyTest, AStoredKeyOfVersionOneOpensAndALaterOneIsNamed) {
-  const std::string pem =
-      Encoded(raw_.Import(stock_.get()).get(), EVP_PKEY_KEYPAIR, "PEM", "PrivateKeyInfo");
-  const auto store = [&](const std::string& name, const std::string& text) {
-    std::filesystem::rename(files_.Write(name, text), daemon_.folder() + "/" + name);
-  };
-  store("www.key", "gpussl held key 1\nallow 12345 " + std::to_string(geteuid()) + "\n" + pem);
-  store("later.key", "gpussl held key 3\nallow\n" + pem);
-  Subprocess daemon(daemon_.Command({"serve", "--device", kNoGpu, "--keys", daemon_.folder()}));
-  daemon.ReadUntil("later.key: its version is 3");
-  EXPECT_TRUE(SignsCorrectly(Load(ours_), raw_));
 }
 
 }  // namespace

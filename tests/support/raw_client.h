@@ -8,21 +8,35 @@
 #include "batching/calls/channel/messages.h"
 #include "batching/common/system/mapping.h"
 #include "batching/common/system/unix_socket.h"
+#include "batching/schemes/rsa/rsa.h"
 #include "tests/support/keys.h"
 
 namespace gpussl::test {
+
+// While an AsUser lasts, connections and messages are that user's. It needs root.
+class AsUser {
+ public:
+  explicit AsUser(uid_t uid) { Require(setresuid(uid, uid, 0) == 0, "changing user"); }
+  AsUser(const AsUser&) = delete;
+  AsUser& operator=(const AsUser&) = delete;
+  ~AsUser() { std::ignore = setresuid(0, 0, 0); }
+};
 
 class RawClient {
  public:
   explicit RawClient(const std::string& path, Hello hello = {}) : socket_(ConnectTo(path)) {
     Require(SendMessage(socket(), hello) && AwaitReadable(socket(), 60s), "greeting the daemon");
     files_ = ReceiveMessage(socket(), welcome_).files;
-    if (files_.size() == 3) channel_.emplace(files_[1], Access::kReadWrite);
+    if (welcome_.answer == Welcome::Answer::kSession && !files_.empty()) {
+      channel_.emplace(files_[0], Access::kReadWrite);
+    }
   }
 
   [[nodiscard]] int socket() const { return socket_.get(); }
+  [[nodiscard]] int alarms() const { return files_.at(3).get(); }
   [[nodiscard]] const Welcome& welcome() const { return welcome_; }
   [[nodiscard]] const std::vector<Descriptor>& files() const { return files_; }
+  [[nodiscard]] bool has_device() const { return files_.size() == 4; }
   [[nodiscard]] Channel& channel() const { return *channel_.value(); }
   [[nodiscard]] bool IsHungUpOn() const { return AwaitReadable(socket(), 30s); }
 
@@ -31,38 +45,42 @@ class RawClient {
     eventfd_write(files_.at(2).get(), 1);
   }
 
-  void LoadKey(uint32_t slot_index, uint32_t handle, const RawKey& key) {
-    Slot& slot = channel().slots[slot_index];
-    CopyKey(key.numbers(), slot.private_key);
-    slot.key = handle;
-    slot.state = kAbandoned;
+  void LoadKey(uint32_t slot_index, uint32_t handle, const rsa::PrivateKey& key) {
+    const auto* const bytes = reinterpret_cast<const uint8_t*>(&key);
+    Fill(slot_index, handle, {.variant = 0, .input = {bytes, sizeof(key)}}).state = kAbandoned;
     Push(RingEntry(Command::kLoadKey, slot_index));
   }
-
-  void NameKey(uint32_t slot_index, uint32_t handle, const KeyTag& tag) {
-    Slot& slot = channel().slots[slot_index];
-    slot.held_key = tag;
-    slot.key = handle;
-    slot.state = kAbandoned;
-    Push(RingEntry(Command::kLoadHeldKey, slot_index));
+  void LoadKey(uint32_t slot_index, uint32_t handle, const RawKey& key) {
+    rsa::PrivateKey numbers = {};
+    CopyKey(key.numbers(), numbers);
+    LoadKey(slot_index, handle, numbers);
   }
 
+  // LoadHeldKey uses the last slot. With `proofs`, it says that they are all that it has.
+  Outcome LoadHeldKey(uint32_t handle, const KeyTag& tag,
+                      std::optional<std::vector<int>> proofs = std::nullopt) {
+    using Kind = SessionMessage::Kind;
+    constexpr uint32_t kSlot = kChannelSlots - 1;
+    Fill(kSlot, handle, {}).held_key = tag;
+    Require(SendMessage(socket(),
+                        SessionMessage{proofs ? Kind::kProveHeldKey : Kind::kLoadHeldKey, kSlot},
+                        proofs.value_or(std::vector<int>())),
+            "asking for a key");
+    return Await(kSlot).outcome;
+  }
+
+  void Submit(uint32_t slot_index, uint32_t handle, const Request& request, int alarm = -1) {
+    Fill(slot_index, handle, request).alarm = alarm;
+    Push(RingEntry(Command::kRequest, slot_index));
+  }
   void Submit(uint32_t slot_index, uint32_t handle, const Bytes& input, int alarm = -1) {
-    Slot& slot = channel().slots[slot_index];
-    std::copy_n(input.begin(), std::min(input.size(), sizeof(slot.bytes)), slot.bytes);
-    slot.key = handle;
-    slot.length = static_cast<uint32_t>(input.size());
-    slot.alarm = alarm;
-    slot.state = kWaiting;
-    Push(RingEntry(Command::kRsa, slot_index));
+    Submit(slot_index, handle, Request{.input = input}, alarm);
   }
 
   void SubmitBulk(uint32_t slot_index, const BulkRequest& request, uint32_t length) {
-    Slot& slot = channel().slots[slot_index];
+    Slot& slot = Fill(slot_index, 0, {});
     slot.bulk = request;
     slot.length = length;
-    slot.alarm = -1;
-    slot.state = kWaiting;
     Push(RingEntry(Command::kBulk, slot_index));
   }
 
@@ -77,12 +95,56 @@ class RawClient {
     return slot;
   }
 
+  // Each of the daemon's threads is given the slot of its own number.
+  void Ask(uint32_t thread, uint32_t handle, const Request& request, bool is_spare = false) {
+    using Kind = SessionMessage::Kind;
+    Fill(thread, handle, request);
+    CpuThread& words = channel().threads[thread];
+    words.slot = thread;
+    words.state = CpuThread::kAskedByASleeper;
+    FutexWakeAll(words.state, Sharing::kOtherProcesses);
+    if (std::exchange(started_[thread], true)) return;
+    const SessionMessage message = {is_spare ? Kind::kStartSpareThread : Kind::kStartThread,
+                                    thread};
+    Require(SendMessage(socket(), message), "asking for a thread");
+  }
+
+  // AwaitThread returns nothing if there is no such thread.
+  [[nodiscard]] std::optional<Outcome> AwaitThread(uint32_t thread) const {
+    const CpuThread& words = channel().threads[thread];
+    const Time deadline = Clock::now() + 60s;
+    while (words.state == CpuThread::kAskedByASleeper) {
+      Require(Clock::now() < deadline, "waiting for the daemon");
+      FutexWait(words.state, CpuThread::kAskedByASleeper, deadline, Sharing::kOtherProcesses);
+    }
+    if (words.state == CpuThread::kAbsent) return std::nullopt;
+    return channel().slots[thread].outcome;
+  }
+
+  [[nodiscard]] Bytes OutputOf(uint32_t slot_index) const {
+    const auto output = channel().DataOf(slot_index, channel().slots[slot_index].output_length);
+    return {output.begin(), output.end()};
+  }
+
  private:
+  Slot& Fill(uint32_t slot_index, uint32_t handle, const Request& request) const {
+    Slot& slot = channel().slots[slot_index];
+    std::ranges::copy(request.input, channel().DataOf(slot_index, request.input.size()).begin());
+    slot.key = handle;
+    slot.operation = request.operation;
+    slot.variant = request.variant;
+    slot.length = static_cast<uint32_t>(request.input.size());
+    slot.alarm = -1;
+    slot.state = kWaiting;
+    return slot;
+  }
+
   Descriptor socket_;
   Welcome welcome_ = {.magic = 0};
   std::vector<Descriptor> files_;
   std::optional<Mapping<Channel>> channel_;
   uint32_t next_entry_ = 0;
+  bool started_[kCpuThreads] = {};
 };
 
 }  // namespace gpussl::test

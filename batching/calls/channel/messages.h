@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "batching/calls/channel/format.h"
+#include "batching/calls/channel/advice.h"
 #include "batching/common/system/cpu_quota.h"
 
 namespace gpussl {
@@ -17,20 +17,20 @@ inline constexpr size_t kShortestGreeting = 3 * sizeof(uint32_t);
 // A connection starts with a Hello. Any version may ask for the status.
 struct Hello {
   enum class Purpose : uint32_t {
-    kOffload,
+    kSession,
     kStatusTable,
     kStatusJson,
     kStatusPrometheus,
-    kStatusOfLastSecond,  // A table. A daemon before version 3 answers with JSON.
-    kHeldKeys,            // The version of both greetings is then kDeskVersion.
-    kKeyUses,  // The daemon looks at its folders, and gives a name and a count on each line.
+    kStatusOfLastSecond,  // A table.
+    kKeyUses = 6,         // Keyring::UsesInText.
   };
 
   uint32_t magic = kMagic;
   uint32_t version = kChannelVersion;
-  Purpose purpose = Purpose::kOffload;
+  Purpose purpose = Purpose::kSession;
 
-  // For kOffload: what the daemon cannot find out about a process in other namespaces.
+  uint32_t advice_version = kAdviceVersion;
+  // What the daemon cannot find out about a process in other namespaces.
   pid_t pid = 0;
   char name[16] = {};
   cpu_set_t cores = {};
@@ -39,23 +39,45 @@ struct Hello {
 
 struct Welcome {
   enum class Answer : uint32_t {
-    kChannel,  // With the descriptors of a Board, a Channel and a doorbell, in that order.
-    kStatus,   // With the descriptor of a file of text.
+    // With the descriptor of a Channel and, if it has a device, those of a Board, a doorbell and a
+    // socket for alarms, in that order.
+    kSession,
+    kStatus,  // With the descriptor of a file of text.
     kOtherVersion,
     kFull,
     kNotAdmitted,  // By its abstract name, to a user whom the socket's file would not admit.
-    kNoDevice,     // From a daemon that runs for its held keys alone.
-    kSeated,       // With the descriptor of a Desks.
-    kNoKeys,       // This user may use no held key.
   };
+  // Why a session has no device.
+  enum class Lack : uint32_t { kNothing, kStarting, kNoDevice, kNoRoom, kOtherAdvice };
 
   uint32_t magic = kMagic;
   uint32_t version = kChannelVersion;
-  Answer answer = Answer::kChannel;
+  Answer answer = Answer::kSession;
+  Lack lack = Lack::kNothing;
 };
 
-// From then on a client sends only these, each with the descriptor of an Alarm, before it puts that
-// slot in the ring. The daemon closes its copy when it answers.
+// From then on the daemon sends nothing, and a client sends only these.
+struct SessionMessage {
+  enum class Kind : uint32_t {
+    // The index is a CpuThread that has its first request. A spare is one that would only save
+    // another thread a move between cores.
+    kStartThread,
+    kStartSpareThread,
+    // The index is a slot with a key's tag and a handle, for the user whom the kernel names as the
+    // sender. It comes back with an outcome, and an output that depends on that:
+    //   kDone         nothing, or one byte with the CpuReason for which no device takes the key
+    //   kKeyInvalid   the cause, as text
+    //   kProofWanted  the paths where the key's file may be, each ended by a zero byte
+    kLoadHeldKey,
+    kProveHeldKey,  // The same, with descriptors of whichever of those files the sender can read.
+  };
+
+  Kind kind = Kind::kLoadHeldKey;
+  uint32_t index = 0;
+};
+
+// These go on the socket for alarms, each with the descriptor of an Alarm, before the client puts
+// that slot in the ring. The scheduler closes its copy when it answers.
 struct AlarmMessage {
   uint32_t slot = 0;
 };

@@ -8,8 +8,8 @@
 
 namespace gpussl {
 
-// A change to Beacon or to Counters needs a new version.
-inline constexpr uint32_t kBeaconVersion = 3;
+// A change to Beacon or to Counters needs a new version, which a new algorithm makes by itself.
+inline constexpr uint32_t kBeaconVersion = 3 << 8 | kAlgorithmNames.size();
 
 // Each process that has loaded the provider has one Beacon, in the module's writable data, where a
 // reader finds it by its mark. It holds no secret.

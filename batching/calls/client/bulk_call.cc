@@ -26,8 +26,8 @@ std::optional<CpuReason> BulkCall::Route() {
     reason = ChooseLink();
   }
   if (!reason && mode_ == Offload::kAuto) {
-    const Tuning& tuning = link_->board().tuning;
-    const BulkTuning& tuned = op_ == bulk::Op::kHmac ? tuning.hmac : tuning.aes;
+    const Board& board = link_->board();
+    const BulkTuning& tuned = op_ == bulk::Op::kHmac ? board.hmac : board.aes;
     if (tuned.lowest_batch > kChannelSlots) reason = CpuReason::kCpuQuicker;
   }
   if (reason) trial.Postpone();

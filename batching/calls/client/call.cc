@@ -59,7 +59,7 @@ std::optional<CpuReason> Call::ChooseLink(bool daemon_only) {
   return std::nullopt;
 }
 
-bool Call::Submitted(const std::variant<Link::Ticket, CpuReason>& result, Duration latency) {
+bool Call::Submitted(const Link::Submission& result, Duration latency) {
   if (const auto* reason = std::get_if<CpuReason>(&result)) {
     why_cpu_ = *reason;
     return false;
@@ -79,11 +79,10 @@ void Call::WaitUntilOver() {
   link_->SleepUntilOver(ticket, expected_);
 }
 
-Link::Answer Call::Finish(Algorithm algorithm, std::span<uint8_t> output, bulk::Chain* chain,
-                          RejectionSeed* seed) {
-  const Link::Answer answer =
+Link::Answer Call::Finish(Algorithm algorithm, std::span<uint8_t> output, bulk::Chain* chain) {
+  Link::Answer answer =
       forked() ? Link::Answer{CpuReason::kForked}
-               : link_->Collect(std::exchange(ticket_, std::nullopt).value(), output, chain, seed);
+               : link_->Collect(std::exchange(ticket_, std::nullopt).value(), output, chain);
   why_cpu_ = answer.failure;
   if (why_cpu_) return answer;
   const Duration latency = Clock::now() - start_;

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <variant>
 
 #include "batching/calls/client/offloader.h"
 
@@ -36,11 +35,10 @@ class Call {
   // ChooseLink picks among `links_`.
   [[nodiscard]] std::optional<CpuReason> ChooseLink(bool daemon_only = false);
   // Submitted takes what the link said, and how long an idle device would take.
-  [[nodiscard]] bool Submitted(const std::variant<Link::Ticket, CpuReason>& result,
-                               Duration latency);
+  [[nodiscard]] bool Submitted(const Link::Submission& result, Duration latency);
   // Finish collects the answer and, if the device did the work, counts it.
   [[nodiscard]] Link::Answer Finish(Algorithm algorithm, std::span<uint8_t> output,
-                                    bulk::Chain* chain = nullptr, RejectionSeed* seed = nullptr);
+                                    bulk::Chain* chain = nullptr);
   // A job that was paused at a fork is resumed in a child that has none of the parent's channels.
   [[nodiscard]] bool forked() const;
 

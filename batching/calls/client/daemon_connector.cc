@@ -18,35 +18,53 @@ Hello Introduction() {
   return hello;
 }
 
+struct Absence {
+  CpuReason reason;
+  const char* problem;
+};
+
+Absence AbsenceOf(Welcome::Lack lack) {
+  switch (lack) {
+    case Welcome::Lack::kStarting:
+      return {CpuReason::kStarting, "the daemon's device is starting"};
+    case Welcome::Lack::kNoRoom:
+      return {CpuReason::kClientLimit, "the daemon has reached its limit on clients"};
+    case Welcome::Lack::kOtherAdvice:
+      return {CpuReason::kDaemonVersion,
+              "the daemon is of another release; the CPU serves until both are restarted from one"};
+    default:
+      return {CpuReason::kNoDevice, "the daemon has no device that works"};
+  }
+}
+
 }  // namespace
 
 struct DaemonConnector::Connection {
-  Link::DaemonLine line;
+  DaemonLine line;
   ClockReading before_hello;
-  std::optional<Mapping<Board>> board;
   std::optional<Mapping<Channel>> channel;
+  std::optional<Mapping<Board>> board;
+  Board stand_in = {};  // For a session with no device.
 };
 
+// A superseded link serves until the next is there, and lasts until its last call is over.
 void DaemonConnector::Update(Duration patience) {
   if (link_ && link_->IsLost()) {
-    line_ = nullptr;
+    open_line_ = nullptr;
     link_.reset();
   }
-  if (link_ || target_.socket.empty()) return;
-  if (pending_) {
-    patience = 0s;
-  } else {
-    Connect();
-  }
+  if ((link_ && !link_->is_superseded()) || target_.socket.empty()) return;
+  if (link_ || pending_) patience = 0s;
+  if (!pending_) Connect();
   if (!pending_) return;
   const int socket = pending_->line.socket.get();
   if (socket < 0 || AwaitReadable(socket, patience)) ReadWelcome();
 }
 
 void DaemonConnector::Connect() {
-  const bool had_no_device = std::exchange(has_no_device_, false);
   why_absent_ = has_met_ ? std::optional(CpuReason::kNoDaemon) : std::nullopt;
   const bool was_not_admitted = std::exchange(not_admitted_, false);
+  is_turned_away_ = false;
   problem_.clear();
   auto [socket, obstacle, problem] = ApproachDaemon(target_);
   if (obstacle == Approach::Obstacle::kNotAdmitted) return NoteNotAdmitted();
@@ -57,61 +75,96 @@ void DaemonConnector::Connect() {
   why_absent_ = has_met_ ? CpuReason::kNoDaemon : CpuReason::kStarting;
   const ClockReading before_hello = ReadClocks();
   if (!SendMessage(socket.get(), Introduction())) return;
-  pending_ = std::make_shared<Connection>();
-  pending_->before_hello = before_hello;
-  pending_->line.socket.Hold(std::move(socket));
-  line_ = &pending_->line;
-  // These stand until the answer says otherwise.
-  if (was_not_admitted) NoteNotAdmitted();
-  if (had_no_device) NoteNoDevice();
+  auto connection = std::make_shared<Connection>();
+  connection->before_hello = before_hello;
+  connection->line.owner = PeerOf(socket).uid;
+  connection->line.socket.Hold(std::move(socket));
+  pending_ = std::move(connection);
+  pending_line_ = &pending_->line;
+  if (was_not_admitted) NoteNotAdmitted();  // This stands until the answer says otherwise.
 }
 
 void DaemonConnector::ReadWelcome() {
-  line_ = nullptr;
+  pending_line_ = nullptr;
   const std::shared_ptr<Connection> connection = std::move(pending_);
   Welcome welcome = {.magic = 0};
   Packet packet = ReceiveMessage(connection->line.socket.get(), welcome);
   why_absent_ = CpuReason::kNoDaemon;
-  not_admitted_ = has_no_device_ = false;
+  not_admitted_ = false;
   problem_.clear();
-  if (packet.size < sizeof(welcome) || welcome.magic != kMagic) return;
+  if (packet.size < kShortestGreeting || welcome.magic != kMagic) return;
 
+  is_turned_away_ =
+      welcome.version != kChannelVersion || welcome.answer == Welcome::Answer::kNotAdmitted;
   if (welcome.version != kChannelVersion) {
     return Refuse(CpuReason::kDaemonVersion,
                   "the daemon at " + target_.socket + " speaks channel version " +
                       std::to_string(welcome.version) + " and this provider speaks " +
                       std::to_string(kChannelVersion) +
-                      "; the CPU serves until both are restarted from one release");
+                      "; the CPU serves, and no held key works, until both are restarted from one "
+                      "release");
   }
   if (welcome.answer == Welcome::Answer::kNotAdmitted) return NoteNotAdmitted();
   if (welcome.answer == Welcome::Answer::kFull) {
     why_absent_ = CpuReason::kClientLimit;
-    problem_ = "the daemon has reached its limit on clients";
+    problem_ = AbsenceOf(Welcome::Lack::kNoRoom).problem;
   }
-  if (welcome.answer == Welcome::Answer::kNoDevice) return NoteNoDevice();
-  if (welcome.answer != Welcome::Answer::kChannel || packet.files.size() != 3) return;
+  if (welcome.answer != Welcome::Answer::kSession) return;
+  OpenSession(connection, welcome.lack, std::move(packet.files));
+}
 
-  Board& board = *connection->board.emplace(packet.files[0], Access::kRead);
-  Channel& channel = *connection->channel.emplace(packet.files[1], Access::kReadWrite);
+void DaemonConnector::OpenSession(const std::shared_ptr<Connection>& connection, Welcome::Lack lack,
+                                  std::vector<Descriptor> files) {
+  const bool has_device = lack == Welcome::Lack::kNothing;
+  if (files.size() != (has_device ? 4 : 1)) {
+    why_absent_ = CpuReason::kNoDescriptor;
+    return;
+  }
+  Channel& channel = *connection->channel.emplace(files[0], Access::kReadWrite);
   const std::optional<Duration> skew =
       ClockSkew(connection->before_hello, channel.opened, ReadClocks());
   if (!skew) return;
-  connection->line.doorbell.Hold(std::move(packet.files[2]));
-  link_ = Link::Make({board, channel, &connection->line, connection, *skew}, target_.deadline);
+
+  std::optional<CpuReason> why_no_device;
+  if (has_device) {
+    connection->board.emplace(files[1], Access::kRead);
+    connection->line.doorbell.Hold(std::move(files[2]));
+    connection->line.alarms.Hold(std::move(files[3]));
+  } else {
+    const Absence absence = AbsenceOf(lack);
+    why_no_device = absence.reason;
+    Board& stand_in = connection->stand_in;
+    std::string_view(absence.problem).copy(stand_in.problem, sizeof(stand_in.problem) - 1);
+    stand_in.state = DeviceState::kUnavailable;
+    if (lack == Welcome::Lack::kOtherAdvice) SayOnce(absence.problem);
+  }
+  const Board& board = has_device ? **connection->board : connection->stand_in;
+  std::shared_ptr<Link> link = Link::Make(
+      {board, channel, ReportIn(channel), &connection->line, connection, *skew, why_no_device},
+      target_);
+  open_line_ = &connection->line;
+  link_ = std::move(link);
   has_met_ = true;
-  line_ = &connection->line;
+}
+
+HeldReply DaemonConnector::WhyNoHeldKeys() const {
+  using Kind = HeldReply::Kind;
+  if (target_.socket.empty()) {
+    return {Kind::kFailed, "the setting socket is none, so there is no daemon"};
+  }
+  // Whatever else is in the way may be what a stopped daemon has left, or a squatter on its name.
+  if (!problem_.empty()) return {is_turned_away_ ? Kind::kFailed : Kind::kAway, problem_};
+  const char* const why = pending_ ? " does not answer"
+                          : why_absent_ == CpuReason::kNoDescriptor
+                              ? " cannot be reached, for want of a free descriptor"
+                              : " is not running";
+  return {Kind::kAway, "the daemon at " + target_.socket + why};
 }
 
 // Such a process may still drive a GPU itself.
 void DaemonConnector::NoteNotAdmitted() {
   not_admitted_ = true;
   Refuse(has_met_ ? std::optional(CpuReason::kNotAdmitted) : std::nullopt, WhyNotAdmitted(target_));
-}
-
-void DaemonConnector::NoteNoDevice() {
-  has_met_ = has_no_device_ = true;
-  why_absent_ = CpuReason::kNoDevice;
-  problem_ = "the daemon has no device that works";
 }
 
 void DaemonConnector::Refuse(std::optional<CpuReason> reason, std::string problem) {
@@ -121,9 +174,8 @@ void DaemonConnector::Refuse(std::optional<CpuReason> reason, std::string proble
 }
 
 void DaemonConnector::CloseInChild() {
-  if (Link::DaemonLine* const line = line_.exchange(nullptr)) {
-    line->socket.Close();
-    line->doorbell.Close();
+  for (std::atomic<DaemonLine*>* const each : {&pending_line_, &open_line_}) {
+    if (DaemonLine* const line = each->exchange(nullptr)) line->Close();
   }
 }
 

@@ -1,10 +1,11 @@
-// Gets a channel from the daemon, and another when that one is lost.
+// Gets a session from the daemon, and another when that one is lost or superseded.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <optional>
 
+#include "batching/calls/client/held_client.h"
 #include "batching/calls/client/link.h"
 #include "batching/calls/client/target.h"
 
@@ -29,10 +30,10 @@ class DaemonConnector {
   [[nodiscard]] std::optional<CpuReason> why_absent() const { return why_absent_; }
   // not_admitted is set if the daemon is there, and this user may not use it.
   [[nodiscard]] bool not_admitted() const { return not_admitted_; }
-  // was_refused is also set if the daemon has no device. Neither is likely to change soon.
-  [[nodiscard]] bool was_refused() const { return not_admitted_ || has_no_device_; }
   // problem says why the daemon at the socket cannot be used, or is empty.
   [[nodiscard]] const std::string& problem() const { return problem_; }
+  // WhyNoHeldKeys is for when there is no link.
+  [[nodiscard]] HeldReply WhyNoHeldKeys() const;
 
   // CloseInChild lets the daemon see the parent's exit. It is safe right after a fork, and nothing
   // else here may be used afterwards.
@@ -43,8 +44,9 @@ class DaemonConnector {
 
   void Connect();
   void ReadWelcome();
+  void OpenSession(const std::shared_ptr<Connection>& connection, Welcome::Lack lack,
+                   std::vector<Descriptor> files);
   void NoteNotAdmitted();
-  void NoteNoDevice();
   void Refuse(std::optional<CpuReason> reason, std::string problem);
 
   const Target& target_;
@@ -54,8 +56,9 @@ class DaemonConnector {
   std::string problem_;
   bool has_met_ = false;
   bool not_admitted_ = false;
-  bool has_no_device_ = false;
-  std::atomic<Link::DaemonLine*> line_ = nullptr;  // Of `pending_` or `link_`.
+  bool is_turned_away_ = false;  // By the daemon itself, which will not soon think again.
+  // Those of `pending_` and `link_`.
+  std::atomic<DaemonLine*> pending_line_ = nullptr, open_line_ = nullptr;
 };
 
 }  // namespace gpussl

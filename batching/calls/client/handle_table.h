@@ -10,23 +10,34 @@
 
 namespace gpussl {
 
-// A hash table from keys' ids. Entries never move, so any thread may call Find and MarkRefused. One
+// A hash table from keys' ids. Entries never move, so any thread may call Find, Set and Clear. One
 // thread at a time may call the rest.
 class HandleTable {
  public:
+  enum Flag : uint64_t {
+    kMustLoad = kChannelKeys,      // The key has been refused, or has no grant yet.
+    kOnDevice = 2 * kChannelKeys,  // The scheduler has seen the handle.
+  };
+
   struct Binding {
+    [[nodiscard]] bool Has(Flag flag) const { return (flags & flag) != 0; }
+
     uint32_t handle;
-    bool refused;  // The device had no room for the key.
+    uint64_t flags;
   };
 
   [[nodiscard]] std::optional<Binding> Find(uint64_t id) const {
     const uint64_t entry = entries_[PlaceOf(id)];
     if (entry >> kIdShift != id) return std::nullopt;
-    return Binding{static_cast<uint32_t>(entry % kChannelKeys), (entry & kRefused) != 0};
+    return Binding{static_cast<uint32_t>(entry % kChannelKeys), entry & (kMustLoad | kOnDevice)};
   }
-  void MarkRefused(uint64_t id) {
-    if (std::atomic<uint64_t>& entry = entries_[PlaceOf(id)]; entry >> kIdShift == id)
-      entry |= kRefused;
+  void Set(uint64_t id, Flag flag) {
+    std::atomic<uint64_t>& entry = entries_[PlaceOf(id)];
+    if (entry >> kIdShift == id) entry |= flag;
+  }
+  void Clear(uint64_t id, Flag flag) {
+    std::atomic<uint64_t>& entry = entries_[PlaceOf(id)];
+    if (entry >> kIdShift == id) entry &= ~uint64_t{flag};
   }
 
   // NextHandle is the one that Bind would give a new key. Low ones are reused first, which keeps
@@ -35,15 +46,11 @@ class HandleTable {
     if (freed_count_ != 0) return freed_[freed_count_ - 1];
     return made_ < kChannelKeys ? std::optional(made_) : std::nullopt;
   }
-  // Bind takes a new key, for which there must be a NextHandle, or clears a known one's refusal.
-  void Bind(uint64_t id) {
-    if (Find(id)) {
-      entries_[PlaceOf(id)] &= ~kRefused;
-      return;
-    }
+  // Bind takes a new key, for which there must be a NextHandle.
+  void Bind(uint64_t id, Flag flag) {
     const uint32_t handle = freed_count_ != 0 ? freed_[--freed_count_] : made_++;
     entries_[Probe(id, [](uint64_t entry) { return entry >> kIdShift == 0; })] =
-        id << kIdShift | handle;
+        id << kIdShift | flag | handle;
   }
   // Unbind takes a known key.
   void Unbind(uint64_t id) {
@@ -51,9 +58,9 @@ class HandleTable {
   }
 
  private:
-  // An entry is one of the first two, or an id above the third and a handle.
-  static constexpr uint64_t kUnused = 0, kFreed = 1, kRefused = kChannelKeys;
-  static constexpr int kIdShift = std::bit_width(kRefused);
+  // An entry is one of these two, or an id above the flags and a handle.
+  static constexpr uint64_t kUnused = 0, kFreed = 1;
+  static constexpr int kIdShift = std::bit_width(uint64_t{kOnDevice});
   static constexpr uint32_t kPlaces = 2 * kChannelKeys;
 
   // PlaceOf returns the key's place if it has one, and otherwise some other.

@@ -6,10 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "batching/calls/channel/board.h"
+#include "batching/calls/channel/advice.h"
 #include "batching/calls/channel/messages.h"
 #include "batching/common/system/unix_socket.h"
-#include "cuda/base/wiped.h"
 
 namespace gpussl {
 namespace {
@@ -30,42 +29,33 @@ std::optional<CpuReason> FailureOf(Outcome outcome) {
       return CpuReason::kKeyChanged;
     case Outcome::kBusy:
       return CpuReason::kOverflow;
+    case Outcome::kBadInput:
+      return CpuReason::kBadInput;
     default:
       return CpuReason::kDeviceError;
   }
-}
-
-// These put a key in a slot, and return the command that loads it.
-Command PutKey(const KeyNumbers& numbers, Slot& slot, bool again) {
-  CopyKey(numbers, slot.private_key);
-  return again ? Command::kRetryKey : Command::kLoadKey;
-}
-
-Command PutKey(const HeldRequest& request, Slot& slot, bool again) {
-  slot.held_key = request.key;
-  return again ? Command::kRetryHeldKey : Command::kLoadHeldKey;
 }
 
 }  // namespace
 
 // A Link is large, and is replaced whenever the daemon restarts. glibc's aligned allocation cannot
 // fit a block into the hole that its twin has left, so the program's heap would grow each time.
-std::shared_ptr<Link> Link::Make(Ends ends, Duration deadline) {
+std::shared_ptr<Link> Link::Make(Ends ends, const Target& target) {
   size_t room = sizeof(Link) + alignof(Link);
   const auto bytes = std::make_shared<std::vector<std::byte>>(room);
   void* place = bytes->data();
   std::align(alignof(Link), sizeof(Link), place, room);
-  return {new (place) Link(std::move(ends), deadline), [bytes](Link* link) { link->~Link(); }};
+  return {new (place) Link(std::move(ends), target), [bytes](Link* link) { link->~Link(); }};
 }
 
-Link::Link(Ends ends, Duration deadline)
-    : ends_(std::move(ends)), deadline_(deadline), slots_(ends_.channel) {}
+Link::Link(Ends ends, const Target& target)
+    : ends_(std::move(ends)),
+      deadline_(target.deadline),
+      slots_(ends_.channel),
+      cpu_threads_(ends_.channel, ends_.line, target.key_wait) {}
 
-// The daemon sends nothing after its welcome, so a readable socket has been hung up.
 bool Link::IsLost() {
-  if (ends_.line == nullptr || lost_) return lost_;
-  const int socket = ends_.line->socket.get();
-  if (socket < 0 || AwaitReadable(socket, 0s)) lost_ = true;
+  if (ends_.line != nullptr && !lost_ && ends_.line->IsHungUp()) lost_ = true;
   return lost_;
 }
 
@@ -76,6 +66,7 @@ Duration Link::Silence(Time now) const {
 
 std::optional<CpuReason> Link::WhyUnavailable(Time now) {
   if (lost_) return CpuReason::kNoDaemon;
+  if (ends_.why_no_device) return ends_.why_no_device;
   switch (board().state.load()) {
     case DeviceState::kReady:
       break;
@@ -111,13 +102,12 @@ void Link::Push(Command command, uint32_t index) {
   if (doorbell < 0 || eventfd_write(doorbell, 1) != 0) lost_ = true;
 }
 
-template <typename Source>
-std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const Source& source) {
+std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const DeviceKey& source) {
   std::optional<HandleTable::Binding> known = handles_.Find(key.id());
-  if (known && !known->refused) return known->handle;
+  if (known && !known->Has(HandleTable::kMustLoad)) return known->handle;
   const std::lock_guard lock(keys_mutex_);
   known = handles_.Find(key.id());
-  if (known && !known->refused) return known->handle;
+  if (known && !known->Has(HandleTable::kMustLoad)) return known->handle;
 
   const std::optional<uint32_t> handle = known ? known->handle : handles_.NextHandle();
   if (!handle) return CpuReason::kKeyLimit;
@@ -125,63 +115,86 @@ std::variant<uint32_t, CpuReason> Link::HandleOf(const Key& key, const Source& s
   if (!index) return CpuReason::kOverflow;
 
   Slot& slot = ends_.channel.slots[*index];
-  const Command command = PutKey(source, slot, /*again=*/known.has_value());
+  source.write(slots_.InputOf(*index, source.bytes));
   slot.key.store(*handle, std::memory_order_relaxed);
+  slot.variant.store(static_cast<uint32_t>(key.scheme().index()), std::memory_order_relaxed);
   slot.state.store(kAbandoned, std::memory_order_relaxed);
-  Push(command, *index);
+  Push(known ? Command::kRetryKey : Command::kLoadKey, *index);
   slots_.FreeWhenReturned(*index, /*overdue=*/false);
-  handles_.Bind(key.id());  // The ring puts every use of it after the load.
+  // The ring puts every use of it after the load.
+  if (known) {
+    handles_.Clear(key.id(), HandleTable::kMustLoad);
+  } else {
+    handles_.Bind(key.id(), HandleTable::kOnDevice);
+  }
   return *handle;
+}
+
+void Link::Learn(Key& key, const Answer& answer) {
+  if (answer.outcome == Outcome::kDone || answer.outcome == Outcome::kFailedCheck) {
+    key.RecordCheck(answer.outcome == Outcome::kDone);
+  }
+  // The scheduler tries a held key again by itself.
+  const Outcome wants_load = key.is_held() ? Outcome::kNotHeld : Outcome::kKeyLimit;
+  if (answer.outcome == wants_load) OfferAgain(key);
 }
 
 void Link::Forget(const Key& key) {
   const std::lock_guard lock(keys_mutex_);
   const std::optional<HandleTable::Binding> known = handles_.Find(key.id());
   if (!known) return;
-  Push(Command::kDropKey, known->handle);
+  if (known->Has(HandleTable::kOnDevice)) Push(Command::kDropKey, known->handle);
   handles_.Unbind(key.id());
 }
 
-std::variant<Link::Ticket, CpuReason> Link::Submit(const Key& key, const KeyNumbers& numbers,
-                                                   std::span<const uint8_t> input,
-                                                   const Alarm* alarm, Time now) {
-  return SubmitRsa(HandleOf(key, numbers), /*wants_seed=*/false, input, alarm, now);
-}
-
-std::variant<Link::Ticket, CpuReason> Link::Submit(const Key& key, const HeldRequest& request,
-                                                   std::span<const uint8_t> input,
-                                                   const Alarm* alarm, Time now) {
-  return SubmitRsa(HandleOf(key, request), request.seed != nullptr, input, alarm, now);
-}
-
-std::variant<Link::Ticket, CpuReason> Link::SubmitRsa(std::variant<uint32_t, CpuReason> handle,
-                                                      bool wants_seed,
-                                                      std::span<const uint8_t> input,
-                                                      const Alarm* alarm, Time now) {
+Link::Submission Link::Submit(const Key& key, const DeviceKey& source, const Request& request,
+                              const Alarm* alarm, Time now) {
+  const std::variant<uint32_t, CpuReason> handle = HandleOf(key, source);
   if (const auto* reason = std::get_if<CpuReason>(&handle)) return *reason;
-  const auto reserved = Reserve(alarm, now);
+  const Submission reserved = Reserve(alarm, now);
   if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
-    std::ranges::copy(input, SlotOf(*ticket).bytes);
-    SlotOf(*ticket).key.store(std::get<uint32_t>(handle), std::memory_order_relaxed);
-    SlotOf(*ticket).wants_seed.store(wants_seed ? 1 : 0, std::memory_order_relaxed);
-    Send(*ticket, Command::kRsa, input.size());
+    PutRequest(ticket->slot, std::get<uint32_t>(handle), request);
+    Send(*ticket, Command::kRequest);
   }
   return reserved;
 }
 
-std::variant<Link::Ticket, CpuReason> Link::Submit(const BulkRequest& request,
-                                                   std::span<const uint8_t> input,
-                                                   const Alarm* alarm, Time now) {
-  const auto reserved = Reserve(alarm, now);
+Link::Submission Link::Submit(const Key& key, const Request& request, const Alarm* alarm, Time now,
+                              bool is_awaited) {
+  const std::optional<HandleTable::Binding> known = handles_.Find(key.id());
+  if (!known || known->Has(HandleTable::kMustLoad)) return CpuReason::kKeyChanged;
+  if (request.input.size() > std::min(key.scheme().longest_input, kBufferBytes)) {
+    return CpuReason::kBadInput;
+  }
+  const Submission reserved = Reserve(alarm, now);
+  if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
+    if (!known->Has(HandleTable::kOnDevice)) handles_.Set(key.id(), HandleTable::kOnDevice);
+    PutRequest(ticket->slot, known->handle, request);
+    Send(*ticket, Command::kRequest, is_awaited);
+  }
+  return reserved;
+}
+
+Link::Submission Link::Submit(const BulkRequest& request, std::span<const uint8_t> input,
+                              const Alarm* alarm, Time now) {
+  const Submission reserved = Reserve(alarm, now);
   if (const auto* ticket = std::get_if<Ticket>(&reserved)) {
     SlotOf(*ticket).bulk = request;
     std::ranges::copy(input, slots_.BufferOf(ticket->slot, input.size()).begin());
-    Send(*ticket, Command::kBulk, input.size());
+    Send(*ticket, Command::kBulk);
   }
   return reserved;
 }
 
-std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now) {
+void Link::PutRequest(uint32_t index, uint32_t handle, const Request& request) {
+  Slot& slot = ends_.channel.slots[index];
+  slot.key.store(handle, std::memory_order_relaxed);
+  slot.operation.store(request.operation, std::memory_order_relaxed);
+  slot.variant.store(request.variant, std::memory_order_relaxed);
+  std::ranges::copy(request.input, slots_.InputOf(index, request.input.size()).begin());
+}
+
+Link::Submission Link::Reserve(const Alarm* alarm, Time now) {
   const std::optional<uint32_t> index = alarm != nullptr ? slots_.TakeForJob() : slots_.Take();
   if (!index) return CpuReason::kOverflow;
   const Duration allowance = Allowance();
@@ -199,7 +212,7 @@ std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now
   }
   const int fd = alarm->fd();
   if (ends_.line != nullptr &&
-      !SendMessage(ends_.line->socket.get(), AlarmMessage{*index}, {&fd, 1})) {
+      !SendMessage(ends_.line->alarms.get(), AlarmMessage{*index}, {&fd, 1})) {
     const bool full = errno == EAGAIN || errno == ETOOMANYREFS;
     alarm->Clear();
     slots_.Free(*index);
@@ -208,11 +221,10 @@ std::variant<Link::Ticket, CpuReason> Link::Reserve(const Alarm* alarm, Time now
   return Ticket{*index, deadline, alarm, first_look, between_looks};
 }
 
-void Link::Send(const Ticket& ticket, Command command, size_t length) {
+void Link::Send(const Ticket& ticket, Command command, bool is_awaited) {
   Slot& slot = SlotOf(ticket);
-  slot.length.store(static_cast<uint32_t>(length), std::memory_order_relaxed);
   slot.alarm.store(ticket.alarm != nullptr ? ticket.alarm->fd() : -1, std::memory_order_relaxed);
-  slot.polling_on.store(0, std::memory_order_relaxed);
+  slot.polling_on.store(is_awaited ? 0 : Slot::kBusyElsewhere, std::memory_order_relaxed);
   slot.state.store(kWaiting, std::memory_order_relaxed);
   Push(command, ticket.slot);
 }
@@ -265,6 +277,8 @@ void Link::SleepUntilOver(Ticket& ticket, Time expected) {
   constexpr Duration kEarly = 160us;
   constexpr uint32_t kFewInFlight = 24;
   const std::atomic<uint32_t>& state = SlotOf(ticket).state;
+  // Sequentially consistent, as in Poll.
+  if (SlotOf(ticket).polling_on == Slot::kBusyElsewhere) SlotOf(ticket).polling_on = 0;
   if (const Time early = std::min(expected - kEarly, ticket.next_look);
       state == kWaiting && Clock::now() < early &&
       board().backlog.load(std::memory_order_relaxed) < kFewInFlight &&
@@ -274,25 +288,34 @@ void Link::SleepUntilOver(Ticket& ticket, Time expected) {
   while (!IsOver(ticket)) FutexWait(state, kWaiting, ticket.next_look, sharing());
 }
 
-Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain,
-                           RejectionSeed* seed) {
+Link::Answer Link::ReadAnswer(uint32_t index, std::span<uint8_t> output) const {
+  const Slot& slot = ends_.channel.slots[index];
+  const size_t size = slot.output_length;
+  const bool fits = size <= std::min(output.size(), kBufferBytes);
+  const Outcome outcome =
+      slot.outcome == Outcome::kDone && !fits ? Outcome::kBadInput : slot.outcome;
+  if (outcome != Outcome::kDone) return {FailureOf(outcome), outcome};
+  std::ranges::copy(ends_.channel.DataOf(index, size), output.begin());
+  return {std::nullopt, outcome, size, slot.batch, OnOurClock(slot.answered_ns)};
+}
+
+Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {
   Slot& slot = SlotOf(ticket);
   const uint32_t state = slot.state;
   if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
     Abandon(ticket, /*overdue=*/true);
     return {lost_ ? CpuReason::kNoDaemon : CpuReason::kDeadline};
   }
-  const Answer answer = {FailureOf(slot.outcome), slot.batch, OnOurClock(slot.answered_ns)};
-  uint8_t* const data = chain != nullptr ? ends_.channel.buffers[ticket.slot] : slot.bytes;
-  if (!answer.failure) std::copy_n(data, output.size(), output.begin());
-  if (!answer.failure && chain != nullptr) *chain = slot.bulk.chain;
-  if (seed != nullptr) *seed = std::exchange(slot.seed, {});
+  Answer answer = ReadAnswer(ticket.slot, output);
+  if (!answer.failure && chain != nullptr) {
+    std::copy_n(ends_.channel.buffers[ticket.slot], output.size(), output.begin());
+    *chain = slot.bulk.chain;
+  }
   if (ticket.alarm != nullptr) ticket.alarm->Clear();
   if (slot.state == kReturned) {
     slots_.Free(ticket.slot);
   } else {
-    Wipe(data, slot.length.load(std::memory_order_relaxed));
-    Wipe(slot.bytes, sizeof(slot.bytes));
+    slots_.WipeData(ticket.slot);
     slots_.FreeWhenReturned(ticket.slot, /*overdue=*/false);
   }
   return answer;

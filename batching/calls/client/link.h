@@ -1,40 +1,54 @@
-// A client's end of one channel, to an embedded scheduler or to the daemon.
+// A client's end of one session, with an embedded scheduler or with the daemon.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <variant>
 
-#include "batching/calls/channel/desks.h"
-#include "batching/calls/channel/format.h"
+#include "batching/calls/channel/advice.h"
+#include "batching/calls/channel/messages.h"
+#include "batching/calls/client/cpu_threads.h"
+#include "batching/calls/client/daemon_line.h"
 #include "batching/calls/client/handle_table.h"
 #include "batching/calls/client/slot_pool.h"
+#include "batching/calls/client/target.h"
 #include "batching/common/system/alarm.h"
 #include "batching/common/system/futex.h"
-#include "batching/common/system/held_descriptor.h"
 #include "batching/schemes/key.h"
-#include "batching/schemes/rsa/key_numbers.h"
 
 namespace gpussl {
+
+// A program's own key, as its SigningKernel takes it. It is written only if the device lacks it.
+struct DeviceKey {
+  size_t bytes;
+  std::function<void(std::span<uint8_t>)> write;
+};
+
+// IdleLatency is that of one operation with the key, or 0 if the device has no kernel for it.
+inline Duration IdleLatency(const Board& board, const Key& key) {
+  const Scheme& scheme = key.scheme();
+  const Duration longest(board.latency_ns[scheme.index()].load(std::memory_order_relaxed));
+  return longest == 0ns ? longest : longest * key.secret_bits() / scheme.secret_bits;
+}
 
 // Any thread may use a Link.
 class Link {
  public:
-  struct DaemonLine {
-    HeldDescriptor socket, doorbell;
-  };
-
   struct Ends {
     const Board& board;
     Channel& channel;
-    const DaemonLine* line;             // Null for an embedded scheduler.
+    Report& report;
+    const DaemonLine* line = nullptr;   // Null for an embedded scheduler.
     std::shared_ptr<const void> owner;  // Keeps all of the above alive.
     Duration skew = {};                 // How far the scheduler's Clock is ahead of this process's.
+    std::optional<CpuReason> why_no_device;  // The board is then a stand-in.
   };
 
-  // A request in flight. It ends with Collect or Abandon.
+  // A request in flight to the device. It ends with Collect or Abandon.
   struct Ticket {
     uint32_t slot;
     Time deadline;
@@ -43,19 +57,24 @@ class Link {
     Time next_look;
     Duration between_looks;
   };
+  using Submission = std::variant<Ticket, CpuReason>;
 
   struct Answer {
     std::optional<CpuReason> failure;
+    Outcome outcome = Outcome::kBusy;
+    size_t size = 0;  // Of the output.
     uint32_t batch = 0;
     Time at;
+    Duration work = {};  // The CPU time of the daemon's thread, if one did it.
+    std::string cause;   // Why a held key is kKeyInvalid.
   };
 
-  Link(Ends ends, Duration deadline);
+  Link(Ends ends, const Target& target);
   // Make is the way to put a Link on the heap.
-  static std::shared_ptr<Link> Make(Ends ends, Duration deadline);
+  static std::shared_ptr<Link> Make(Ends ends, const Target& target);
 
   [[nodiscard]] const Board& board() const { return ends_.board; }
-  [[nodiscard]] Report& report() const { return ends_.channel.report; }
+  [[nodiscard]] Report& report() const { return ends_.report; }
   [[nodiscard]] Sharing sharing() const {
     return ends_.line == nullptr ? Sharing::kThisProcess : Sharing::kOtherProcesses;
   }
@@ -63,19 +82,23 @@ class Link {
   [[nodiscard]] std::optional<CpuReason> WhyUnavailable(Time now);
   // IsLost asks whether the daemon has hung up, or the program has closed our descriptors.
   [[nodiscard]] bool IsLost();
+  [[nodiscard]] bool is_known_lost() const { return lost_; }
+  [[nodiscard]] bool is_superseded() const { return ends_.channel.is_superseded != 0; }
 
-  // Submit loads the key if need be and sends `input`, which is below the modulus and as long.
-  std::variant<Ticket, CpuReason> Submit(const Key& key, const KeyNumbers& numbers,
-                                         std::span<const uint8_t> input, const Alarm* alarm,
-                                         Time now);
-  std::variant<Ticket, CpuReason> Submit(const Key& key, const HeldRequest& request,
-                                         std::span<const uint8_t> input, const Alarm* alarm,
-                                         Time now);
+  // These send a request to the device. The first loads the key if need be. The second is for a
+  // held key, after LoadHeldKey.
+  Submission Submit(const Key& key, const DeviceKey& source, const Request& request,
+                    const Alarm* alarm, Time now);
+  Submission Submit(const Key& key, const Request& request, const Alarm* alarm, Time now,
+                    bool is_awaited = true);
   // This one sends whole blocks, at most bulk::kRequestBytes.
-  std::variant<Ticket, CpuReason> Submit(const BulkRequest& request, std::span<const uint8_t> input,
-                                         const Alarm* alarm, Time now);
+  Submission Submit(const BulkRequest& request, std::span<const uint8_t> input, const Alarm* alarm,
+                    Time now);
   // IsOver returns whether the answer is there, or will not come in time.
   [[nodiscard]] bool IsOver(Ticket& ticket);
+  [[nodiscard]] bool IsAnswered(const Ticket& ticket) const {
+    return SlotOf(ticket).state == kReturned;
+  }
   // HasMoreCallersThan is true if this process's callers outnumber its `cores`, or the daemon's
   // outnumber theirs.
   [[nodiscard]] bool HasMoreCallersThan(int cores) const;
@@ -84,27 +107,35 @@ class Link {
   [[nodiscard]] bool Poll(const Ticket& ticket, Time until);
   // `expected` is when an idle device would answer.
   void SleepUntilOver(Ticket& ticket, Time expected);
-  // Collect is for a ticket that is over. Unless it fails it fills `output`, of the input's length.
-  // For a BulkRequest it needs `chain` too, and HMAC has no output.
-  Answer Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain = nullptr,
-                 RejectionSeed* seed = nullptr);
+  // Collect is for a ticket that is over, and writes `output` unless it fails. For a BulkRequest it
+  // needs `chain` too, and `output` is of the input's length, or empty for HMAC.
+  Answer Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain = nullptr);
   // After Abandon or Collect the scheduler leaves the ticket's alarm alone.
   void Abandon(const Ticket& ticket, bool overdue = false);
 
-  // OfferAgain has the next call load a key that the scheduler has refused.
-  void OfferAgain(const Key& key) { handles_.MarkRefused(key.id()); }
+  // These two block, and are for a held key. They return nothing, and the link is lost, if the
+  // daemon has gone or has not answered by `deadline`. LoadHeldKey asks the daemon only if it must.
+  std::optional<Answer> LoadHeldKey(Key& key, const KeyTag& tag, Time deadline);
+  std::optional<Answer> RunOnDaemonsCpu(const Key& key, const Request& request,
+                                        std::span<uint8_t> output, Time deadline);
+
+  // Learn takes the device's answer to a request with that key.
+  void Learn(Key& key, const Answer& answer);
   // Forget drops the key from the device. No call may be using it.
   void Forget(const Key& key);
 
  private:
-  template <typename Source>
-  std::variant<uint32_t, CpuReason> HandleOf(const Key& key, const Source& source);
-  std::variant<Ticket, CpuReason> SubmitRsa(std::variant<uint32_t, CpuReason> handle,
-                                            bool wants_seed, std::span<const uint8_t> input,
-                                            const Alarm* alarm, Time now);
+  std::variant<uint32_t, CpuReason> HandleOf(const Key& key, const DeviceKey& source);
+  // OfferAgain has the next call load a key that has been refused.
+  void OfferAgain(const Key& key) { handles_.Set(key.id(), HandleTable::kMustLoad); }
   // Reserve takes a slot and hands over the alarm. Send must follow.
-  std::variant<Ticket, CpuReason> Reserve(const Alarm* alarm, Time now);
-  void Send(const Ticket& ticket, Command command, size_t length);
+  Submission Reserve(const Alarm* alarm, Time now);
+  void PutRequest(uint32_t slot, uint32_t handle, const Request& request);
+  void Send(const Ticket& ticket, Command command, bool is_awaited = true);
+  [[nodiscard]] Answer ReadAnswer(uint32_t slot, std::span<uint8_t> output) const;
+  [[nodiscard]] bool AskMainThread(const SessionMessage& message, std::span<const Descriptor> files,
+                                   Time deadline);
+  [[nodiscard]] std::optional<uint32_t> AwaitSlot(Time deadline);
   [[nodiscard]] Duration Allowance() const;
   [[nodiscard]] Duration Silence(Time now) const;
   [[nodiscard]] Time OnOurClock(int64_t nanos) const { return FromNanos(nanos) - ends_.skew; }
@@ -118,6 +149,8 @@ class Link {
   std::atomic<bool> lost_ = false;
   SlotPool slots_;
   alignas(64) std::atomic<uint32_t> next_entry_ = 0;
+  alignas(64) CpuThreads cpu_threads_;
+  std::mutex large_buffer_mutex_;
 
   std::mutex keys_mutex_;
   HandleTable handles_;

@@ -11,6 +11,7 @@ constexpr Duration kWelcomePollEvery = 5ms;
 // Each refusal costs the daemon a look at the user database.
 constexpr Duration kAskAgainEvery = 1s;
 constexpr Duration kWelcomePatience = 2s;
+constexpr Duration kBetweenConnections = 5ms;
 
 Offloader::DeviceReport ReportOf(const char* via, const Board& board) {
   const DeviceState state = board.state;
@@ -48,7 +49,6 @@ void Offloader::Maintain(Offload mode, Time now) {
   const bool always = mode == Offload::kAlways;
   router_.set_cores(CountProcessCores());
   try {
-    if (expects_daemon_) connector_.Expect();
     connector_.Update(always ? kWelcomePatience : 0s);
     const bool no_daemon = !connector_.link() && !connector_.why_absent();
     if (no_daemon && !stopped_ && (always || meter_.IsWorthADevice(now))) MaintainEmbedded(now);
@@ -56,16 +56,44 @@ void Offloader::Maintain(Offload mode, Time now) {
     embedded_problem_ = error.what();
     links_.why_no_embedded = CpuReason::kNoDevice;
   }
-  links_.daemon = connector_.link();
+  PublishDaemon();
   if (links_.daemon && ProcessQuota()) {
     links_.daemon->report().process_cpu_ns = Count(ProcessCpuTime().count());
   }
+  next_maintenance_ = now + (connector_.awaits_welcome() ? kWelcomePollEvery
+                             : connector_.not_admitted() ? kAskAgainEvery
+                                                         : kMaintainEvery);
+}
+
+std::shared_ptr<const Links> Offloader::LinksWithDaemon(Duration patience, HeldReply& why_not) {
+  const auto has_daemon = [](const Links* links) {
+    return links != nullptr && links->daemon && !links->daemon->is_known_lost();
+  };
+  if (std::shared_ptr<const Links> links = CurrentLinks(); has_daemon(links.get())) return links;
+
+  const std::lock_guard lock(mutex_);
+  connector_.Expect();
+  if (links_.daemon || connector_.awaits_welcome() || Clock::now() >= next_connection_) {
+    connector_.Update(patience);
+    next_connection_ = Clock::now() + kBetweenConnections;
+  }
+  PublishDaemon();
+  if (links_.daemon) return CurrentLinks();
+  why_not = connector_.WhyNoHeldKeys();
+  return nullptr;
+}
+
+void Offloader::CountOnCpu(Algorithm algorithm, CpuReason reason) {
+  const Guest guest;  // This may be the last use of a link, which closes its descriptors.
+  process_.Record(CurrentLinks().get(),
+                  [&](Counters& counters) { counters[algorithm].RecordCpu(reason); });
+}
+
+void Offloader::PublishDaemon() {
+  links_.daemon = connector_.link();
   links_.why_no_daemon =
       connector_.not_admitted() ? CpuReason::kNotAdmitted : connector_.why_absent();
   if (links_ != published_) Publish();
-  next_maintenance_ = now + (connector_.awaits_welcome() ? kWelcomePollEvery
-                             : connector_.was_refused()  ? kAskAgainEvery
-                                                         : kMaintainEvery);
 }
 
 void Offloader::MaintainEmbedded(Time now) {
@@ -89,12 +117,15 @@ void Offloader::MaintainEmbedded(Time now) {
 
 std::shared_ptr<Link> Offloader::LinkTo(size_t station) const {
   Scheduler& scheduler = stations_[station].scheduler();
-  auto endpoint = std::make_shared<Endpoint>(Descriptor());
-  const Link::Ends ends = {scheduler.board(), *endpoint->channel(), nullptr,
-                           std::make_shared<std::array<std::shared_ptr<void>, 2>>(
-                               std::array<std::shared_ptr<void>, 2>{endpoint, scheduler.shared()})};
-  auto link = Link::Make(ends, target_.deadline);
-  scheduler.Attach(endpoint);
+  auto session = std::make_shared<Session>();
+  Channel& channel = *session->channel();
+  const Link::Ends ends = {.board = scheduler.board(),
+                           .channel = channel,
+                           .report = ReportIn(channel),
+                           .owner = std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+                               std::array<std::shared_ptr<void>, 2>{session, scheduler.shared()})};
+  auto link = Link::Make(ends, target_);
+  scheduler.Attach(session);
   return link;
 }
 

@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "batching/calls/client/daemon_connector.h"
-#include "batching/calls/client/desk_client.h"
+#include "batching/calls/client/held_client.h"
 #include "batching/calls/client/link.h"
+#include "batching/calls/executors/station.h"
 #include "batching/calls/routing/load_meter.h"
 #include "batching/calls/routing/router.h"
-#include "batching/calls/scheduler/station.h"
 #include "batching/common/stats/tallies.h"
 
 namespace gpussl {
@@ -45,11 +45,13 @@ class Offloader {
   std::shared_ptr<const Links> LinksFor(Offload mode, Time now);
   void Forget(const Key& key);
 
-  [[nodiscard]] DeskClient& desks() { return desks_; }
-  // ExpectDaemon keeps a process that has a held key from starting a device of its own.
-  void ExpectDaemon() {
-    if (!expects_daemon_.load(std::memory_order_relaxed)) expects_daemon_ = true;
-  }
+  [[nodiscard]] HeldClient& held() { return held_; }
+  // LinksWithDaemon connects now if it must, waiting up to `patience` for a new connection's
+  // welcome. It returns null, and fills `why_not`, if there is no daemon. A process that calls it
+  // starts no device of its own from then on.
+  std::shared_ptr<const Links> LinksWithDaemon(Duration patience, HeldReply& why_not);
+  // CountOnCpu is for a held key's call that was never routed.
+  void CountOnCpu(Algorithm algorithm, CpuReason reason);
 
   // Tally counts AES or HMAC updates on the CPU. They reach the process's counters, and the daemon,
   // with a later Tally or with SettleTallies.
@@ -65,10 +67,7 @@ class Offloader {
 
   void WakeEmbedded();
   void StopEmbedded();
-  void CloseInChild() {
-    connector_.CloseInChild();
-    desks_.CloseInChild();
-  }
+  void CloseInChild() { connector_.CloseInChild(); }
 
  private:
   // Each group of threads has its own copy, so that they share no lock and no reference count.
@@ -81,6 +80,8 @@ class Offloader {
   void Maintain(Offload mode, Time now);
   void MaintainEmbedded(Time now);
   [[nodiscard]] std::shared_ptr<Link> LinkTo(size_t station) const;
+  // PublishDaemon takes what the connector has now.
+  void PublishDaemon();
   void Publish();
 
   const Target target_;
@@ -91,14 +92,14 @@ class Offloader {
   std::array<Replica, kThreadShards> replicas_;
   std::atomic<Time> next_maintenance_ = Time();
   std::atomic<bool> settled_for_always_ = false;
-  std::atomic<bool> expects_daemon_ = false;
-  DeskClient desks_{target_};
+  HeldClient held_{*this};
 
   std::mutex mutex_;  // Guards what follows.
   DaemonConnector connector_;
   std::deque<Station> stations_;
   Links links_, published_;
   std::string embedded_problem_;
+  Time next_connection_;  // For a held key.
   bool stopped_ = false;
 };
 

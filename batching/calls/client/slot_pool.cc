@@ -64,14 +64,33 @@ std::optional<uint32_t> SlotPool::Pop() {
   }
 }
 
+std::span<uint8_t> SlotPool::InputOf(uint32_t slot, size_t bytes) {
+  if (bytes > kSlotBytes && bytes <= kBufferBytes) return BufferOf(slot, bytes);
+  channel_.slots[slot].length.store(static_cast<uint32_t>(bytes), std::memory_order_relaxed);
+  return channel_.DataOf(slot, bytes);
+}
+
 std::span<uint8_t> SlotPool::BufferOf(uint32_t slot, size_t bytes) {
+  channel_.slots[slot].length.store(static_cast<uint32_t>(bytes), std::memory_order_relaxed);
   buffered_[slot] = static_cast<uint16_t>(bytes);
   return {channel_.buffers[slot], bytes};
 }
 
+// The daemon empties the large buffer.
+void SlotPool::WipeData(uint32_t slot) {
+  Slot& words = channel_.slots[slot];
+  const size_t input = words.length.load(std::memory_order_relaxed);
+  const size_t output = std::min<size_t>(std::exchange(words.output_length, 0), kBufferBytes);
+  const auto in_slot = [](size_t bytes) { return bytes <= kSlotBytes ? bytes : 0; };
+  Wipe(words.bytes, std::max({sizeof(BulkRequest), in_slot(input), in_slot(output)}));
+  const size_t in_buffer = std::max<size_t>(buffered_[slot], output - in_slot(output));
+  if (in_buffer == 0) return;
+  Wipe(channel_.buffers[slot], in_buffer);
+  buffered_[slot] = 0;
+}
+
 void SlotPool::Free(uint32_t slot) {
-  if (buffered_[slot] != 0) Wipe(channel_.buffers[slot], std::exchange(buffered_[slot], 0));
-  Wipe(channel_.slots[slot].bytes, sizeof(Slot::bytes));
+  WipeData(slot);
   Hand* const hand = taken_by_[slot];
   if (hand == nullptr) return Push(slot);
   const std::lock_guard lock(hand->mutex);

@@ -17,14 +17,31 @@ namespace gpussl {
 // and Free hold no lock, since with many threads to a core its holder would often be preempted.
 class SlotPool {
  public:
+  // A Lease frees a slot that never goes into the ring.
+  class Lease {
+   public:
+    Lease(SlotPool& pool, uint32_t slot) : pool_(pool), slot_(slot) {}
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease() { pool_.Free(slot_); }
+
+   private:
+    SlotPool& pool_;
+    const uint32_t slot_;
+  };
+
   explicit SlotPool(Channel& channel);
 
   [[nodiscard]] std::optional<uint32_t> Take();
   // TakeForJob prefers a slot that another job of this thread has just freed. Event loops would
   // otherwise spend a twelfth of their time contending for the pool.
   [[nodiscard]] std::optional<uint32_t> TakeForJob();
-  // BufferOf returns the start of a taken slot's buffer, which Free wipes as well.
+  // These two set the length of a taken slot's input, and return its place. AES and HMAC always
+  // use the buffer.
+  [[nodiscard]] std::span<uint8_t> InputOf(uint32_t slot, size_t bytes);
   [[nodiscard]] std::span<uint8_t> BufferOf(uint32_t slot, size_t bytes);
+  // WipeData wipes a slot's input and whatever output it has, wherever they lie.
+  void WipeData(uint32_t slot);
   // Free wipes a slot that the scheduler has returned, or never had.
   void Free(uint32_t slot);
   // FreeWhenReturned takes a slot that the scheduler still has.
@@ -65,7 +82,7 @@ class SlotPool {
   // Null unless a hand or one of its jobs has the slot. So a busy loop only reads these arrays.
   std::array<Hand*, kChannelSlots> taken_by_ = {};
   std::array<Hand, kThreadShards> hands_;
-  static_assert(bulk::kRequestBytes <= UINT16_MAX);
+  static_assert(kBufferBytes <= UINT16_MAX);
 
   std::mutex mutex_;
   std::vector<Orphan> orphans_;

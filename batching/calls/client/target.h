@@ -19,7 +19,7 @@ struct Target {
   std::string daemon_user = "gpussl";
   std::optional<uid_t> daemon_uid;       // If it was known before the process entered a chroot.
   Duration deadline = kDefaultDeadline;  // Added to the time that a request should take.
-  Duration key_wait = 30s;               // For which a call with a held key waits for the daemon.
+  Duration key_wait = 3s;                // For which a call with a held key waits for the daemon.
 
   bool operator==(const Target&) const = default;
 };

@@ -39,21 +39,20 @@ std::string GroupName(gid_t gid) {
   return found != nullptr ? entry.gr_name : std::to_string(gid);
 }
 
-bool IsMember(const ucred& peer, const Descriptor& socket, gid_t group) {
-  if (peer.gid == group) return true;
+bool HasGroup(const Descriptor& socket, gid_t group) {
   std::vector<gid_t> groups(NGROUPS_MAX);
   auto bytes = static_cast<socklen_t>(groups.size() * sizeof(gid_t));
-  const auto lists_it = [&](size_t count) {
-    return std::ranges::count(std::span(groups).first(count), group) != 0;
-  };
-  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &bytes) == 0 &&
-      lists_it(bytes / sizeof(gid_t))) {
-    return true;
-  }
-  const std::optional<User> user = FindUser(peer.uid);
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &bytes) != 0) bytes = 0;
+  groups.resize(bytes / sizeof(gid_t));
+  return PeerOf(socket).gid == group || std::ranges::count(groups, group) != 0;
+}
+
+bool IsMember(uid_t uid, gid_t group) {
+  const std::optional<User> user = FindUser(uid);
+  std::vector<gid_t> groups(NGROUPS_MAX);
   int count = NGROUPS_MAX;
   return user && getgrouplist(user->name.c_str(), user->group, groups.data(), &count) >= 0 &&
-         lists_it(count);
+         std::ranges::count(std::span(groups).first(count), group) != 0;
 }
 
 // Names go to the operator's terminal, and from there to a shell.
@@ -68,14 +67,18 @@ std::string ForTheShell(std::string name) {
 
 }  // namespace
 
-bool WouldAdmit(const struct stat& file, const Descriptor& socket) {
-  const ucred peer = PeerOf(socket);
-  if (peer.uid == 0) return true;
-  if (MayBeAnyone(peer.uid)) return (file.st_mode & S_IWOTH) != 0;
-  const mode_t may_write = peer.uid == file.st_uid               ? S_IWUSR
-                           : IsMember(peer, socket, file.st_gid) ? S_IWGRP
-                                                                 : S_IWOTH;
-  return (file.st_mode & may_write) != 0;
+std::optional<bool> WouldAdmit(const struct stat& file, const Descriptor& socket) {
+  const uid_t uid = PeerOf(socket).uid;
+  const auto may = [&file](mode_t write) { return (file.st_mode & write) != 0; };
+  if (uid == 0) return true;
+  if (MayBeAnyone(uid)) return may(S_IWOTH);
+  if (uid == file.st_uid) return may(S_IWUSR);
+  if (may(S_IWGRP) == may(S_IWOTH) || HasGroup(socket, file.st_gid)) return may(S_IWGRP);
+  return std::nullopt;
+}
+
+bool WouldAdmitUser(const struct stat& file, uid_t uid) {
+  return (file.st_mode & (IsMember(uid, file.st_gid) ? S_IWGRP : S_IWOTH)) != 0;
 }
 
 std::string UserName(uid_t uid) {

@@ -1,52 +1,36 @@
 // Destroys things on a thread of its own.
 #pragma once
 
-#include <condition_variable>
-#include <memory>
-#include <mutex>
-#include <utility>
-#include <vector>
+#include <pthread.h>
 
-#include "batching/common/system/threads.h"
+#include <memory>
+#include <utility>
 
 namespace gpussl {
 
 // A client can send descriptors whose closing blocks, such as a lingering TCP socket, and closing
 // its connection closes those still queued there. No thread that serves others may wait for that.
+// A signal ends such a wait, so the things behind it do not pile up either.
 class Disposer {
  public:
-  Disposer() {
-    StartThread("gpussl-close", [state = state_] {
-      for (;;) {
-        std::unique_lock lock(state->mutex);
-        state->ready.wait(lock, [&] { return !state->things.empty(); });
-        const auto doomed = std::exchange(state->things, {});
-        lock.unlock();
-      }
-    }).detach();
-  }
+  Disposer();
 
   template <typename Thing>
   void Dispose(Thing thing) {
-    const std::lock_guard lock(state_->mutex);
-    state_->things.push_back(std::make_shared<Thing>(std::move(thing)));
-    state_->ready.notify_one();
+    Add(std::make_shared<Thing>(std::move(thing)));
   }
-
-  // waiting counts the things whose turn has not come.
-  [[nodiscard]] size_t waiting() const {
-    const std::lock_guard lock(state_->mutex);
-    return state_->things.size();
-  }
+  // Hurry is called from time to time, and interrupts whatever is being closed.
+  void Hurry() const;
+  // waiting counts the things that are not gone yet.
+  [[nodiscard]] size_t waiting() const;
 
  private:
-  struct State {
-    std::mutex mutex;
-    std::condition_variable ready;
-    std::vector<std::shared_ptr<void>> things;
-  };
+  struct State;
 
-  const std::shared_ptr<State> state_ = std::make_shared<State>();
+  void Add(std::shared_ptr<void> thing);
+
+  const std::shared_ptr<State> state_;
+  pthread_t thread_ = {};  // It never ends.
 };
 
 }  // namespace gpussl

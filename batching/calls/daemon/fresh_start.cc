@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "batching/common/devices/open.h"
 #include "batching/common/system/environment.h"
 #include "batching/common/system/files.h"
 
@@ -19,9 +20,6 @@ constexpr Duration kFirstPause = 3s;
 constexpr uint32_t kMostDoublings = 8;
 constexpr Duration kLongHealth = 10min;
 constexpr Duration kPatienceWithAStart = 30s;
-
-// Of the driver's files, this is the last to appear when a host boots.
-bool HasDriver() { return access("/dev/nvidia-uvm", F_OK) == 0; }
 
 }  // namespace
 

@@ -12,6 +12,8 @@ class FreshStart {
  public:
   FreshStart();
 
+  // ExpectDevice is for a daemon whose GPU is there, and did not start.
+  void ExpectDevice() { expects_device_ = true; }
   // IsDue is asked at each tick. Callers wait through each fresh start, so the pause before it
   // doubles until a device has worked for long, and a host that has never had one makes none.
   [[nodiscard]] bool IsDue(Time now, bool any_healthy, bool any_starting);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "batching/calls/channel/board.h"
+#include "batching/calls/channel/advice.h"
 #include "batching/common/system/cores.h"
 #include "batching/common/system/namespaces.h"
 #include "batching/common/system/say.h"

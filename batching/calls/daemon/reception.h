@@ -14,6 +14,7 @@
 #include "batching/calls/daemon/disposer.h"
 #include "batching/calls/daemon/listener.h"
 #include "batching/calls/daemon/status.h"
+#include "batching/calls/daemon/user_lookups.h"
 
 namespace gpussl {
 
@@ -41,22 +42,25 @@ class Reception {
   struct Visitor {
     Descriptor socket;
     Time arrived;
-    bool admitted;
     bool by_file;
+    // One who has come by the abstract name may have to wait for the user database, to be admitted
+    // or for the log to say how they could be.
+    std::optional<bool> admitted;
+    std::optional<UserQuery> query;
+    std::shared_ptr<const UserLookup> lookup;
   };
 
   void Accept(const Listener& listener, bool by_abstract_name);
-  [[nodiscard]] bool Admits(const Listener& listener, const Descriptor& socket);
-  // Hear returns false if the visitor has said nothing yet.
+  static void Judge(const Listener& listener, Visitor& visitor);
+  // AwaitLookup returns true once the visitor needs none.
+  bool AwaitLookup(Visitor& visitor);
+  void NoteRefused(const UserQuery& query, const UserLookup& lookup);
+  // Hear returns false if the visitor has said nothing yet, or must wait.
   bool Hear(Visitor& visitor, const Greeter& greet);
-  Disposer& DisposerFor(const Visitor& visitor) {
-    return visitor.admitted ? disposer_ : strangers_disposer_;
-  }
 
   Disposer& disposer_;
-  // Any user can connect to an abstract name. One who blocks this thread must not block the other.
-  Disposer strangers_disposer_;
   Status& status_;
+  UserLookups lookups_;
   std::deque<Listener> listeners_;
   std::vector<Visitor> visitors_;
   bool accepting_ = true;

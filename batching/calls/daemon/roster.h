@@ -1,31 +1,27 @@
-// The daemon's clients, and what their reports say about the host.
+// What the clients' reports say, of themselves and of the host.
 #pragma once
 
 #include <list>
-#include <memory>
 
 #include "batching/calls/daemon/core_usage.h"
-#include "batching/calls/daemon/disposer.h"
 #include "batching/calls/daemon/status.h"
+#include "batching/calls/executors/session.h"
 #include "batching/calls/routing/host_view.h"
-#include "batching/calls/scheduler/endpoint.h"
 
 namespace gpussl {
 
 // A Roster belongs to the daemon's main thread. A client may report anything, so its figures are
 // only displayed, or bounded before they steer routing.
 class Roster {
+  struct Client;
+
  public:
-  explicit Roster(Disposer& disposer) : disposer_(disposer) {}
+  using Entry = std::list<Client>::iterator;
 
-  void Add(std::shared_ptr<Endpoint> endpoint, size_t device, const Peer& peer);
-  // HangUp makes a device's clients connect again, but for the `keep` oldest.
-  void HangUp(size_t device, size_t keep = 0);
-  // Sweep lets go of the clients that their scheduler has finished with.
-  void Sweep();
+  // The session must last until Remove. `report` is null if the client's is of another version.
+  Entry Add(const Session& session, Report* report, const Peer& peer);
+  void Remove(Entry entry);
 
-  [[nodiscard]] size_t size() const { return clients_.size(); }
-  [[nodiscard]] size_t CountOn(size_t device) const;
   [[nodiscard]] HostSample TakeSample(Time now);
   // EndSecond returns what all clients have done since its last call.
   Counters EndSecond();
@@ -33,20 +29,18 @@ class Roster {
 
  private:
   struct Client {
-    std::shared_ptr<Endpoint> endpoint;
-    size_t device;
+    const Session& session;
+    Report& report;
     Peer peer;
     uint64_t connection;
     uint64_t cpu_work_ns = 0, offloaded_work_ns = 0, process_cpu_ns = 0;  // At the last sample.
     Counters counted = {}, last_second = {};                              // At the last EndSecond.
-
-    [[nodiscard]] Report& report() const { return endpoint->channel()->report; }
   };
 
   [[nodiscard]] uint64_t NumberConnection(pid_t pid);
 
-  Disposer& disposer_;
-  std::list<Client> clients_;  // Oldest first.
+  std::list<Client> clients_;
+  Report no_report_ = {};
   Counters departed_ = {};
   Counters departed_this_second_ = {};  // What EndSecond has not seen of theirs.
   uint64_t strangers_ = 0;              // Clients so far from other pid namespaces.

@@ -11,12 +11,16 @@
 
 namespace gpussl {
 
-inline constexpr size_t kMaxClients = 1024;
+// One user may have half of each. A scheduler looks at each of its sessions in every turn.
+inline constexpr size_t kMostSessions = 4096;
+inline constexpr size_t kMostDeviceSessions = 2048;
+inline constexpr int kSessionsForOneUser = kMostSessions / 2;
+inline constexpr int kDeviceSessionsForOneUser = kMostDeviceSessions / 2;
 
 struct DeviceStatus {
   std::string name, health, problem, tuning;
   uint64_t clients = 0, keys = 0, queued = 0, running = 0;
-  AlgorithmCounters rsa;  // As the scheduler saw them.
+  Counters counters;  // Of its signing kernels, as the scheduler saw them.
 };
 
 struct ClientStatus {
@@ -42,7 +46,7 @@ struct Status {
   uint64_t uptime_s = 0;
   bool load_is_high = false, cores_contended = false;
   uint32_t contended_cores = 0;  // How many the active clients have, while those are contended.
-  uint64_t device_per_s = 0, cpu_per_s = 0;  // RSA, over about the last second.
+  uint64_t device_per_s = 0, cpu_per_s = 0;  // Of private keys, over about the last second.
   uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0, not_admitted = 0;
   std::vector<RefusedUser> refused_users;
   HeldStatus held;
@@ -51,6 +55,9 @@ struct Status {
   std::vector<DeviceStatus> devices;
   std::vector<ClientStatus> clients;
 };
+
+// SigningOf sums the algorithms that have private keys.
+[[nodiscard]] AlgorithmCounters SigningOf(const Counters& counters);
 
 std::string StatusTable(const Status& status);
 std::string StatusTableOfLastSecond(const Status& status);

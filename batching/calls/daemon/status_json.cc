@@ -6,6 +6,15 @@
 #include "cuda/device/device.h"
 
 namespace gpussl {
+namespace {
+
+bool HasKernel(size_t algorithm) {
+  return std::ranges::any_of(Schemes(), [algorithm](const Scheme& scheme) {
+    return scheme.algorithm == algorithm && scheme.has_kernel();
+  });
+}
+
+}  // namespace
 
 std::string StatusJson(const Status& status) {
   JsonWriter json;
@@ -22,7 +31,10 @@ std::string StatusJson(const Status& status) {
     json.Add("cpu_per_s", status.cpu_per_s);
   });
   json.Object("limits", [&] {
-    json.Add("clients", kMaxClients);
+    json.Add("clients", kMostDeviceSessions);
+    json.Add("clients_per_user", kDeviceSessionsForOneUser);
+    json.Add("sessions", kMostSessions);
+    json.Add("sessions_per_user", kSessionsForOneUser);
     json.Add("keys_per_client", kChannelKeys);
     json.Add("keys_per_device", kMaxDeviceKeys);
     json.Add("in_flight_per_client", kChannelSlots);
@@ -54,7 +66,10 @@ std::string StatusJson(const Status& status) {
     json.Add("keys", device.keys);
     json.Add("queued", device.queued);
     json.Add("running", device.running);
-    json.Object("rsa", [&] { WriteAlgorithm(device.rsa, json); });
+    for (size_t i = 0; i < device.counters.size(); ++i) {
+      if (!HasKernel(i)) continue;
+      json.Object(kAlgorithmNames[i], [&] { WriteAlgorithm(device.counters[i], json); });
+    }
   });
   json.Objects("clients", status.clients, [&](const ClientStatus& client) {
     json.Add("pid", client.peer.pid);

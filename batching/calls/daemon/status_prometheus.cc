@@ -122,8 +122,10 @@ void WriteDevices(const Status& status, Exposition& out) {
   family("queue_depth", "gauge", "Requests that wait for a launch.",
          std::mem_fn(&DeviceStatus::queued));
   family("running", "gauge", "Requests on the device.", std::mem_fn(&DeviceStatus::running));
-  family("device_failed_checks_total", "counter", "RSA results that were wrong, and were withheld.",
-         [](const DeviceStatus& device) { return device.rsa.cpu(CpuReason::kFailedCheck); });
+  family("device_failed_checks_total", "counter", "Results that were wrong, and were withheld.",
+         [](const DeviceStatus& device) {
+           return SigningOf(device.counters).cpu(CpuReason::kFailedCheck);
+         });
 }
 
 }  // namespace
@@ -148,7 +150,7 @@ std::string StatusPrometheus(const Status& status) {
              "Requests for a held key that was absent or not allowed.");
   out.Sample("", status.held.refused);
   out.Family("load_high", "gauge",
-             "Whether the clients' RSA work would take over a tenth of a core.");
+             "Whether the clients' work with keys would take over a tenth of a core.");
   out.Sample("", status.load_is_high ? 1 : 0);
   out.Family("cores_contended", "gauge",
              "Whether the clients would queue for cores without the device.");

@@ -21,14 +21,12 @@ std::string PidColumn(const Peer& peer) {
 }
 
 std::string Verdict(const Status& status) {
-  if (status.clients.empty() && status.held.clients != 0)
-    return "its own threads are serving held keys.";
   if (status.clients.empty()) {
-    return "no client is connected. A process connects once RSA takes a hundredth of a core;\n"
+    return "no client is connected. A process connects once its keys take a hundredth of a core;\n"
            "gpussl check --pid N says what one is doing.";
   }
-  if (status.device_per_s + status.cpu_per_s == 0) return "no RSA operation in the last second.";
-  return std::to_string(status.device_per_s) + " RSA operations/s on the device and " +
+  if (status.device_per_s + status.cpu_per_s == 0) return "no key was used in the last second.";
+  return std::to_string(status.device_per_s) + " private operations/s on the device and " +
          std::to_string(status.cpu_per_s) + " on the CPU; load is " +
          (status.load_is_high ? "high" : "low") +
          (status.cores_contended ? ", and the clients' cores are contended." : ".");
@@ -75,19 +73,18 @@ void WriteAlgorithms(const Counters& totals, std::ostream& out) {
 
 void WriteClients(const Status& status, const Span& span, std::ostream& out) {
   if (status.clients.empty()) return;
-  out << "\n     PID     UID  NAME               KEYS    RSA DEVICE       RSA CPU  AES+HMAC DEVICE "
-         " "
-         "RSA ON THE CPU MAINLY FOR\n";
+  out << "\n     PID     UID  NAME               KEYS    KEY DEVICE       KEY CPU  AES+HMAC DEVICE"
+         "  KEYS ON THE CPU MAINLY FOR\n";
   for (const ClientStatus& client : status.clients) {
     const Counters& counters = client.*span.each;
-    const AlgorithmCounters& rsa = counters[kRsa];
+    const AlgorithmCounters signing = SigningOf(counters);
     const auto* const commonest = std::ranges::max_element(
-        rsa.reasons.begin(), rsa.reasons.begin() + kCpuReasons.size(), {}, &Count::get);
+        signing.reasons.begin(), signing.reasons.begin() + kCpuReasons.size(), {}, &Count::get);
     out << setw(8) << PidColumn(client.peer) << ' ' << setw(7) << client.peer.uid << "  "
         << std::left << setw(16) << client.peer.name << std::right << setw(7) << client.keys
-        << setw(14) << rsa.device() << setw(14) << rsa.cpu() << setw(17)
+        << setw(14) << signing.device() << setw(14) << signing.cpu() << setw(17)
         << counters[kAes].device() + counters[kHmac].device();
-    if (commonest->get() != 0) out << "  " << kCpuReasons[commonest - rsa.reasons.begin()].name;
+    if (commonest->get() != 0) out << "  " << kCpuReasons[commonest - signing.reasons.begin()].name;
     out << '\n';
   }
 }
@@ -100,8 +97,7 @@ std::string Table(const Status& status, const Span& span) {
       out << count << " connection(s) " << text << "; the CPU serves those clients.\n";
     }
   };
-  warn(status.refused_at_limit,
-       "refused at the limit of " + std::to_string(kMaxClients) + " clients");
+  warn(status.refused_at_limit, "refused a device at a limit on clients");
   warn(status.refused_for_version, "refused for another version of the channel");
   warn(status.expelled, "ended for breaking the protocol");
   for (const RefusedUser& user : status.refused_users) {
@@ -120,6 +116,14 @@ std::string Table(const Status& status, const Span& span) {
 }
 
 }  // namespace
+
+AlgorithmCounters SigningOf(const Counters& counters) {
+  AlgorithmCounters sum = {};
+  for (size_t i = 0; i < counters.size(); ++i) {
+    if (i != kAes && i != kHmac) sum.AddAll(counters[i]);
+  }
+  return sum;
+}
 
 std::string StatusTable(const Status& status) {
   return Table(status, {&Status::totals, &ClientStatus::counters, ""});

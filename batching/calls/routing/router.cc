@@ -59,7 +59,7 @@ void Router::Leave(const CallFacts& call) {
 Router::CrowdCosts& Router::CrowdCostsOf(const CallFacts& call) {
   const auto [callers, cores] = call.crowd;
   const auto size = static_cast<unsigned>(call.crowd.queues() ? callers / cores : callers);
-  Costs& costs = CostsOf(call.bits);
+  Costs& costs = CostsOf(call.scheme);
   return (call.crowd.queues()
               ? costs.queueing
               : costs.not_queueing)[std::min<size_t>(std::bit_width(size), kCrowdClasses) - 1];
@@ -68,7 +68,7 @@ Router::CrowdCosts& Router::CrowdCostsOf(const CallFacts& call) {
 std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_latency, int width,
                                         Time now, uint32_t lowest_batch) {
   CrowdCosts& measured = CrowdCostsOf(call);
-  const CpuCosts cpu = {CpuCost(call.bits), measured.cpu.load(kRelaxed)};
+  const CpuCosts cpu = {CpuCost(call.scheme), measured.cpu.load(kRelaxed)};
   const Duration best = BestLatency(idle_latency, width, call.crowd.callers);
   const bool too_few = static_cast<uint32_t>(call.crowd.callers) < lowest_batch;
   if (const auto reason =
@@ -79,7 +79,7 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   }
 
   if (measured.device.load(kRelaxed) == 0ns) measured.device.store(best, kRelaxed);
-  OtherWork& other_work = CostsOf(call.bits).other_work;
+  OtherWork& other_work = CostsOf(call.scheme).other_work;
   // Callers that queue lose their cores either way.
   const Duration latency =
       measured.device.load(kRelaxed) + (call.crowd.queues() ? 0ns : other_work.Penalty());
@@ -109,7 +109,7 @@ bool Router::ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration late
   constexpr int64_t kLeastCalls = 512;
   constexpr Duration kLongestWait = 10s;  // Of CPU time.
   if (cpu_cost < kLeastWorthOffloading) return false;
-  std::atomic<uint32_t>& calls = CostsOf(call.bits).calls_since_probe;
+  std::atomic<uint32_t>& calls = CostsOf(call.scheme).calls_since_probe;
   if (Bump(calls) < std::max(kLeastCalls, std::min(128 * latency, kLongestWait) / cpu_cost))
     return false;
   calls.store(0, kRelaxed);
@@ -126,19 +126,19 @@ bool Router::ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration
   return true;
 }
 
-Duration Router::CpuCost(int bits) const {
-  const Costs& costs = costs_.at(bits / 128);
+Duration Router::CpuCost(size_t scheme) const {
+  const Costs& costs = costs_.at(scheme);
   return costs.cpu_samples.load(kRelaxed) < kFirstCpuSamples ? 0ns : costs.cpu.load(kRelaxed);
 }
 
-bool Router::ShouldTimeCpu(int bits) {
-  return CpuCost(bits) == 0ns || Bump(threads_[ThreadShard()].cpu_calls) % kCpuSampleEvery == 0;
+bool Router::ShouldTimeCpu(size_t scheme) {
+  return CpuCost(scheme) == 0ns || Bump(threads_[ThreadShard()].cpu_calls) % kCpuSampleEvery == 0;
 }
 
 void Router::RecordCpu(const CallFacts& call, Duration cost, Duration latency) {
-  Costs& costs = CostsOf(call.bits);
+  Costs& costs = CostsOf(call.scheme);
   cost = std::max<Duration>(cost, 1us);
-  if (const Duration known = CpuCost(call.bits); known != 0ns) {
+  if (const Duration known = CpuCost(call.scheme); known != 0ns) {
     std::atomic<Duration>& in_crowd = CrowdCostsOf(call).cpu;
     if (in_crowd.load(kRelaxed) == 0ns) in_crowd.store(known, kRelaxed);
     Blend(in_crowd, latency, 8, 8);

@@ -8,13 +8,13 @@
 #include "batching/calls/routing/other_work.h"
 #include "batching/calls/routing/policy.h"
 #include "batching/common/system/threads.h"
-#include "cuda/rsa/task.h"
+#include "batching/schemes/scheme.h"
 
 namespace gpussl {
 
 // What the router needs to know about one call.
 struct CallFacts {
-  int bits = 0;
+  size_t scheme = 0;  // Its index.
   bool in_job = false;
   int shard = 0;
   Crowd crowd;  // Set by Enter, and raised by the daemon's view of the host.
@@ -33,25 +33,25 @@ class Router {
   void Leave(const CallFacts& call);
 
   // WhyCpu returns nothing if a device that takes `idle_latency` for this key should have the call.
-  // `lowest_batch` is RsaTuning's.
+  // `lowest_batch` is the board's.
   [[nodiscard]] std::optional<CpuReason> WhyCpu(const CallFacts& call, Duration idle_latency,
                                                 int width, Time now, uint32_t lowest_batch = 0);
 
   // CpuCost is zero until it has been measured.
-  [[nodiscard]] Duration CpuCost(int bits) const;
-  [[nodiscard]] bool ShouldTimeCpu(int bits);
+  [[nodiscard]] Duration CpuCost(size_t scheme) const;
+  [[nodiscard]] bool ShouldTimeCpu(size_t scheme);
   void RecordCpu(const CallFacts& call, Duration cost, Duration latency);
   // `until_answered` leaves out the time that the caller then took to run again.
   void RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed);
   // RecordOtherWork takes the CPU time between a call of a caller that blocks and its next.
-  void RecordOtherWork(int bits, bool after_device, Duration work) {
-    CostsOf(bits).other_work.Record(after_device, work);
+  void RecordOtherWork(size_t scheme, bool after_device, Duration work) {
+    CostsOf(scheme).other_work.Record(after_device, work);
   }
 
  private:
   static constexpr int kCrowdClasses = 10;
 
-  // Latencies for one key size and one size of crowd. Zero stands for the best case.
+  // Latencies for one scheme and one size of crowd. Zero stands for the best case.
   struct CrowdCosts {
     std::atomic<Duration> cpu, device;
     std::atomic<uint32_t> passed_over, retries;
@@ -76,13 +76,13 @@ class Router {
     std::atomic<uint32_t> job_calls_on_cpu;
   };
 
-  [[nodiscard]] Costs& CostsOf(int bits) { return costs_.at(bits / 128); }
+  [[nodiscard]] Costs& CostsOf(size_t scheme) { return costs_.at(scheme); }
   [[nodiscard]] CrowdCosts& CrowdCostsOf(const CallFacts& call);
   [[nodiscard]] bool ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration latency);
   [[nodiscard]] bool ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency);
 
   std::atomic<int> cores_;
-  std::array<Costs, rsa::kMaxModulusBits / 128 + 1> costs_ = {};
+  std::array<Costs, kMostSchemes> costs_ = {};
   std::array<ThreadState, kThreadShards> threads_ = {};
   alignas(64) std::atomic<int> blocking_callers_ = 0;
 };

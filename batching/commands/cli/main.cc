@@ -76,7 +76,7 @@ Example: taskset -c 0-3 gpussl estimate
     {"key", ManageKeys, "manage the keys that only the daemon holds", kKeyHelp},
     {"serve", Serve, "own the GPUs, and serve every process on this host",
      R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
-                    [--keys DIR]
+                    [--keys DIR] [--audit FILE]
 
 Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
 works. With --keys, or a key in the default folder, it needs no device.
@@ -87,6 +87,7 @@ works. With --keys, or a key in the default folder, it needs no device.
   --tuning FILE  from gpussl tune, or none (default $GPUSSL_TUNING, else /var/lib/gpussl/tuning)
   --group GROUP  the sockets' group, whose members may connect (default: this user's)
   --keys DIR     the folder of the keys that it holds (default /var/lib/gpussl/keys)
+  --audit FILE   add a line of JSON for each use or refusal of a held key; SIGHUP reopens it
 
 Example: gpussl serve --socket /run/gpussl/gpussl.sock --group www-data
 )"},

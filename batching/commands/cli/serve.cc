@@ -16,6 +16,14 @@ gid_t GroupNamed(const std::string& name) {
   return entry->gr_gid;
 }
 
+// A file that is really so named can be given with ./ before it.
+bool LooksLikeAnAddress(std::string_view path) {
+  if (path.starts_with('/') || path.starts_with('.')) return false;
+  const size_t colon = path.rfind(':');
+  return path.starts_with("unix:") || path.find("://") != std::string_view::npos ||
+         ParseNumber(path.substr(colon + 1)).has_value();
+}
+
 template <typename Value>
 Value FromEnvironmentOrAuto(const std::string& name, Value (*parse)(std::string_view)) {
   const std::string text(Unquote(Trim(FromEnvironment(name).value_or(""))));
@@ -38,6 +46,11 @@ int Serve(Arguments arguments) {
   options.hardware.tuning_file = DefaultTuningFile();
   const auto add_socket = [&](const std::string& path) {
     if (path.empty()) throw std::invalid_argument("give a path");
+    if (LooksLikeAnAddress(path)) {
+      throw std::invalid_argument(
+          "the daemon serves a Unix socket, and no network address; give a path, such as " +
+          std::string(kDefaultSocket));
+    }
     if (std::ranges::count(options.sockets, path) == 0) options.sockets.push_back(path);
   };
   std::optional<std::vector<int>> devices;
@@ -50,6 +63,7 @@ int Serve(Arguments arguments) {
        {"tuning",
         [&](const std::string& path) { options.hardware.tuning_file = ParsePathOrNone(path); }},
        {"keys", [&](const std::string& path) { options.keys.folder = path; }},
+       {"audit", [&](const std::string& path) { options.audit_file = path; }},
        {"group", [&](const std::string& name) { options.group = GroupNamed(name); }}});
   options.hardware.devices = devices ? *devices : FromEnvironmentOrAuto("device", ParseDevices);
   options.hardware.cores = cores ? *cores : FromEnvironmentOrAuto("cores", ParseCoreLists);

@@ -12,11 +12,6 @@
 #include "batching/common/system/unix_socket.h"
 
 namespace gpussl::cli {
-namespace {
-
-constexpr uint32_t kFirstWithLastSecond = 3;  // A channel version.
-
-}  // namespace
 
 std::string DefaultSocket() {
   const std::string path(Unquote(Trim(FromEnvironment("socket").value_or(""))));
@@ -53,9 +48,6 @@ std::string FetchStatus(const std::string& socket, Hello::Purpose form) {
   if (welcome.magic != kMagic || welcome.answer != Welcome::Answer::kStatus ||
       packet.files.size() != 1) {
     throw std::runtime_error("the process at " + socket + " gave no status");
-  }
-  if (form == Hello::Purpose::kStatusOfLastSecond && welcome.version < kFirstWithLastSecond) {
-    return FetchStatus(socket, Hello::Purpose::kStatusTable);
   }
   std::string text;
   std::array<char, 4096> buffer;

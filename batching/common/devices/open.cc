@@ -1,5 +1,7 @@
 #include "batching/common/devices/open.h"
 
+#include <unistd.h>
+
 #include <cstring>
 #include <fstream>
 
@@ -29,8 +31,16 @@ std::string PciAddressOf(int number) try {
   return "";
 }
 
-Device OpenDevice(int number) {
+bool HasDriver() { return access("/dev/nvidia-uvm", F_OK) == 0; }
+
+Device OpenDevice(int number) try {
   return {OpenBulkDevice(number, bulk::kSchedulerCapacity), OpenRsaDevice(number, RsaUse::kCalls)};
+} catch (const DeviceError& error) {
+  if (number == kEmulator) throw;
+  int count = 0;
+  const cudaError_t start = cudaGetDeviceCount(&count);  // The runtime repeats its first answer.
+  if (start == cudaSuccess || start == cudaErrorInsufficientDriver || !HasDriver()) throw;
+  throw CudaDidNotStart(error.what());
 }
 
 cpu_set_t MoveNear(int device_number, const std::string& list) {

@@ -10,6 +10,18 @@
 
 namespace gpussl {
 
+// CUDA's driver is there and failed to start, as it may while a host boots. Only a new process can
+// try again.
+class CudaDidNotStart : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+[[nodiscard]] inline const DeviceInfo& InfoOf(const Device& device) { return device.rsa->info(); }
+
+// HasDriver looks for the last of the driver's files to appear when a host boots.
+[[nodiscard]] bool HasDriver();
+
 // OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
 Device OpenDevice(int number);
 // These open one half of it.

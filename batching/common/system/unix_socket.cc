@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxFiles = 4;
 
 struct ControlBuffer {
-  alignas(cmsghdr) char bytes[CMSG_SPACE(kMaxFiles * sizeof(int))];
+  alignas(cmsghdr) char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(kMaxFiles * sizeof(int))];
 };
 
 Descriptor OpenAt(const std::string& path, int (*attach)(int, const sockaddr*, socklen_t)) {
@@ -45,8 +45,13 @@ Packet Receive(int socket, std::span<std::byte> buffer, int flags, bool& lost_fi
   Packet packet = {size == 0 ? Packet::Kind::kClosed : Packet::Kind::kData,
                    static_cast<size_t>(size)};
   lost_files = (message.msg_flags & MSG_CTRUNC) != 0;
-  const cmsghdr* const header = CMSG_FIRSTHDR(&message);
-  if (header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+       header = CMSG_NXTHDR(&message, header)) {
+    if (header->cmsg_level != SOL_SOCKET) continue;
+    if (header->cmsg_type == SCM_CREDENTIALS) {
+      std::memcpy(&packet.sender.emplace(), CMSG_DATA(header), sizeof(ucred));
+    }
+    if (header->cmsg_type != SCM_RIGHTS) continue;
     for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len; ++i) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
@@ -75,19 +80,21 @@ ucred PeerOf(const Descriptor& socket) {
   return peer;
 }
 
-bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> files) {
+bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> files,
+                const ucred* sender) {
   iovec data = {const_cast<std::byte*>(bytes.data()), bytes.size()};
   ControlBuffer control = {};
   msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-  if (!files.empty()) {
-    files = files.first(std::min(files.size(), kMaxFiles));
+  const auto attach = [&](int type, std::span<const std::byte> content) {
+    auto* const header = new (control.bytes + message.msg_controllen)
+        cmsghdr{CMSG_LEN(content.size()), SOL_SOCKET, type};
+    std::memcpy(CMSG_DATA(header), content.data(), content.size());
     message.msg_control = control.bytes;
-    message.msg_controllen = CMSG_SPACE(files.size_bytes());
-    cmsghdr* const header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(files.size_bytes());
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), files.data(), files.size_bytes());
+    message.msg_controllen += CMSG_SPACE(content.size());
+  };
+  if (sender != nullptr) attach(SCM_CREDENTIALS, std::as_bytes(std::span(sender, 1)));
+  if (!files.empty()) {
+    attach(SCM_RIGHTS, std::as_bytes(files.first(std::min(files.size(), kMaxFiles))));
   }
   return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,12 +28,15 @@ Descriptor ListenOn(const std::string& path);
 // PeerOf returns the process at the other end, as the kernel vouches for it.
 ucred PeerOf(const Descriptor& socket);
 
-// SendPacket returns false, with errno set, if nothing was sent.
-bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> files = {});
+// SendPacket returns false, with errno set, if nothing was sent. Linux tells a receiver who asks
+// the sender's real ids, or those of `sender` if they are its own.
+bool SendPacket(int socket, std::span<const std::byte> bytes, std::span<const int> files = {},
+                const ucred* sender = nullptr);
 
 template <typename Message>
-bool SendMessage(int socket, const Message& message, std::span<const int> files = {}) {
-  return SendPacket(socket, std::as_bytes(std::span(&message, 1)), files);
+bool SendMessage(int socket, const Message& message, std::span<const int> files = {},
+                 const ucred* sender = nullptr) {
+  return SendPacket(socket, std::as_bytes(std::span(&message, 1)), files, sender);
 }
 
 struct Packet {
@@ -40,6 +44,7 @@ struct Packet {
   Kind kind = Kind::kClosed;
   size_t size = 0;  // As sent. It may exceed the buffer.
   std::vector<Descriptor> files;
+  std::optional<ucred> sender;  // On a socket that has SO_PASSCRED.
 };
 
 Packet ReceivePacket(int socket, std::span<std::byte> buffer);

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "batching/common/system/errors_hidden.h"
 #include "batching/schemes/blinding_source.h"
 #include "batching/schemes/rsa/blocks.h"
 #include "batching/schemes/rsa/oaep.h"
@@ -225,7 +226,7 @@ class RsaCodec final : public Codec {
 
 std::unique_ptr<Codec> MakeRsaCodec(const Scheme& /*scheme*/, const X509_ALGOR& algorithm,
                                     Bytes public_key) {
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const uint8_t* at = public_key.data();
   const OsslPtr<RSA, RSA_free> key(d2i_RSAPublicKey(nullptr, &at, std::ssize(public_key)));
   if (!key) throw std::invalid_argument("it is damaged");

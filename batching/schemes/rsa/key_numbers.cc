@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
+#include <cstring>
 
 #include "batching/schemes/rsa/rsa.h"
 
@@ -29,15 +30,6 @@ KeyNumbers NumbersOf(const RSA* rsa) {
           .more_primes = RSA_get_multi_prime_extra_count(rsa) > 0};
 }
 
-std::optional<CpuReason> WhyUnsupported(const KeyShape& shape) {
-  if (shape.primes != 2) return CpuReason::kKeyPrimes;
-  if (shape.bits < rsa::kMinModulusBits || shape.bits > rsa::kMaxModulusBits ||
-      shape.prime_bits > rsa::kMaxPrimeBits) {
-    return CpuReason::kKeySize;
-  }
-  return shape.exponent_bits > 32 ? std::optional(CpuReason::kKeyExponent) : std::nullopt;
-}
-
 std::optional<CpuReason> WhyUnsupported(const KeyNumbers& numbers) {
   const BIGNUM* const all[] = {numbers.n,        numbers.e,           numbers.prime[0],
                                numbers.prime[1], numbers.exponent[0], numbers.exponent[1],
@@ -48,18 +40,16 @@ std::optional<CpuReason> WhyUnsupported(const KeyNumbers& numbers) {
   const int bits = BN_num_bits(numbers.n);
   const int p_bits = BN_num_bits(numbers.prime[0]);
   const int q_bits = BN_num_bits(numbers.prime[1]);
-  const KeyShape shape = {bits, BN_num_bits(numbers.e), 2, std::max(p_bits, q_bits)};
-  if (const auto reason = WhyUnsupported(shape)) return reason;
+  if (bits < rsa::kMinModulusBits || bits > rsa::kMaxModulusBits ||
+      std::max(p_bits, q_bits) > rsa::kMaxPrimeBits) {
+    return CpuReason::kKeySize;
+  }
+  if (BN_num_bits(numbers.e) > 32) return CpuReason::kKeyExponent;
   if (bits > p_bits + q_bits || BN_num_bits(numbers.exponent[0]) > p_bits ||
       BN_num_bits(numbers.exponent[1]) > q_bits || BN_num_bits(numbers.q_inverse) > p_bits) {
     return CpuReason::kKeyInvalid;
   }
   return std::nullopt;
-}
-
-KeyKind KindOf(const KeyShape& shape) {
-  if (const auto reason = WhyUnsupported(shape)) return {&RsaSchemeOf(INT_MAX), reason};
-  return {&RsaSchemeOf(2 * shape.prime_bits), std::nullopt, shape.prime_bits};
 }
 
 KeyKind KindOf(const KeyNumbers& numbers) {
@@ -77,6 +67,12 @@ void CopyKey(const KeyNumbers& numbers, rsa::PrivateKey& key) {
     CopyLimbs(numbers.exponent[half], key.exponent[half]);
   }
   CopyLimbs(numbers.q_inverse, key.q_inverse);
+}
+
+void CopyKey(const KeyNumbers& numbers, std::span<uint8_t> key) {
+  Wiped<rsa::PrivateKey> aligned;
+  CopyKey(numbers, aligned);
+  std::memcpy(key.data(), static_cast<rsa::PrivateKey*>(&aligned), sizeof(rsa::PrivateKey));
 }
 
 }  // namespace gpussl

@@ -5,6 +5,7 @@
 #include <openssl/rsa.h>
 
 #include <optional>
+#include <span>
 
 #include "batching/schemes/scheme.h"
 #include "cuda/rsa/task.h"
@@ -21,21 +22,15 @@ struct KeyNumbers {
   bool more_primes = false;
 };
 
-// The lengths that a caller knows of a key whose numbers are elsewhere.
-struct KeyShape {
-  int bits, exponent_bits, primes, prime_bits;
-};
-
 [[nodiscard]] KeyNumbers NumbersOf(const RSA* rsa);
 
-// WhyUnsupported returns nothing for a key that the kernels take. It reads only lengths.
+// WhyUnsupported returns nothing for a key that the kernels take. These two read only lengths.
 [[nodiscard]] std::optional<CpuReason> WhyUnsupported(const KeyNumbers& numbers);
-[[nodiscard]] std::optional<CpuReason> WhyUnsupported(const KeyShape& shape);
-
 [[nodiscard]] KeyKind KindOf(const KeyNumbers& numbers);
-[[nodiscard]] KeyKind KindOf(const KeyShape& shape);
 
 // CopyKey fills all of `key` from a supported key, in constant time.
 void CopyKey(const KeyNumbers& numbers, rsa::PrivateKey& key);
+// This one takes the place of an rsa::PrivateKey, of any alignment.
+void CopyKey(const KeyNumbers& numbers, std::span<uint8_t> key);
 
 }  // namespace gpussl

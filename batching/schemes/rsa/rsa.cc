@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "batching/common/system/errors_hidden.h"
 #include "batching/schemes/rsa/blocks.h"
 #include "batching/schemes/rsa/key_numbers.h"
 #include "batching/schemes/rsa/sign_only.h"
@@ -122,9 +123,7 @@ class RsaTwin final : public PrivateKey {
 
   [[nodiscard]] size_t CopyForDevice(std::span<uint8_t> to) const override {
     static_assert(sizeof(rsa::PrivateKey) <= kLongestDeviceKey);
-    Wiped<rsa::PrivateKey> key;
-    CopyKey(NumbersOf(Decode(der_).get()), key);
-    std::memcpy(to.data(), static_cast<rsa::PrivateKey*>(&key), sizeof(rsa::PrivateKey));
+    CopyKey(NumbersOf(Decode(der_).get()), to);
     WipeStack();
     return sizeof(rsa::PrivateKey);
   }
@@ -177,7 +176,7 @@ const Scheme& RsaSchemeOf(int modulus_bits) {
 }
 
 const Scheme& RsaSchemeOf(std::span<const uint8_t> public_key) {
-  const ErrorsDropped dropped;
+  const ErrorsHidden hidden;
   const uint8_t* at = public_key.data();
   const OwnedRsa key(d2i_RSAPublicKey(nullptr, &at, std::ssize(public_key)));
   if (!key) throw std::invalid_argument("it is damaged");

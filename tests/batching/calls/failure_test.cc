@@ -232,29 +232,32 @@ TEST_P(FailureTest, LatencyThatWasMeasuredAtABadMomentFollowsRealLaunches) {
   const CallerCount callers = 1;
   Scheduler scheduler([](int number) { return WithLatency(OpenDevice(number), 1h); },
                       {device_number()}, &callers);
-  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
+  const auto session = std::make_shared<Session>();
   ASSERT_EQ(AwaitStart(scheduler.board(), Time::max(), Sharing::kThisProcess), DeviceState::kReady);
-  scheduler.Attach(endpoint);
-  const auto link = Link::Make({scheduler.board(), *endpoint->channel()}, 1s);
+  scheduler.Attach(session);
+  Channel& channel = *session->channel();
+  const auto link = Link::Make({scheduler.board(), channel, ReportIn(channel)}, {.deadline = 1s});
   const Key key(KindOf(raw_.numbers()));
+  const DeviceKey source = {sizeof(rsa::PrivateKey),
+                            [this](std::span<uint8_t> to) { CopyKey(raw_.numbers(), to); }};
   Bytes block = raw_.RandomInput();
   auto ticket =
-      std::get<Link::Ticket>(link->Submit(key, raw_.numbers(), block, nullptr, Clock::now()));
+      std::get<Link::Ticket>(link->Submit(key, source, {.input = block}, nullptr, Clock::now()));
   link->SleepUntilOver(ticket, Clock::now());
   EXPECT_EQ(link->Collect(ticket, block).failure, std::nullopt);
-  EXPECT_TRUE(
-      Eventually([&] { return Duration(scheduler.board().latency_ns[key.size()]) < 30min; }));
+  EXPECT_TRUE(Eventually(
+      [&] { return Duration(scheduler.board().latency_ns[key.scheme().index()]) < 30min; }));
 }
 
 // Each arrival comes as the daemon's scheduler, having served the last, is about to sleep for good.
 TEST_P(FailureTest, SchedulerSleepsThroughNoArrival) {
   Scheduler scheduler(OpenDevice, {device_number()}, nullptr);
   for (int i = 0; i < 200; ++i) {
-    const auto endpoint = std::make_shared<Endpoint>(Descriptor());
-    Channel& channel = *endpoint->channel();
+    const auto session = std::make_shared<Session>();
+    Channel& channel = *session->channel();
     channel.slots[0].state = kAbandoned;
     channel.ring[0] = RingEntry(Command::kLoadKey, 0);
-    scheduler.Attach(endpoint);
+    scheduler.Attach(session);
     for (const Time give_up = Clock::now() + 1min; channel.slots[0].state != kReturned;) {
       ASSERT_LT(Clock::now(), give_up) << "arrival " << i;
     }

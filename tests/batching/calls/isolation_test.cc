@@ -67,18 +67,18 @@ TEST_P(IsolationTest, HandlesAndResultsArePrivate) {
   // Nothing but its own answer is in its memory, and its key has been wiped from there.
   std::ranges::fill(neighbour.channel().slots[1].bytes, 0);
   for (const Slot& slot : neighbour.channel().slots) {
-    const auto bytes = std::as_bytes(std::span(&slot.private_key, 1));
+    const auto bytes = std::as_bytes(std::span(slot.bytes));
     ASSERT_EQ(std::ranges::count(bytes, std::byte{0}), std::ssize(bytes));
   }
 }
 
 TEST_P(IsolationTest, SharedMemoryCannotBeResizedNorTheBoardWritten) {
   const RawClient client(daemon_.socket());
-  const int board = client.files().at(0).get();
+  const int board = client.files().at(1).get();
   EXPECT_EQ(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, board, 0), MAP_FAILED);
   EXPECT_EQ(pwrite(board, "x", 1, 0), -1);
   EXPECT_EQ(ftruncate(board, 0), -1);
-  EXPECT_EQ(ftruncate(client.files().at(1).get(), 0), -1);
+  EXPECT_EQ(ftruncate(client.files().at(0).get(), 0), -1);
   ExpectBystanderIsServed();
 }
 
@@ -87,7 +87,7 @@ TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
   const int files[] = {not_an_alarm.get()};
   const std::function<void(RawClient&)> offences[] = {
       [](RawClient& client) { client.Push(0xffffffff); },
-      [](RawClient& client) { client.Push(RingEntry(Command::kRsa, kChannelSlots)); },
+      [](RawClient& client) { client.Push(RingEntry(Command::kRequest, kChannelSlots)); },
       [](RawClient& client) { client.Push(RingEntry(Command::kLoadKey, 0xffffff)); },
       [](RawClient& client) { client.Push(RingEntry(Command::kDropKey, 1)); },
       [&](RawClient& client) { client.LoadKey(1, 0, other_); },
@@ -96,13 +96,20 @@ TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
       [](RawClient& client) { client.Submit(1, 0, Bytes(1 << 20)); },
       [](RawClient& client) { client.Submit(1, 0xffffffff, Bytes(64)); },
       [](RawClient& client) { client.Submit(1, 0, Bytes(64), /*alarm=*/2); },
-      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64); },
-      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64); },
-      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17); },
+      [](RawClient& client) {
+        client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64);
+      },
+      [](RawClient& client) {
+        client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64);
+      },
+      [](RawClient& client) {
+        client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17);
+      },
       [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kHmac}, bulk::kRequestBytes + 64); },
       [](RawClient& client) { SendMessage(client.socket(), std::array<char, 999>()); },
-      [](RawClient& client) { SendMessage(client.socket(), AlarmMessage{kChannelSlots}); },
-      [&](RawClient& client) { SendMessage(client.socket(), AlarmMessage{1}, files); },
+      [](RawClient& client) { SendMessage(client.alarms(), std::array<char, 999>()); },
+      [](RawClient& client) { SendMessage(client.alarms(), AlarmMessage{kChannelSlots}); },
+      [&](RawClient& client) { SendMessage(client.alarms(), AlarmMessage{1}, files); },
       [](RawClient& client) {
         std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): the same garbage each time.
         auto* const words = reinterpret_cast<std::atomic<uint32_t>*>(&client.channel());
@@ -146,11 +153,14 @@ Descriptor LingeringSocket(std::vector<Descriptor>& peers) {
 
 TEST_P(IsolationTest, FilesWhoseClosingBlocksHoldNobodyUp) {
   std::vector<Descriptor> peers;
+  const std::string descriptors = "/proc/" + std::to_string(daemon_.process().pid()) + "/fd";
+  const ptrdiff_t before = geteuid() == 0 ? CountEntries(descriptors) : 0;
   const RawClient client(daemon_.socket());
+  const RawClient with_a_job(daemon_.socket());
   const Descriptor visitor = ConnectTo(daemon_.socket());
   // The daemon is stopped meanwhile, so that the last reference to each file is its own.
   daemon_.Pause();
-  for (const int socket : {client.socket(), visitor.get()}) {
+  for (const int socket : {client.socket(), with_a_job.alarms(), visitor.get()}) {
     const Descriptor lingering = LingeringSocket(peers);
     const int files[] = {2, 2, 2, 2, 2, 2, 2, lingering.get()};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(files))];
@@ -166,21 +176,21 @@ TEST_P(IsolationTest, FilesWhoseClosingBlocksHoldNobodyUp) {
   }
   daemon_.Signal(SIGCONT);
   EXPECT_TRUE(client.IsHungUpOn());
-  EXPECT_TRUE(Eventually([&] { return Stat("protocol_error") == 2; }));
+  EXPECT_TRUE(Eventually([&] { return Stat("protocol_error") == 3; }));
+  // Nor do other connections pile up behind them.
+  if (geteuid() == 0) {
+    EXPECT_TRUE(Eventually([&] { return CountEntries(descriptors) <= before; }));
+  }
   ExpectBystanderIsServed();
 }
 
 TEST_P(IsolationTest, GarbageKeysGetNoResult) {
   RawClient client(daemon_.socket());
   for (uint32_t handle = 0; handle < 50; ++handle) {
-    Slot& slot = client.channel().slots[0];
-    std::memcpy(&slot.private_key, RandomBytes(sizeof(rsa::PrivateKey)).data(),
-                sizeof(rsa::PrivateKey));
-    if (handle % 2 == 0) {
-      slot.private_key.prime_bits[0] = slot.private_key.prime_bits[1] = handle * 41;
-    }
-    slot.key = handle;
-    client.Push(RingEntry(Command::kLoadKey, 0));
+    rsa::PrivateKey key;
+    std::memcpy(&key, RandomBytes(sizeof(key)).data(), sizeof(key));
+    if (handle % 2 == 0) key.prime_bits[0] = key.prime_bits[1] = handle * 41;
+    client.LoadKey(0, handle, key);
     client.Submit(1, handle, Bytes(64));
     EXPECT_EQ(client.Await(1).outcome, Outcome::kKeyInvalid);
   }
@@ -205,7 +215,7 @@ TEST_P(IsolationTest, FloodDoesNotStarveOthersAndADeadClientsKeysGo) {
 TEST_P(IsolationTest, SilentConnectionsLockNobodyOut) {
   std::vector<Descriptor> silent(400);
   for (Descriptor& socket : silent) socket = ConnectTo(daemon_.socket());
-  EXPECT_EQ(RawClient(daemon_.socket()).files().size(), 3U);
+  EXPECT_TRUE(RawClient(daemon_.socket()).has_device());
 }
 
 TEST_P(IsolationTest, OtherVersionIsToldSoAndMayStillAskForTheStatus) {
@@ -220,16 +230,16 @@ TEST_P(IsolationTest, OtherVersionIsToldSoAndMayStillAskForTheStatus) {
 }
 
 TEST_P(IsolationTest, PastTheClientLimitTheCpuServesAndStatusSaysSo) {
-  const DescriptorLimit room(6 * kMaxClients);
+  const DescriptorLimit room(6 * kDeviceSessionsForOneUser);
   std::deque<RawClient> crowd;
-  while (crowd.size() + 1 < kMaxClients) crowd.emplace_back(daemon_.socket());
+  while (crowd.size() + 1 < kDeviceSessionsForOneUser) crowd.emplace_back(daemon_.socket());
   const Context late = NewClient("59000");
   const Party party(late, raw_);
   const Split before = late.counts();
   const uint64_t refused = late.CpuBecause("client_limit");
   EXPECT_TRUE(SignsCorrectly(party, raw_));
   EXPECT_EQ(late.CpuBecause("client_limit"), refused + 1);
-  EXPECT_NE(Subprocess(daemon_.Command({"status"})).ReadAll().find("refused at the limit of 1024"),
+  EXPECT_NE(Subprocess(daemon_.Command({"status"})).ReadAll().find("at a limit on clients"),
             std::string::npos);
   crowd.pop_back();
   EXPECT_TRUE(Eventually(
@@ -245,12 +255,10 @@ TEST_P(IsolationTest, PastTheDevicesKeyLimitTheCpuServesAndStatusSaysSo) {
     RawClient& client = hoarders.back();
     const uint32_t index = key % kChannelSlots;
     client.Await(index);
-    Slot& slot = client.channel().slots[index];
-    CopyKey(other_.numbers(), slot.private_key);
-    slot.private_key.public_exponent = key;
-    slot.key = key % kChannelKeys;
-    slot.state = kAbandoned;
-    client.Push(RingEntry(Command::kLoadKey, index));
+    rsa::PrivateKey numbers = {};
+    CopyKey(other_.numbers(), numbers);
+    numbers.public_exponent = key;
+    client.LoadKey(index, key % kChannelKeys, numbers);
   }
   ASSERT_TRUE(Eventually([&] { return Stat("keys") == kMaxDeviceKeys; }));
   const Party refused(context_, other_);

@@ -11,7 +11,7 @@
 #include <set>
 #include <thread>
 
-#include "batching/calls/scheduler/endpoint.h"
+#include "batching/calls/executors/endpoint.h"
 #include "batching/common/system/mapping.h"
 #include "tests/support/keys.h"
 
@@ -24,7 +24,7 @@ class LinkTest : public testing::Test {
 
   // Submit returns why not, and otherwise plays a scheduler that returns every slot at once.
   std::optional<CpuReason> Submit(Key& key) {
-    const auto result = link_.Submit(key, numbers_, input_, nullptr, Clock::now());
+    const auto result = link_.Submit(key, source_, request_, nullptr, Clock::now());
     if (const auto* reason = std::get_if<CpuReason>(&result)) return *reason;
     link_.Abandon(std::get<Link::Ticket>(result));
     for (Slot& slot : std::span(channel_->slots).first(4)) slot.state = kReturned;
@@ -33,9 +33,13 @@ class LinkTest : public testing::Test {
 
   const Mapping<Board> board_{Sharing::kThisProcess, Access::kRead};
   const Mapping<Channel> channel_{Sharing::kThisProcess, Access::kReadWrite};
-  Link link_{{*board_, *channel_, nullptr, nullptr}, 1s};
+  const Link::Ends ends_ = {*board_, *channel_, ReportIn(*channel_)};
+  Link link_{ends_, {.deadline = 1s}};
   const KeyNumbers numbers_ = RawKey::OfSize(512).numbers();
+  const DeviceKey source_ = {sizeof(rsa::PrivateKey),
+                             [this](std::span<uint8_t> to) { CopyKey(numbers_, to); }};
   const Bytes input_ = Bytes(64, 1);
+  const Request request_ = {.input = input_};
 };
 
 TEST_F(LinkTest, KeyLimitLiftsWhenAKeyIsFreed) {
@@ -57,7 +61,7 @@ TEST_F(LinkTest, ReplacedLinksDoNotGrowTheHeap) {
   const size_t before = mallinfo2().arena;
   if (before == 0) GTEST_SKIP() << "the heap is a sanitizer's";
   for (int restart = 0; restart < kRestarts; ++restart) {
-    const auto link = Link::Make({*board_, *channel_}, 1s);
+    const auto link = Link::Make(ends_, {});
     ASSERT_EQ(reinterpret_cast<uintptr_t>(link.get()) % alignof(Link), 0U);
     for (int i = 0; i < 8; ++i) lasting.emplace_back(8 + 16 * i);
   }
@@ -66,15 +70,17 @@ TEST_F(LinkTest, ReplacedLinksDoNotGrowTheHeap) {
 
 // Whenever the answer comes, before the poll, in it or after it, the caller must not sleep on.
 TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
-  const auto endpoint = std::make_shared<Endpoint>(Descriptor());
-  Link link({*board_, *endpoint->channel()}, 1h);
+  const auto endpoint = std::make_shared<Endpoint>(std::make_shared<Session>());
+  Channel& channel = *endpoint->session().channel();
+  Link link({*board_, channel, ReportIn(channel)}, {.deadline = 1h});
   const Key key(KindOf(numbers_));
   for (int round = 0; round < 300; ++round) {
-    auto ticket = std::get<Link::Ticket>(link.Submit(key, numbers_, input_, nullptr, Clock::now()));
+    auto ticket =
+        std::get<Link::Ticket>(link.Submit(key, source_, request_, nullptr, Clock::now()));
     const std::jthread scheduler([&] {
       std::this_thread::sleep_for(round * 1us);
       const Pending request = {.slot = ticket.slot};
-      endpoint->channel()->slots[ticket.slot].outcome = Outcome::kDone;
+      channel.slots[ticket.slot].outcome = Outcome::kDone;
       endpoint->Notify(request);
     });
     std::ignore = link.Poll(ticket, Clock::now() + 150us);
@@ -85,12 +91,12 @@ TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
 }
 
 TEST_F(LinkTest, CallDoesNotWaitOutASlowDevicesAllowanceForADaemonThatHasStopped) {
-  Link::DaemonLine line;
+  DaemonLine line;
   line.socket.Hold(Descriptor(eventfd(0, 0)));  // It stays open, and has nothing to read.
-  board_->latency_ns[rsa::kSizes - 1] = Duration(1h).count();
+  board_->slowest_ns = Duration(1h).count();
   const Key key(KindOf(numbers_));
-  Link link({*board_, *channel_, &line}, 1min);
-  auto ticket = std::get<Link::Ticket>(link.Submit(key, numbers_, input_, nullptr, Clock::now()));
+  Link link({*board_, *channel_, ReportIn(*channel_), &line}, {.deadline = 1min});
+  auto ticket = std::get<Link::Ticket>(link.Submit(key, source_, request_, nullptr, Clock::now()));
   for (const Duration silence : {3s, 61s}) {
     board_->heartbeat_ns = ToNanos(Clock::now() - silence);
     ticket.next_look = {};
@@ -126,7 +132,7 @@ TEST(HandleTableTest, FindsEachKeyThroughChurnWhileNearlyFull) {
       model.erase(victim);
     }
     model[id] = table->NextHandle().value();
-    table->Bind(id);
+    table->Bind(id, HandleTable::kOnDevice);
   }
   for (const auto& [id, handle] : model) ASSERT_EQ(table->Find(id).value().handle, handle);
 }
@@ -137,6 +143,23 @@ TEST_F(LinkTest, AbandonedSlotsAreWipedAndReused) {
   EXPECT_EQ(link_.in_flight(), 1U);
   const auto in_use = [](const Slot& slot) { return slot.bytes[0] != 0; };
   EXPECT_EQ(std::ranges::count_if(channel_->slots, in_use), 1);
+}
+
+// An output may be longer than its input, as one with a rejection seed is, or lie in the buffer.
+TEST_F(LinkTest, AnAnswerThatNobodyWaitedForIsWipedWhole) {
+  const Key key(KindOf(numbers_));
+  for (const size_t length : {input_.size() + 32, kSlotBytes + 1}) {
+    const auto ticket =
+        std::get<Link::Ticket>(link_.Submit(key, source_, request_, nullptr, Clock::now()));
+    link_.Abandon(ticket, /*overdue=*/true);
+    const std::span<uint8_t> output = channel_->DataOf(ticket.slot, length);
+    std::ranges::fill(output, 0x55);
+    channel_->slots[ticket.slot].output_length = length;
+    channel_->slots[ticket.slot].state = kReturned;
+    board_->state = DeviceState::kReady;
+    EXPECT_EQ(link_.WhyUnavailable(Clock::now()), std::nullopt);
+    EXPECT_EQ(std::ranges::count(output, 0), std::ssize(output));
+  }
 }
 
 }  // namespace

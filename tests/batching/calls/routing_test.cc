@@ -82,12 +82,13 @@ TEST(LoadMeterTest, ShortBurstStartsNoDevice) {
 }
 
 TEST(QuietSpellTest, BurstOfThirtyUsualSignaturesFitsAndSteadyLoadDoesNot) {
-  EXPECT_EQ(QuietSpell::NominalCost(2048), 500us);
+  const Scheme& scheme = *SchemeNamed("rsa2048");
+  ASSERT_EQ(scheme.nominal_cost, 500us);
   EXPECT_EQ(QuietSpell::NominalCost(16384), 3ms);
   QuietSpell spell;
-  for (int i = 0; i < 30; ++i) ASSERT_EQ(spell.WhyQuiet(2048), CpuReason::kLowLoad);
+  for (int i = 0; i < 30; ++i) ASSERT_EQ(spell.WhyQuiet(scheme), CpuReason::kLowLoad);
   int more = 0;
-  while (more < 100'000 && spell.WhyQuiet(2048)) ++more;
+  while (more < 100'000 && spell.WhyQuiet(scheme)) ++more;
   EXPECT_LT(more, 100'000);
 }
 
@@ -118,19 +119,19 @@ class RouterTest : public testing::Test {
  protected:
   // DeviceShare plays `calls` calls, while `others` more callers are in theirs.
   double DeviceShare(int calls, int others, Duration cpu, Duration device, bool in_job = false) {
-    std::deque<CallFacts> crowd(others, {.bits = 2048, .in_job = in_job});
+    std::deque<CallFacts> crowd(others, {.scheme = 1, .in_job = in_job});
     for (CallFacts& other : crowd) router_.Enter(other);
     int on_device = 0;
     for (int i = 0; i < calls; ++i) {
-      CallFacts call = {.bits = 2048, .in_job = in_job};
+      CallFacts call = {.scheme = 1, .in_job = in_job};
       router_.Enter(call);
       if (!router_.WhyCpu(call, 350us, 132, now_)) {
         router_.RecordDevice(call, device, device);
-        router_.RecordOtherWork(call.bits, true, other_work_(true));
+        router_.RecordOtherWork(call.scheme, true, other_work_(true));
         ++on_device;
-      } else if (router_.ShouldTimeCpu(call.bits)) {
+      } else if (router_.ShouldTimeCpu(call.scheme)) {
         router_.RecordCpu(call, cpu, cpu);
-        router_.RecordOtherWork(call.bits, false, other_work_(false));
+        router_.RecordOtherWork(call.scheme, false, other_work_(false));
       }
       router_.Leave(call);
       now_ += 400us;

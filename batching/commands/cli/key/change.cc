@@ -87,7 +87,6 @@ int Change::Remove(const std::vector<std::string>& names) {
 
 int Change::Confirm() const {
   std::optional<std::string> doubt = doubt_about_daemon_;
-  std::ignore = FetchUses(folder_, std::nullopt);  // The daemon then looks at its folder.
   try {
     if (!doubt) doubt = AwaitDaemons(folder_, awaited_);
   } catch (const std::runtime_error& error) {

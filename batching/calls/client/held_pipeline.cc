@@ -1,0 +1,170 @@
+#include "batching/calls/client/held_pipeline.h"
+
+#include <climits>
+#include <deque>
+#include <thread>
+
+#include "batching/calls/client/keep_trying.h"
+#include "batching/calls/routing/policy.h"
+
+namespace gpussl {
+namespace {
+
+using Job = HeldPipeline::Job;
+
+// A few threads fill a client's share of the device with these.
+constexpr size_t kInFlight = 768;
+
+void Rest() { std::this_thread::sleep_for(kBetweenTries); }
+
+std::optional<CpuReason> WhyCpu(Key& key, Link* link, size_t jobs, Offload mode, Time now) {
+  if (mode == Offload::kNever) return CpuReason::kNever;
+  if (const auto reason = key.WhyCpuOnly()) return reason;
+  if (link == nullptr) return CpuReason::kNoDaemon;
+  if (const auto reason = link->WhyUnavailable(now)) return reason;
+  const Duration latency = IdleLatency(link->board(), key);
+  if (latency == 0ns) return CpuReason::kNoKernel;
+  const auto count = static_cast<int>(std::min<size_t>(jobs, INT_MAX));
+  const Duration on_device = BestLatency(latency, static_cast<int>(link->board().width), count);
+  const bool pays = mode == Offload::kAlways || on_device < count * key.scheme().nominal_cost;
+  return pays ? std::nullopt : std::optional(CpuReason::kCpuQuicker);
+}
+
+// The jobs that one thread has in flight, oldest first.
+class Window {
+ public:
+  Window(Offloader& offloader, const Links& links, Key& key)
+      : offloader_(offloader), links_(links), link_(*links.daemon), key_(key) {}
+  Window(const Window&) = delete;
+  Window& operator=(const Window&) = delete;
+  ~Window() {
+    for (const Flight& flight : flights_) {
+      if (flight.job != nullptr) link_.Abandon(flight.ticket);
+    }
+  }
+
+  [[nodiscard]] size_t size() const { return flights_.size(); }
+
+  // Add returns why the device cannot take the job now.
+  std::optional<CpuReason> Add(Job& job, Time now) {
+    Flight& flight = flights_.emplace_back();
+    const Link::Submission result =
+        link_.Submit(key_, job.request, nullptr, now, /*is_awaited=*/false);
+    if (const auto* reason = std::get_if<CpuReason>(&result)) {
+      flights_.pop_back();
+      return *reason;
+    }
+    flight = {&job, std::get<Link::Ticket>(result), now};
+    return std::nullopt;
+  }
+
+  // Advance waits for the oldest job, and collects it and those behind it that are answered.
+  void Advance() {
+    link_.SleepUntilOver(flights_.front().ticket, Time());
+    const Duration latency = Clock::now() - flights_.front().started;
+    uint32_t batch = 0;
+    uint64_t done = 0;  // In launches of that size.
+    const auto count = [&] {
+      offloader_.process().Record(&links_, [&](Counters& counters) {
+        if (done != 0) counters[key_.scheme().algorithm].RecordDevice(batch, latency, done);
+      });
+    };
+    do {
+      const Job& job = Collect();
+      if (job.outcome != Outcome::kDone) continue;
+      if (job.batch != batch) {
+        count();
+        batch = job.batch;
+        done = 0;
+      }
+      ++done;
+    } while (!flights_.empty() && link_.IsAnswered(flights_.front().ticket));
+    count();
+  }
+
+ private:
+  struct Flight {
+    Job* job = nullptr;
+    Link::Ticket ticket = {};
+    Time started;
+  };
+
+  const Job& Collect() {
+    const Flight flight = flights_.front();
+    flights_.pop_front();
+    Job& job = *flight.job;
+    const Link::Answer answer = link_.Collect(flight.ticket, job.output);
+    link_.Learn(key_, answer);
+    if (!answer.failure) offloader_.held().NoteAnswer();
+    job.outcome = answer.outcome;
+    job.size = answer.size;
+    job.batch = answer.batch;
+    job.why_cpu = IsFinal(answer.outcome) ? std::nullopt : answer.failure;
+    return job;
+  }
+
+  Offloader& offloader_;
+  const Links& links_;
+  Link& link_;
+  Key& key_;
+  std::deque<Flight> flights_;
+};
+
+}  // namespace
+
+std::string HeldPipeline::Load(Key& key, const KeyTag& tag) {
+  const auto load = [&](Time deadline) { return gateway_.Get().held().Load(key, tag, deadline); };
+  return KeepTrying(gateway_, load, Rest).problem;
+}
+
+std::string HeldPipeline::Run(Key& key, const KeyTag& tag, std::span<Job> jobs, Offload mode) {
+  for (Job& job : jobs) job.outcome = Outcome::kBusy;
+  if (std::string problem = Load(key, tag); !problem.empty()) return problem;
+  RunOnDevice(key, jobs, mode);
+  for (Job& job : jobs) {
+    if (job.outcome == Outcome::kUnrecorded) return std::string(InWords(job.outcome));
+    if (!job.why_cpu) continue;
+    const HeldReply reply = RunOnCpu(key, tag, job);
+    const bool is_the_jobs = job.outcome == Outcome::kBadInput || job.outcome == Outcome::kSignOnly;
+    if (reply.kind != HeldReply::Kind::kDone && !is_the_jobs) return reply.problem;
+  }
+  return "";
+}
+
+void HeldPipeline::RunOnDevice(Key& key, std::span<Job> jobs, Offload mode) {
+  Offloader& offloader = gateway_.Get();
+  Time now = Clock::now();
+  const std::shared_ptr<const Links> links = offloader.LinksFor(Offload::kAuto, now);
+  Link* const link = links ? links->daemon.get() : nullptr;
+  std::optional<CpuReason> why_cpu = WhyCpu(key, link, jobs.size(), mode, now);
+  if (!why_cpu) {
+    Window window(offloader, *links, key);
+    while (window.size() != 0 || (!why_cpu && !jobs.empty())) {
+      while (!why_cpu && !jobs.empty() && window.size() < kInFlight) {
+        why_cpu = window.Add(jobs.front(), now);
+        if (!why_cpu) jobs = jobs.subspan(1);
+      }
+      // Other threads have the slots, and will soon give some back.
+      if (why_cpu == CpuReason::kOverflow) why_cpu.reset();
+      window.size() != 0 ? window.Advance() : std::this_thread::sleep_for(100us);
+      now = Clock::now();
+      if (!why_cpu) why_cpu = link->WhyUnavailable(now);
+    }
+  }
+  for (Job& job : jobs) job.why_cpu = why_cpu;
+}
+
+HeldReply HeldPipeline::RunOnCpu(Key& key, const KeyTag& tag, Job& job) {
+  const auto run = [&](Time deadline) {
+    return gateway_.Get().held().RunOnCpu(key, tag, job.request, job.output, deadline);
+  };
+  HeldReply reply = KeepTrying(gateway_, run, Rest);
+  job.outcome = reply.outcome;
+  job.size = reply.size;
+  if (job.outcome == Outcome::kDone) {
+    gateway_.Get().CountOnCpu(key.scheme().algorithm, job.why_cpu.value());
+  }
+  return reply;
+}
+
+}  // namespace gpussl

@@ -1,0 +1,59 @@
+#include "batching/keys/gatekeeper.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "batching/common/system/namespaces.h"
+
+namespace gpussl {
+namespace {
+
+// Anyone who can enter a folder can open its files with O_PATH. A stranger's file may be served by
+// a process that never answers, so only what Linux already knows of it is asked for.
+bool IsProof(const Descriptor& file, const HeldKey& key) {
+  const int flags = fcntl(file.get(), F_GETFL);
+  struct statx status = {};
+  return flags >= 0 && (flags & (O_PATH | O_ACCMODE)) == O_RDONLY &&
+         statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) == 0 &&
+         key.IsFile(makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino);
+}
+
+bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor> proofs) {
+  if (MayBeAnyone(user.uid)) return false;
+  const auto proves = [&key](const Descriptor& file) { return IsProof(file, key); };
+  return key.Allows(user.uid) || (user.uid == 0 && std::ranges::any_of(proofs, proves));
+}
+
+std::string WhyNotAllowed(const KeyUser& user) {
+  if (MayBeAnyone(user.uid)) return "that uid may be any user outside this user namespace";
+  return user.uid == 0 ? "it cannot read the key's file, and gpussl key allow has not named root"
+                       : "gpussl key allow has not named that user";
+}
+
+}  // namespace
+
+Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const KeyTag& tag,
+                const KeyUser& user, std::optional<std::span<const Descriptor>> proofs) {
+  const auto [key, why_absent] = keyring.Find(tag);
+  const uint64_t terms = key ? key->terms() : 0;
+  if (!key || !MayUse(*key, user, proofs.value_or(std::span<const Descriptor>()))) {
+    if (user.uid == 0 && !proofs) return {Outcome::kProofWanted};
+    if (key && key->terms() != terms) return {Outcome::kNotHeld};
+    ledger->Refuse(tag, user, nullptr, key ? WhyNotAllowed(user) : why_absent);
+    return {Outcome::kRefused};
+  }
+  try {
+    auto grant = std::make_shared<const Grant>(key, terms, user, ledger);
+    const std::shared_ptr<const PrivateKey> opened = grant->Open();
+    if (!opened) return {Outcome::kNotHeld};
+    return {Outcome::kDone, std::move(grant), opened->kind().why_cpu_only};
+  } catch (const std::invalid_argument& error) {
+    ledger->Refuse(tag, user, nullptr, error.what());
+    return {.outcome = Outcome::kKeyInvalid, .cause = error.what()};
+  }
+}
+
+}  // namespace gpussl

@@ -1,0 +1,1 @@
+gpussl_test(schemes_test schemes_test.cc)
