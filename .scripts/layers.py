@@ -24,8 +24,13 @@ LAYERS = [
     ["cuda/simt"],
     ["cuda/base"],
 ]
-# Each scheme's folder builds on what they share, and this one file lists them all.
-TABLE_OF_SCHEMES = Path("batching/schemes/table.cc")
+# Each scheme's folder builds on what they share, and only these files list them all.
+TABLES = {
+    Path("batching/schemes/table.cc"),
+    Path("provider/algorithms.cc"),
+    Path("provider/provider.cc"),
+    Path("provider/signer_table.cc"),
+}
 
 
 def place_of(path: Path) -> tuple[int, str]:
@@ -49,7 +54,7 @@ def problems_in(files: list[Path]) -> list[str]:
             is_past_client = its_folder == "batching/calls" and included.parent.name != "client"
             if folder == "batching/payloads" and is_past_client:
                 problems.append(f"{file} includes {name}, and may know only the client of calls")
-            if included.parent != file.parent and file != TABLE_OF_SCHEMES:
+            if included.parent != file.parent and file not in TABLES:
                 uses[file.parent].add(included.parent)
     try:
         graphlib.TopologicalSorter(uses).prepare()

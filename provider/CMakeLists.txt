@@ -1,9 +1,12 @@
 add_library(gpussl_provider_objects OBJECT
   algorithms.cc
   bulk_operations.cc
+  capabilities.cc
   cbc_stream.cc
   core.cc
   held_call.cc
+  ec/ecdsa_signer.cc
+  ec/eddsa_signer.cc
   held_method.cc
   hmac_stream.cc
   key_generation.cc
@@ -11,9 +14,11 @@ add_library(gpussl_provider_objects OBJECT
   legacy_api.cc
   legacy_half.cc
   locked_numbers.cc
+  mldsa/mldsa_signer.cc
   parameters.cc
   pkcs1_decoding.cc
   provider.cc
+  queries.cc
   reference_decoder.cc
   routing.cc
   rsa_cipher.cc
@@ -24,9 +29,13 @@ add_library(gpussl_provider_objects OBJECT
   rsa_signature.cc
   secret_keys.cc
   settings.cc
+  signer.cc
+  signer_table.cc
   stock_keymgmt.cc
   updates.cc
-  waiting.cc)
+  waiting.cc
+  wrapped_keymgmt.cc
+  wrapped_signature.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_calls ${CMAKE_DL_LIBS})
 
 gpussl_precompile(gpussl_provider_objects)

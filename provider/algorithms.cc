@@ -19,6 +19,8 @@
 #include "provider/rsa_signature.h"
 #include "provider/secret_keys.h"
 #include "provider/stock.h"
+#include "provider/wrapped_keymgmt.h"
+#include "provider/wrapped_signature.h"
 
 namespace gpussl {
 namespace {
@@ -26,21 +28,38 @@ namespace {
 // How an algorithm of ours stands beside the default provider's, under the usual configuration.
 enum class Standing : uint8_t {
   kOffloaded,  // It is preferred, even by a program that has a query of its own.
+  kPreferred,  // It is preferred, unless a query prefers another provider.
   kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
 };
 
-struct OfferedOperation {
+struct Offer {
   int id;
   Adapter adapt;
   Standing standing = Standing::kOffloaded;
   bool has_secret_keys = false;
-  bool is_optional = false;  // An older OpenSSL needs none of its algorithms.
+  bool is_optional = false;  // An OpenSSL may have none of its algorithms.
 };
 
-constexpr OfferedOperation kOperations[] = {
+constexpr Offer kOffers[] = {
     {.id = OSSL_OP_KEYMGMT, .adapt = AdaptRsaKeymgmt},
     {.id = OSSL_OP_ENCODER, .adapt = AdaptRsaEncoder},
     {.id = OSSL_OP_SIGNATURE, .adapt = AdaptRsaSignature},
+    {.id = OSSL_OP_KEYMGMT,
+     .adapt = AdaptWrappedKeymgmt,
+     .standing = Standing::kBehind,
+     .is_optional = true},
+    {.id = OSSL_OP_ENCODER,
+     .adapt = AdaptWrappedEncoder,
+     .standing = Standing::kBehind,
+     .is_optional = true},
+    {.id = OSSL_OP_SIGNATURE,
+     .adapt = AdaptNamedSignature,
+     .standing = Standing::kPreferred,
+     .is_optional = true},
+    {.id = OSSL_OP_SIGNATURE,
+     .adapt = AdaptOtherSignature,
+     .standing = Standing::kBehind,
+     .is_optional = true},
     {.id = OSSL_OP_ASYM_CIPHER, .adapt = AdaptRsaCipher},
     {.id = OSSL_OP_KEM, .adapt = AdaptRsaKem},
     {.id = OSSL_OP_CIPHER, .adapt = AdaptCipher, .has_secret_keys = true},
@@ -83,8 +102,8 @@ class Catalogue {
 
  private:
   explicit Catalogue(const OSSL_PROVIDER* stock) {
-    for (const OfferedOperation& operation : kOperations) {
-      complete_ &= Adapt(stock, operation) || operation.is_optional;
+    for (const Offer& offer : kOffers) {
+      complete_ &= Adapt(stock, offer) || offer.is_optional;
     }
     Add(OSSL_OP_DECODER, {"DER", ",input=pem", nullptr, "A reference to a held key, from PEM"},
         PemDecoder(), Standing::kBehind);
@@ -97,18 +116,18 @@ class Catalogue {
     }
   }
 
-  bool Adapt(const OSSL_PROVIDER* stock, const OfferedOperation& operation) {
-    lists_.try_emplace(operation.id);
+  bool Adapt(const OSSL_PROVIDER* stock, const Offer& offer) {
+    lists_.try_emplace(offer.id);
     bool has_any = false;
     int no_cache = 0;
-    const OSSL_ALGORITHM* each = OSSL_PROVIDER_query_operation(stock, operation.id, &no_cache);
+    const OSSL_ALGORITHM* each = OSSL_PROVIDER_query_operation(stock, offer.id, &no_cache);
     for (; each != nullptr && each->algorithm_names != nullptr; ++each) {
-      std::vector<OSSL_DISPATCH> table = operation.adapt(
-          {each->algorithm_names, each->implementation}, OSSL_PROVIDER_get0_provider_ctx(stock));
+      std::vector<OSSL_DISPATCH> table = offer.adapt({each->algorithm_names, each->implementation},
+                                                     OSSL_PROVIDER_get0_provider_ctx(stock));
       if (table.empty()) continue;
       const std::string form = FormOf(each->property_definition);
-      Add(operation.id, {each->algorithm_names, form.c_str(), nullptr, each->algorithm_description},
-          std::move(table), operation.standing);
+      Add(offer.id, {each->algorithm_names, form.c_str(), nullptr, each->algorithm_description},
+          std::move(table), offer.standing);
       has_any = true;
     }
     return has_any;
@@ -145,8 +164,8 @@ class Catalogue {
 
 bool OffersOperation(int operation, Offload offload) {
   if (operation == OSSL_OP_DECODER) return true;
-  const auto* const found = std::ranges::find(kOperations, operation, &OfferedOperation::id);
-  return found != std::end(kOperations) && (!found->has_secret_keys || TakesSecretKeys(offload));
+  const auto* const found = std::ranges::find(kOffers, operation, &Offer::id);
+  return found != std::end(kOffers) && (!found->has_secret_keys || TakesSecretKeys(offload));
 }
 
 const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock, bool contested) {

@@ -1,7 +1,5 @@
 #include "provider/bulk_operations.h"
 
-#include <algorithm>
-
 #include "provider/cbc_stream.h"
 #include "provider/dispatch.h"
 #include "provider/hmac_stream.h"
@@ -30,21 +28,6 @@ void* Copy(void* self) {
 template <typename Class>
 void Destroy(void* self) {
   delete static_cast<Class*>(self);
-}
-
-// Wrap keeps of `stock` only functions that use no context. Any other, even one newer than our
-// headers, would be given our context in place of its own.
-std::vector<OSSL_DISPATCH> Wrap(const OSSL_DISPATCH* stock, std::initializer_list<int> kept,
-                                std::initializer_list<OSSL_DISPATCH> ours) {
-  std::vector<OSSL_DISPATCH> table;
-  for (; stock->function_id != 0; ++stock) {
-    const auto* const own =
-        std::ranges::find(ours, stock->function_id, &OSSL_DISPATCH::function_id);
-    if (own != ours.end()) table.push_back(*own);
-    if (std::ranges::count(kept, stock->function_id) != 0) table.push_back(*stock);
-  }
-  table.push_back({0, nullptr});
-  return table;
 }
 
 constexpr size_t PlaceOfSize(int bits) { return (bits - 128) / 64; }

@@ -6,6 +6,7 @@
 #include <openssl/core_dispatch.h>
 #include <openssl/err.h>
 
+#include <algorithm>
 #include <new>
 #include <vector>
 
@@ -80,6 +81,21 @@ inline std::vector<OSSL_DISPATCH> Override(const OSSL_DISPATCH* table,
   }
   result.push_back({0, nullptr});
   return result;
+}
+
+// Wrap keeps of `stock` only functions that use no context. Any other, even one newer than our
+// headers, would be given our context in place of its own.
+inline std::vector<OSSL_DISPATCH> Wrap(const OSSL_DISPATCH* stock, std::initializer_list<int> kept,
+                                       std::initializer_list<OSSL_DISPATCH> ours) {
+  std::vector<OSSL_DISPATCH> table;
+  for (; stock->function_id != 0; ++stock) {
+    const auto* const own =
+        std::ranges::find(ours, stock->function_id, &OSSL_DISPATCH::function_id);
+    if (own != ours.end()) table.push_back(*own);
+    if (std::ranges::count(kept, stock->function_id) != 0) table.push_back(*stock);
+  }
+  table.push_back({0, nullptr});
+  return table;
 }
 
 }  // namespace gpussl

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "provider/dispatch.h"
-#include "provider/rsa_signature.h"
+#include "provider/queries.h"
 
 namespace gpussl {
 namespace {

@@ -7,6 +7,7 @@
 #include "batching/common/system/guest.h"
 #include "batching/common/system/say.h"
 #include "provider/algorithms.h"
+#include "provider/capabilities.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/legacy_api.h"
@@ -93,6 +94,8 @@ int Initialise(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls,
       Entry<OSSL_FUNC_provider_gettable_params_fn, GettableParameters>(
           OSSL_FUNC_PROVIDER_GETTABLE_PARAMS),
       Entry<OSSL_FUNC_provider_get_params_fn, GetParameters>(OSSL_FUNC_PROVIDER_GET_PARAMS),
+      Entry<OSSL_FUNC_provider_get_capabilities_fn, GetCapabilities>(
+          OSSL_FUNC_PROVIDER_GET_CAPABILITIES),
       {0, nullptr}};
 
   // In a static program even the C library that we link is a second one, and barely works. So

@@ -1,8 +1,8 @@
 #include "provider/rsa_signature.h"
 
-#include "batching/common/system/text.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
+#include "provider/queries.h"
 #include "provider/stock.h"
 
 namespace gpussl {
@@ -15,21 +15,6 @@ void* NewSignature(void* provider_context, const char* query) {
 }
 
 }  // namespace
-
-std::string WithoutGpussl(std::string_view query) {
-  std::string result;
-  ForEachPart(query, ',', [&](std::string_view clause) {
-    std::string bare = Fold(clause);
-    std::erase_if(bare, [](char c) { return c == ' ' || c == '\t' || c == '"' || c == '\''; });
-    if (clause.data() != query.data()) result += ',';
-    // "-provider" also cancels the same demand in the context's default query.
-    const bool demands_offload = bare == "gpussl.offload" || bare == "gpussl.offload=yes";
-    result += bare == "provider=gpussl" ? "-provider"
-              : demands_offload         ? "-gpussl.offload"
-                                        : clause;
-  });
-  return result;
-}
 
 std::vector<OSSL_DISPATCH> AdaptRsaSignature(const StockAlgorithm& stock, void* /*stock_context*/) {
   // From OpenSSL 3.4 there are also names such as RSA-SHA256, which share one constructor.

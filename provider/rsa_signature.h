@@ -4,8 +4,6 @@
 
 #include <openssl/core.h>
 
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "provider/adapter.h"
@@ -15,9 +13,5 @@ namespace gpussl {
 // AdaptRsaSignature returns our version of one of the default provider's tables, or an empty one
 // for an algorithm that is not RSA. It is called once for each algorithm in a process.
 std::vector<OSSL_DISPATCH> AdaptRsaSignature(const StockAlgorithm& stock, void* stock_context);
-
-// WithoutGpussl drops a demand for gpussl from a property query, which the default provider goes on
-// to use for digests.
-std::string WithoutGpussl(std::string_view query);
 
 }  // namespace gpussl

@@ -53,12 +53,15 @@ struct Stock : InOpenSslHeap {
   std::array<StockCipher, 3> cbc;  // By key size.
   StockMac hmac;
   std::array<std::atomic<OSSL_CALLBACK*>, 3> conversions;  // What legacy_half.h has learnt.
+  std::atomic<bool> has_wrapped_keys;                      // Whether one has ever been made.
 
   // The targets of relay.h's stand-ins. An algorithm that finds its list full is not offered.
   std::array<AnyFunction, 256> constructors;  // Of ciphers, MACs, KDFs, KEMs and encoders.
   std::array<AnyFunction, 8> secret_key_importers, secret_key_generators;
   std::array<AnyFunction, 48> rsa_encoders;
+  std::array<AnyFunction, 80> wrapped_encoders;
   std::array<StockKeymgmt, 12> keymgmt;
+  std::array<StockAlgorithm, 32> signatures;  // Of wrapped keys.
 };
 
 }  // namespace gpussl

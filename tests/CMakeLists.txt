@@ -6,6 +6,7 @@ add_library(gpussl_test_support STATIC
   support/context.cc
   support/direct_device.cc
   support/evp.cc
+  support/key_kinds.cc
   support/keys.cc
   support/streams.cc
   support/subprocess.cc

@@ -1,5 +1,8 @@
 gpussl_suite(held_keys_test)
 gpussl_suite(keys_test)
+gpussl_test(held_signatures_test held_signatures_test.cc)
+gpussl_test(references_test references_test.cc)
+gpussl_test(wrapped_keys_test wrapped_keys_test.cc)
 gpussl_suite(lifecycle_test)
 gpussl_suite(loading_test gpussl_provider_objects)
 gpussl_suite(padding_test)

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "provider/rsa_signature.h"
+#include "provider/queries.h"
 #include "provider/settings.h"
 #include "provider/version.h"
 #include "tests/support/provider_fixture.h"

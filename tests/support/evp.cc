@@ -28,18 +28,6 @@ bool SetAll(EVP_PKEY_CTX* context, const Parameters& parameters) {
   });
 }
 
-Observed Observe(EVP_PKEY* key, const auto& call) {
-  ERR_clear_error();
-  Observed observed = {.output = Bytes(EVP_PKEY_get_size(key), 0xa5)};
-  size_t length = observed.output.size();
-  observed.status = call(observed.output.data(), &length);
-  observed.output.resize(observed.status == 1 ? length : 0);
-  while (const auto error = ERR_get_error()) {
-    observed.errors.emplace_back(ERR_error_string(error, std::array<char, 256>().data()));
-  }
-  return observed;
-}
-
 Observed Apply(const Party& party, decltype(EVP_PKEY_sign_init)* init,
                decltype(EVP_PKEY_sign)* operation, const Bytes& input,
                const Parameters& parameters) {
@@ -54,6 +42,18 @@ Observed Apply(const Party& party, decltype(EVP_PKEY_sign_init)* init,
 }
 
 }  // namespace
+
+Observed Observe(EVP_PKEY* key, const std::function<int(uint8_t*, size_t*)>& call) {
+  ERR_clear_error();
+  Observed observed = {.output = Bytes(EVP_PKEY_get_size(key), 0xa5)};
+  size_t length = observed.output.size();
+  observed.status = call(observed.output.data(), &length);
+  observed.output.resize(observed.status == 1 ? length : 0);
+  while (const auto error = ERR_get_error()) {
+    observed.errors.emplace_back(ERR_error_string(error, std::array<char, 256>().data()));
+  }
+  return observed;
+}
 
 std::ostream& operator<<(std::ostream& out, const Observed& observed) {
   out << "status " << observed.status << ", " << observed.output.size() << " bytes " << std::hex;

@@ -1,6 +1,7 @@
 // EVP calls, with everything that an application could observe of them.
 #pragma once
 
+#include <functional>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -19,6 +20,9 @@ struct Observed {
   bool operator==(const Observed&) const = default;
   friend std::ostream& operator<<(std::ostream& out, const Observed& observed);
 };
+
+// Observe gives `call` room for the key's longest output, and its length.
+Observed Observe(EVP_PKEY* key, const std::function<int(uint8_t*, size_t*)>& call);
 
 // Each is a parameter's name and its value, as text.
 using Parameters = std::vector<std::pair<std::string, std::string>>;

@@ -131,13 +131,4 @@ std::string FingerprintedInfo(std::string_view public_info) {
   return JoinPublicInfo(parts);
 }
 
-std::string PublicInfoOf(const BIGNUM* n, const BIGNUM* e) {
-  const Der<Numbers, Numbers_it> numbers;
-  if (BN_to_ASN1_INTEGER(n, numbers->n) == nullptr ||
-      BN_to_ASN1_INTEGER(e, numbers->e) == nullptr) {
-    throw std::bad_alloc();
-  }
-  return JoinPublicInfo({IdentifierOf(NID_rsaEncryption, V_ASN1_NULL), numbers.Bytes()});
-}
-
 }  // namespace gpussl

@@ -15,8 +15,6 @@
 //   INTEGER     the least length of the salt
 #pragma once
 
-#include <openssl/types.h>
-
 #include <string>
 #include <string_view>
 
@@ -33,7 +31,5 @@ struct FirstReference {
 // FingerprintedInfo returns the SubjectPublicKeyInfo whose hash names a key. That is the key's own,
 // except that an RSA-PSS key goes by the plain RSA key of the same numbers.
 [[nodiscard]] std::string FingerprintedInfo(std::string_view public_info);
-
-[[nodiscard]] std::string PublicInfoOf(const BIGNUM* n, const BIGNUM* e);
 
 }  // namespace gpussl

@@ -1,0 +1,10 @@
+// The caller's part of an Ed25519 signature.
+#pragma once
+
+#include "provider/signer.h"
+
+namespace gpussl {
+
+[[nodiscard]] std::unique_ptr<Signer> NewEddsaSigner(const WrappedKey& key);
+
+}  // namespace gpussl

@@ -1,0 +1,43 @@
+// gpussl's key data for every scheme but RSA.
+//
+// OpenSSL has no hook inside these keys, so ours is a wrapper around the default provider's. It is
+// there for references. An ordinary key gets one only if OpenSSL happens to bring it to gpussl.
+#pragma once
+
+#include <memory>
+
+#include "batching/common/system/ossl_ptr.h"
+#include "provider/held_call.h"
+#include "provider/instance.h"
+#include "provider/stock_keymgmt.h"
+
+namespace gpussl {
+
+struct WrappedKey : InOpenSslHeap {
+  static WrappedKey& From(const void* key) {
+    return *static_cast<WrappedKey*>(const_cast<void*>(key));
+  }
+  // StockKeyOf takes null too.
+  static void* StockKeyOf(const void* key) {
+    return key != nullptr ? From(key).stock_key.get() : nullptr;
+  }
+
+  // HeldPart returns null unless `selection` includes what only the daemon has.
+  [[nodiscard]] HeldHandle* HeldPart(int selection) const {
+    return HasPrivate(selection) ? held.get() : nullptr;
+  }
+  // StockPart returns what stands for `selection` in `stock_key`.
+  [[nodiscard]] int StockPart(int selection) const {
+    return HeldPart(selection) != nullptr ? WithPublicForPrivate(selection) : selection;
+  }
+
+  const StockKeymgmt* stock;
+  Instance* instance;
+  KeyData stock_key;  // Of a held key, this is the public half.
+
+  // These two are null unless the daemon holds the key.
+  std::unique_ptr<HeldHandle> held;
+  PkeyPtr public_key;
+};
+
+}  // namespace gpussl
