@@ -1,41 +1,41 @@
 add_library(gpussl_provider_objects OBJECT
   algorithms.cc
-  bulk_operations.cc
-  capabilities.cc
-  cbc_stream.cc
   core.cc
   held_call.cc
-  ec/ecdsa_signer.cc
-  ec/eddsa_signer.cc
-  held_method.cc
-  hmac_stream.cc
   key_generation.cc
-  key_state.cc
-  legacy_api.cc
   legacy_half.cc
-  locked_numbers.cc
-  mldsa/mldsa_signer.cc
   parameters.cc
-  pkcs1_decoding.cc
   provider.cc
   queries.cc
   reference_decoder.cc
   routing.cc
-  rsa_cipher.cc
-  rsa_key_data.cc
-  rsa_keymgmt.cc
-  rsa_method.cc
-  rsa_references.cc
-  rsa_signature.cc
-  secret_keys.cc
   settings.cc
-  signer.cc
   signer_table.cc
   stock_keymgmt.cc
-  updates.cc
   waiting.cc
-  wrapped_keymgmt.cc
-  wrapped_signature.cc)
+  bulk/cbc_stream.cc
+  bulk/hmac_stream.cc
+  bulk/operations.cc
+  bulk/secret_keys.cc
+  bulk/updates.cc
+  ec/ecdsa_signer.cc
+  ec/eddsa_signer.cc
+  mldsa/mldsa_signer.cc
+  rsa/cipher.cc
+  rsa/held_method.cc
+  rsa/key_data.cc
+  rsa/key_state.cc
+  rsa/keymgmt.cc
+  rsa/legacy_api.cc
+  rsa/locked_numbers.cc
+  rsa/method.cc
+  rsa/pkcs1_decoding.cc
+  rsa/references.cc
+  rsa/signature.cc
+  wrapped/capabilities.cc
+  wrapped/keymgmt.cc
+  wrapped/signature.cc
+  wrapped/signer.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_calls ${CMAKE_DL_LIBS})
 
 gpussl_precompile(gpussl_provider_objects)

@@ -11,16 +11,16 @@
 
 #include "batching/common/system/text.h"
 #include "provider/adapter.h"
-#include "provider/bulk_operations.h"
+#include "provider/bulk/operations.h"
+#include "provider/bulk/secret_keys.h"
 #include "provider/dispatch.h"
 #include "provider/reference_decoder.h"
-#include "provider/rsa_cipher.h"
-#include "provider/rsa_keymgmt.h"
-#include "provider/rsa_signature.h"
-#include "provider/secret_keys.h"
+#include "provider/rsa/cipher.h"
+#include "provider/rsa/keymgmt.h"
+#include "provider/rsa/signature.h"
 #include "provider/stock.h"
-#include "provider/wrapped_keymgmt.h"
-#include "provider/wrapped_signature.h"
+#include "provider/wrapped/keymgmt.h"
+#include "provider/wrapped/signature.h"
 
 namespace gpussl {
 namespace {

@@ -7,15 +7,15 @@
 #include "batching/common/system/guest.h"
 #include "batching/common/system/say.h"
 #include "provider/algorithms.h"
-#include "provider/capabilities.h"
 #include "provider/dispatch.h"
 #include "provider/instance.h"
-#include "provider/legacy_api.h"
 #include "provider/legacy_half.h"
 #include "provider/parameters.h"
-#include "provider/rsa_method.h"
+#include "provider/rsa/legacy_api.h"
+#include "provider/rsa/method.h"
 #include "provider/stock.h"
 #include "provider/version.h"
+#include "provider/wrapped/capabilities.h"
 
 namespace gpussl {
 namespace {

@@ -1,7 +1,7 @@
 // The caller's part of an ECDSA signature.
 #pragma once
 
-#include "provider/signer.h"
+#include "provider/wrapped/signer.h"
 
 namespace gpussl {
 

@@ -1,7 +1,7 @@
 // The caller's part of an ML-DSA signature.
 #pragma once
 
-#include "provider/signer.h"
+#include "provider/wrapped/signer.h"
 
 namespace gpussl {
 

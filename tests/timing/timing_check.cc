@@ -10,7 +10,7 @@
 #include "batching/common/devices/open.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
-#include "provider/pkcs1_decoding.h"
+#include "provider/rsa/pkcs1_decoding.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"
 #include "tests/support/evp.h"

@@ -1,4 +1,4 @@
-#include "provider/key_state.h"
+#include "provider/rsa/key_state.h"
 
 namespace gpussl {
 namespace {

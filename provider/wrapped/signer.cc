@@ -1,4 +1,4 @@
-#include "provider/signer.h"
+#include "provider/wrapped/signer.h"
 
 #include <openssl/params.h>
 

@@ -1,4 +1,4 @@
-#include "provider/rsa_cipher.h"
+#include "provider/rsa/cipher.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>
@@ -14,7 +14,7 @@
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/relay.h"
-#include "provider/rsa_key_data.h"
+#include "provider/rsa/key_data.h"
 #include "provider/stock.h"
 
 namespace gpussl {

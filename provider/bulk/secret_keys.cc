@@ -1,4 +1,4 @@
-#include "provider/secret_keys.h"
+#include "provider/bulk/secret_keys.h"
 
 #include "provider/dispatch.h"
 #include "provider/relay.h"

@@ -1,4 +1,4 @@
-#include "provider/rsa_signature.h"
+#include "provider/rsa/signature.h"
 
 #include "provider/dispatch.h"
 #include "provider/instance.h"

@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 
-#include "provider/wrapped_key.h"
+#include "provider/wrapped/key.h"
 
 namespace gpussl {
 

@@ -1,4 +1,4 @@
-#include "provider/pkcs1_decoding.h"
+#include "provider/rsa/pkcs1_decoding.h"
 
 #include <openssl/err.h>
 
@@ -10,7 +10,7 @@
 #include "batching/schemes/rsa/constant_time.h"
 #include "batching/schemes/rsa/pkcs1.h"
 #include "cuda/base/wiped.h"
-#include "provider/rsa_method.h"
+#include "provider/rsa/method.h"
 
 namespace gpussl {
 namespace {

@@ -1,12 +1,12 @@
-#include "provider/rsa_references.h"
+#include "provider/rsa/references.h"
 
 #include <openssl/proverr.h>
 
-#include "provider/held_method.h"
 #include "provider/instance.h"
 #include "provider/legacy_half.h"
-#include "provider/rsa_key_data.h"
-#include "provider/rsa_method.h"
+#include "provider/rsa/held_method.h"
+#include "provider/rsa/key_data.h"
+#include "provider/rsa/method.h"
 
 namespace gpussl {
 namespace {

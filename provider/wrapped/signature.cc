@@ -1,12 +1,12 @@
-#include "provider/wrapped_signature.h"
+#include "provider/wrapped/signature.h"
 
 #include <openssl/proverr.h>
 
 #include "provider/queries.h"
 #include "provider/relay.h"
-#include "provider/signer.h"
 #include "provider/version.h"
-#include "provider/wrapped_keymgmt.h"
+#include "provider/wrapped/keymgmt.h"
+#include "provider/wrapped/signer.h"
 
 namespace gpussl {
 namespace {

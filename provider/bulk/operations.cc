@@ -1,9 +1,9 @@
-#include "provider/bulk_operations.h"
+#include "provider/bulk/operations.h"
 
-#include "provider/cbc_stream.h"
+#include "provider/bulk/cbc_stream.h"
+#include "provider/bulk/hmac_stream.h"
+#include "provider/bulk/secret_keys.h"
 #include "provider/dispatch.h"
-#include "provider/hmac_stream.h"
-#include "provider/secret_keys.h"
 
 namespace gpussl {
 namespace {

@@ -15,8 +15,8 @@
 #include "batching/schemes/rsa/key_numbers.h"
 #include "batching/schemes/rsa/rsa.h"
 #include "provider/held_call.h"
-#include "provider/locked_numbers.h"
 #include "provider/routing.h"
+#include "provider/rsa/locked_numbers.h"
 
 namespace gpussl {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/base/wiped.h"
+#include "provider/bulk/updates.h"
 #include "provider/stock.h"
-#include "provider/updates.h"
 
 namespace gpussl {
 

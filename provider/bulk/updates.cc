@@ -1,4 +1,4 @@
-#include "provider/updates.h"
+#include "provider/bulk/updates.h"
 
 #include "batching/calls/routing/bulk_trial.h"
 

@@ -1,4 +1,4 @@
-#include "provider/held_method.h"
+#include "provider/rsa/held_method.h"
 
 #include <openssl/err.h>
 
@@ -7,8 +7,8 @@
 
 #include "batching/schemes/rsa/blocks.h"
 #include "cuda/base/wiped.h"
-#include "provider/pkcs1_decoding.h"
-#include "provider/rsa_method.h"
+#include "provider/rsa/method.h"
+#include "provider/rsa/pkcs1_decoding.h"
 
 namespace gpussl {
 namespace {

@@ -1,4 +1,4 @@
-#include "provider/hmac_stream.h"
+#include "provider/bulk/hmac_stream.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>

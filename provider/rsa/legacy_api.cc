@@ -1,4 +1,4 @@
-#include "provider/legacy_api.h"
+#include "provider/rsa/legacy_api.h"
 
 #include <link.h>
 #include <sys/mman.h>
@@ -6,7 +6,7 @@
 
 #include <span>
 
-#include "provider/rsa_method.h"
+#include "provider/rsa/method.h"
 
 namespace gpussl {
 namespace {

@@ -1,5 +1,5 @@
 // This file alone knows a BIGNUM's layout. That is private to OpenSSL, so it is tested first.
-#include "provider/locked_numbers.h"
+#include "provider/rsa/locked_numbers.h"
 
 #include <sys/mman.h>
 

@@ -3,7 +3,7 @@
 
 #include <openssl/rsa.h>
 
-#include "provider/key_state.h"
+#include "provider/rsa/key_state.h"
 
 namespace gpussl {
 

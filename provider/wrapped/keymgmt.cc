@@ -1,4 +1,4 @@
-#include "provider/wrapped_keymgmt.h"
+#include "provider/wrapped/keymgmt.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>
@@ -8,8 +8,8 @@
 #include "provider/key_generation.h"
 #include "provider/legacy_half.h"
 #include "provider/reference_decoder.h"
-#include "provider/signer.h"
-#include "provider/wrapped_key.h"
+#include "provider/wrapped/key.h"
+#include "provider/wrapped/signer.h"
 
 namespace gpussl {
 namespace {

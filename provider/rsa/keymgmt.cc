@@ -1,4 +1,4 @@
-#include "provider/rsa_keymgmt.h"
+#include "provider/rsa/keymgmt.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>
@@ -6,9 +6,9 @@
 
 #include "provider/encoders.h"
 #include "provider/key_generation.h"
-#include "provider/rsa_key_data.h"
-#include "provider/rsa_method.h"
-#include "provider/rsa_references.h"
+#include "provider/rsa/key_data.h"
+#include "provider/rsa/method.h"
+#include "provider/rsa/references.h"
 
 namespace gpussl {
 namespace {

@@ -1,4 +1,4 @@
-#include "provider/rsa_key_data.h"
+#include "provider/rsa/key_data.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>

@@ -1,4 +1,4 @@
-#include "provider/cbc_stream.h"
+#include "provider/bulk/cbc_stream.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "cuda/base/wiped.h"
+#include "provider/bulk/updates.h"
 #include "provider/stock.h"
-#include "provider/updates.h"
 
 namespace gpussl {
 

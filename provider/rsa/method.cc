@@ -1,4 +1,4 @@
-#include "provider/rsa_method.h"
+#include "provider/rsa/method.h"
 
 #include <openssl/err.h>
 
@@ -8,8 +8,8 @@
 #include "batching/calls/client/signing_call.h"
 #include "batching/schemes/rsa/blocks.h"
 #include "cuda/base/wiped.h"
-#include "provider/held_method.h"
-#include "provider/pkcs1_decoding.h"
+#include "provider/rsa/held_method.h"
+#include "provider/rsa/pkcs1_decoding.h"
 #include "provider/waiting.h"
 
 namespace gpussl {

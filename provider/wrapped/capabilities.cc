@@ -1,4 +1,4 @@
-#include "provider/capabilities.h"
+#include "provider/wrapped/capabilities.h"
 
 #include <openssl/core_names.h>
 #include <openssl/params.h>
@@ -8,7 +8,7 @@
 #include "provider/dispatch.h"
 #include "provider/instance.h"
 #include "provider/stock.h"
-#include "provider/wrapped_keymgmt.h"
+#include "provider/wrapped/keymgmt.h"
 
 namespace gpussl {
 namespace {
