@@ -1,7 +1,9 @@
-// This build's provider against another build's, in one process.
+// This build's provider against another build's, in one process: with a GPU of their own, through
+// their daemons, and with keys that those hold.
 #include <cstdio>
 
 #include "benchmarks/rsa/sections.h"
+#include "tests/support/key_holder.h"
 
 namespace gpussl::test {
 namespace {
@@ -14,7 +16,8 @@ struct Case {
 };
 
 constexpr Callers kLoops = {.threads = 16, .jobs_per_thread = 128};
-constexpr Case kCases[] = {{2048, 1, {256}},
+constexpr Case kCases[] = {{2048, 1, {1}},
+                           {2048, 1, {256}},
                            {2048, 1, {1, 512}},
                            {2048, 1, kLoops},
                            {2048, 1, kLoops, Operation::kOaep},
@@ -22,12 +25,11 @@ constexpr Case kCases[] = {{2048, 1, {256}},
                            {2048, 1000, kLoops},
                            {2048, 10'000, kLoops},
                            {4096, 1, kLoops}};
+constexpr Case kDaemonCases[] = {{2048, 1, {1}}, {2048, 1, {256}}, {2048, 1, kLoops}};
 
-void Compare(const Bench& bench, const Context& other, const Case& each) {
-  const std::vector<RawKey> keys = RawKey::Many(each.bits, each.keys);
-  const bool in_turn = keys.size() > static_cast<size_t>(each.callers.count());
-  const Subject ours(bench.automatic, keys);
-  const Subject theirs(other, keys);
+void Compare(const Bench& bench, const char* way, const Subject& ours, const Subject& theirs,
+             const Case& each) {
+  const bool in_turn = each.keys > static_cast<size_t>(each.callers.count());
   double least_share = 1;
   const auto measure = [&](const Subject& subject) {
     const Measurement result =
@@ -52,22 +54,54 @@ void Compare(const Bench& bench, const Context& other, const Case& each) {
   }
   const auto [low, high] = std::ranges::minmax(columns[5]);
   std::printf(
-      "| %d x %d | %d | %zu | %s | %.0f | %.0f | %.1f | %.1f | %.2f | %.2f to %.2f | %.0f%% |\n",
-      each.callers.threads, std::max(each.callers.jobs_per_thread, 1), each.bits, each.keys,
+      "| %s | %d x %d | %d | %zu | %s | %.0f | %.0f | %.1f | %.1f | %.2f | %.2f to %.2f | %.0f%% "
+      "|\n",
+      way, each.callers.threads, std::max(each.callers.jobs_per_thread, 1), each.bits, each.keys,
       NameOf(each.operation), Median(columns[0]), Median(columns[1]), Median(columns[2]),
       Median(columns[3]), Median(columns[4]), low, high, 100 * least_share);
 }
+
+// One build's daemon, and a client that has one key both ways.
+struct Served {
+  Served(const std::string& device, const std::filesystem::path& build, const RawKey& key)
+      : daemon(device, build),
+        reference(daemon.Add("www", key)),
+        context(Context::With({{"socket", daemon.socket()}, {"module", build / "gpussl.so"}})),
+        with_file(context, {&key, 1}),
+        with_reference(context, {}) {
+    with_reference.keys.push_back(LoadKeyFile(context, reference));
+    daemon.Start();
+    daemon.process().ReadUntil("using");
+  }
+
+  KeyHolder daemon;
+  const std::string reference;
+  const Context context;
+  const Subject with_file;
+  Subject with_reference;
+};
 
 }  // namespace
 
 void AgainstSection(const Bench& bench) {
   if (bench.against.empty()) return;
+  Heading("Operations a second against another build, offload=auto; medians of interleaved rounds",
+          {"Way", "Threads x jobs", "Bits", "Keys", "Operation", "This build", "The other",
+           "CPU us", "The other's", "Ratio", "The other / itself", "On device, at least"});
+  {
+    const Served ours(bench.device, BuildDirectory(), RawKey::OfSize(2048));
+    const Served theirs(bench.device, bench.against, RawKey::OfSize(2048));
+    for (const Case& each : kDaemonCases) {
+      Compare(bench, "Daemon", ours.with_file, theirs.with_file, each);
+      Compare(bench, "Held key", ours.with_reference, theirs.with_reference, each);
+    }
+  }
   const Context other =
       Context::With({{"device", bench.device}, {"module", bench.against + "/gpussl.so"}});
-  Heading("Operations a second against another build, offload=auto; medians of interleaved rounds",
-          {"Threads x jobs", "Bits", "Keys", "Operation", "This build", "The other", "CPU us",
-           "The other's", "Ratio", "The other / itself", "On device, at least"});
-  for (const Case& each : kCases) Compare(bench, other, each);
+  for (const Case& each : kCases) {
+    const std::vector<RawKey> keys = RawKey::Many(each.bits, each.keys);
+    Compare(bench, "In the process", {bench.automatic, keys}, {other, keys}, each);
+  }
 }
 
 }  // namespace gpussl::test

@@ -261,17 +261,20 @@ TEST_F(HeldKeyTest, ACallFailsOnceItHasWaitedAndTheNextDoesNotWait) {
   EXPECT_PRED_FORMAT2(
       IsSubstring, "held key \"www\": the daemon at " + daemon_.socket() + " is not running", why);
 
-  // A job that does not wait ends at its first step. A slow machine may have to ask again.
-  EXPECT_TRUE(Eventually([&] {
+  // A job that does not wait ends at its first step, however long ago the other gave up.
+  const auto waits = [&] {
     Job job([&] { EXPECT_NE(WhyNotSigned(party), ""); });
-    if (job.Step()) return true;
+    if (job.Step()) return false;
     job.Finish();
-    return false;
-  }));
+    return true;
+  };
+  std::this_thread::sleep_for(400ms);
+  EXPECT_FALSE(waits());
   daemon_.Start();
   EXPECT_TRUE(Eventually([&] { return SignsCorrectly(party, raw_); }));
   daemon_.Pause();
   EXPECT_PRED_FORMAT2(IsSubstring, "does not answer", WhyNotSigned(party));
+  EXPECT_FALSE(waits());
   daemon_.Signal(SIGCONT);
   EXPECT_TRUE(Eventually([&] { return SignsCorrectly(party, raw_); }));
 }
@@ -302,6 +305,26 @@ TEST_F(HeldKeyTest, AChildConnectsForItselfAndSoDoesOneThatClosesEverything) {
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(SignsCorrectly(party, raw_));
   EXPECT_TRUE(Eventually([&] { return daemon_.Held("clients") == 1; }));
+}
+
+TEST_F(HeldKeyTest, AProcessThatDropsRootKeepsOnlyTheKeysThatItHadUsed) {
+  if (geteuid() != 0) GTEST_SKIP() << "changing users needs root";
+  constexpr uid_t kUser = 60001;
+  const Party others(ours_, LoadKeyFile(ours_, daemon_.Add("other", raw_)));
+  const Party users(ours_, LoadKeyFile(ours_, daemon_.Add("users", raw_, {"--allow", "60001"})));
+  const Party used = Load(ours_);
+  daemon_.Start();
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool as_root = SignsCorrectly(used, raw_);
+    const bool afterwards = seteuid(kUser) == 0 && SignsCorrectly(used, raw_) &&
+                            SignsCorrectly(users, raw_) && !WhyNotSigned(others).empty();
+    _exit(as_root && afterwards ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(daemon_.Held("refused"), 1U);
 }
 
 std::string Encoded(const EVP_PKEY* key, int selection, const char* form, const char* structure) {

@@ -14,9 +14,11 @@ namespace gpussl::test {
 
 class DaemonProcess {
  public:
-  explicit DaemonProcess(std::string device) : device_(std::move(device)) {}
+  explicit DaemonProcess(std::string device, const std::filesystem::path& build = BuildDirectory())
+      : device_(std::move(device)), program_(build / "gpussl") {}
 
   [[nodiscard]] std::string socket() const { return directory_ / "gpussl.sock"; }
+  [[nodiscard]] const std::string& program() const { return program_; }
   [[nodiscard]] Subprocess& process() { return process_.value(); }
 
   void Start(std::vector<std::string> options = {}) {
@@ -36,13 +38,13 @@ class DaemonProcess {
   }
 
   [[nodiscard]] std::vector<std::string> Command(std::vector<std::string> words) const {
-    words.insert(words.begin(), BuildDirectory() / "gpussl");
+    words.insert(words.begin(), program_);
     words.insert(words.end(), {"--socket", socket()});
     return words;
   }
 
  private:
-  const std::string device_;
+  const std::string device_, program_;
   const TemporaryDirectory directory_;
   std::optional<Subprocess> process_;
 };

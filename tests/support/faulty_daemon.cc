@@ -1,5 +1,5 @@
 // `gpussl serve`, but its device fails while the file $LOSE_DEVICE exists. As after a fault that
-// ruins CUDA's context, only a new process gets it back.
+// ruins CUDA's context, or a failed start of CUDA, only a new process gets it back.
 #include <cstdlib>
 
 #include "batching/calls/daemon/daemon.h"
@@ -18,7 +18,11 @@ int main(int argc, char** argv) {
   look();
   how.watch = [look](const auto&...) { look(); };
 
-  DaemonOptions options = {.open = [](int number) { return test::OpenFaultyDevice(number, how); }};
+  const auto open = [is_lost_at_the_start = how.refuses_to_open.load()](int number) {
+    if (is_lost_at_the_start) throw CudaDidNotStart("system not yet initialized, says the test");
+    return test::OpenFaultyDevice(number, how);
+  };
+  DaemonOptions options = {.open = open};
   const auto set_group = [&](const std::string& /*nogroup*/) { options.group = 65534; };
   cli::ParseOptions(
       std::span(argv, argc).subspan(1),

@@ -49,7 +49,7 @@ class KeyHolder : public DaemonProcess {
 
   // Key runs `gpussl key`, which must succeed, and returns what it says.
   std::string Key(std::vector<std::string> words) const {
-    words.insert(words.begin(), {BuildDirectory() / "gpussl", "key"});
+    words.insert(words.begin(), {program(), "key"});
     words.insert(words.end(), {"--keys", folder()});
     Subprocess command(words);
     std::string said = command.ReadAll();
