@@ -274,6 +274,33 @@ TEST_P(FailureTest, FreedKeyIsWipedFromTheDevice) {
   EXPECT_TRUE(Eventually([&] { return misbehaviour.keys < with_key; }));
 }
 
+TEST_P(FailureTest, FreedKeysMakeRoomForOthers) {
+  Open();
+  static std::atomic<uint32_t> highest_place;
+  highest_place = 0;
+  misbehaviour.watch = [](const rsa::Launch& /*launch*/, std::span<const rsa::Task> tasks) {
+    highest_place = std::max(highest_place.load(), tasks[0].key);
+  };
+  ExpectSigns("device");
+  const uint64_t before = Count("device");
+  for (const RawKey& key : RawKey::Many(512, 6)) EXPECT_TRUE(SignsCorrectly({*context_, key}, key));
+  EXPECT_EQ(Count("device"), before + 6);
+  EXPECT_EQ(highest_place, 1U) << "the first key keeps place 0, and the others share the next";
+  misbehaviour.watch = nullptr;
+}
+
+TEST_P(FailureTest, JobResumedTooSoonPausesAgain) {
+  Open();
+  ExpectSigns("device");
+  const uint64_t before = Count("device");
+  misbehaviour.holds_launches = true;
+  Job job([this] { EXPECT_TRUE(SignsCorrectly(*party_, raw_)); });
+  for (int i = 0; i < 3; ++i) ASSERT_FALSE(job.Step());
+  misbehaviour.holds_launches = false;
+  job.Finish();
+  EXPECT_EQ(Count("device"), before + 1);
+}
+
 GPUSSL_ON_EACH_DEVICE(FailureTest);
 
 }  // namespace

@@ -77,13 +77,6 @@ TEST_P(SchedulingTest, OneThreadHoldsManyJobsAndTheyShareLaunches) {
   }
 }
 
-TEST_P(SchedulingTest, JobResumedTooSoonPausesAgain) {
-  Job job = SigningJob();
-  while (!job.Step()) std::this_thread::yield();
-  EXPECT_FALSE(IsReadable(job.fd()));
-  ExpectCounts({.device = 1});
-}
-
 TEST_P(SchedulingTest, FirstUseOfTheDeviceMayBeInAJob) {
   const Context fresh = Context::With(Forced({{"deadline_ms", "59001"}}));
   Job job([&] { EXPECT_TRUE(SignsCorrectly({fresh, raw_}, raw_)); });
@@ -117,15 +110,7 @@ TEST_P(SchedulingTest, OutOfDescriptorsMeansTheCpu) {
   ExpectCounts({.device = 1, .cpu = 1});
 }
 
-TEST_P(SchedulingTest, FreedKeysMakeRoomForOthers) {
-  const std::vector<RawKey> keys = RawKey::Many(512, 6);
-  for (int round = 0; round < 2; ++round) {
-    for (const RawKey& key : keys) EXPECT_TRUE(SignsCorrectly({ours_, key}, key));
-  }
-  ExpectCounts({.device = 12});
-}
-
-TEST_P(SchedulingTest, SeveralDevicesShareTheWork) {
+TEST_P(SchedulingTest, EachDeviceOfAListIsStarted) {
   const Context two =
       Context::With(Forced({{"device", on_emulator() ? "emulator,emulator" : "0,0"}}));
   const Party party(two, raw_);
@@ -159,7 +144,11 @@ TEST_P(SchedulingTest, AutoStartsTheDeviceUnderLoadAndUsesItIfItWins) {
   const Split before = ours_.counts();
   std::atomic<bool> done = false;
   RunCallers(
-      {on_emulator() ? 2 : 48}, [&](int /*caller*/) { return SignsCorrectly(party, raw) && !done; },
+      {on_emulator() ? 2 : 48},
+      [&](int /*caller*/) {
+        EXPECT_TRUE(SignsCorrectly(party, raw));
+        return !done;
+      },
       [&] {
         EXPECT_TRUE(Eventually([&] {
           return on_emulator() ? ours_.CpuBecause("cpu_quicker") > quicker + 100
