@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 source .scripts/setup.sh
 
 require_packaging_toolchain
-configure build/packages -DGPUSSL_TESTS=OFF "$@"
+configure build/packages -DGPUSSL_TESTS=OFF -DGPUSSL_PRECOMPILE=ON "$@"
 build build/packages
 rm -f build/packages/*.deb
 (cd build/packages && cpack)

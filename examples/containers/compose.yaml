@@ -3,7 +3,7 @@ name: gpussl
 
 services:
   gpussl:
-    image: gpussl:0.2.0
+    image: gpussl:0.3.0
     build:
       context: ../..
       dockerfile: examples/containers/Containerfile
@@ -30,7 +30,7 @@ services:
 
   # This needs no GPU, and signs on the CPU whenever the daemon is away.
   nginx:
-    image: gpussl-nginx:0.2.0
+    image: gpussl-nginx:0.3.0
     build:
       context: ../..
       dockerfile: examples/containers/Containerfile

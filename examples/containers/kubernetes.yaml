@@ -30,7 +30,7 @@ spec:
       # The kubelet makes the socket's folder for root.
       initContainers:
         - name: folder
-          image: gpussl:0.2.0
+          image: gpussl:0.3.0
           command: [chown, "10443:10443", /run/gpussl]
           securityContext:
             runAsUser: 0
@@ -41,7 +41,7 @@ spec:
             - {name: socket, mountPath: /run/gpussl}
       containers:
         - name: daemon
-          image: gpussl:0.2.0
+          image: gpussl:0.3.0
           args: [serve, --keys, /run/secrets/keys]
           securityContext:
             runAsUser: 10443
@@ -66,7 +66,7 @@ spec:
             - {name: keys, mountPath: /run/secrets/keys, readOnly: true}
         # Another user than the daemon's opens the port.
         - name: metrics
-          image: gpussl:0.2.0
+          image: gpussl:0.3.0
           args: [status, --listen, ":9836"]
           ports:
             - {name: metrics, containerPort: 9836}
@@ -112,7 +112,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: nginx
-          image: gpussl-nginx:0.2.0
+          image: gpussl-nginx:0.3.0
           ports:
             - containerPort: 8443
           securityContext:

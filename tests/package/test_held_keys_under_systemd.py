@@ -1,9 +1,12 @@
 """The manual's steps for a held key, under the packaged unit, on a host with no GPU."""
 
 import json
+import re
 
 import pytest
 from host import STOCK
+from machine import AUDIT
+from support import ROOT, eventually
 
 
 @pytest.fixture
@@ -50,3 +53,20 @@ def test_an_encrypted_credential(machine):
     assert json.loads(machine.run("gpussl status --json"))["held_keys"]["cpu"] == 1
     listing = machine.run("gpussl key list --keys /run/credentials/gpussl.service")
     assert listing.split()[-2:] == ["1", "root,www-data"]
+
+
+def test_the_manuals_audit_file_is_written_closed_to_clients_and_rotated_by_a_reload(machine):
+    lines = re.findall(r"^ExecStart=.*", (ROOT / "docs/install.md").read_text(), re.M)
+    machine.drop_in("gpussl", "\n".join(lines))
+    machine.hold_the_servers_key()
+    machine.run("systemctl start gpussl; systemctl restart nginx")
+    daemon = machine.show("gpussl", "MainPID")
+    machine.fetch()
+    machine.run(f"mv {AUDIT} {AUDIT}.1; systemctl reload gpussl")
+    eventually(lambda: machine.attempt(f"test -e {AUDIT}")[0] == 0)
+    machine.fetch()
+    for file in (f"{AUDIT}.1", AUDIT):
+        records = [json.loads(line) for line in machine.run(f"cat {file}").splitlines()]
+        assert [record["key"] for record in records] == ["www"]
+    assert machine.attempt(f"runuser -u www-data -- cat {AUDIT}")[0] != 0
+    assert machine.show("gpussl", "MainPID") == daemon

@@ -8,7 +8,7 @@ from machine import CONFIGURATION, EMULATOR, ENABLE
 from support import BUILD, eventually
 
 # The package knows the last release's daemon by these words in its program.
-POSE_AS_THE_LAST_RELEASE = "echo gpussl 0.2.0 >>/usr/bin/gpussl"
+POSE_AS_THE_LAST_RELEASE = "echo 'gpussl 0.2.0, up ' >>/usr/bin/gpussl"
 WAIT_WITH_THE_MODULE = "exec openssl s_server -nocert -quiet -accept 127.0.0.1:4433"
 
 
@@ -72,6 +72,10 @@ def test_the_old_daemon_is_left_only_while_old_programs_may_need_its_keys(machin
     before = daemons(machine)
     machine.run(expect_to_be_left_running(machine, package))
     assert not set(daemons(machine)) & {*before, "0"}
+    machine.fetch()
+
+    # This release's daemon serves this release's module.
+    expect_a_restart(machine, package)
     machine.fetch()
 
 
