@@ -20,7 +20,7 @@ if gpussl key list --keys "$KEYS" -- "$name" >/dev/null 2>&1; then
   # A server that cannot reload would outlive the old key's grace.
   sh -c "$CHECK"
 else
-  options=(--allow "$SERVER_USER" --sign-only)
+  options=(--allow "$SERVER_USER")
 fi
 
 (umask 022 && mkdir -p "$REFERENCES")

@@ -77,6 +77,7 @@ class Site:
         self.folder, self.daemon, self.keys = folder, daemon, folder / "keys"
         self.key, self.certificate = make_pair(folder / "site", kind)
         self.reference = folder / "site.ref"
+        self.trusted_user = os.geteuid()
         daemon.options += ["--keys", self.keys]
 
     def command(self, *words, **options):
@@ -96,7 +97,11 @@ class Site:
         return [json.loads(line) for line in (self.keys / "changes.log").read_text().splitlines()]
 
     def variables(self):
-        return {"OPENSSL_CONF": BUILD / "openssl.cnf", "GPUSSL_SOCKET": self.daemon.socket}
+        return {
+            "OPENSSL_CONF": BUILD / "openssl.cnf",
+            "GPUSSL_SOCKET": self.daemon.socket,
+            "GPUSSL_DAEMON_USER": self.trusted_user,
+        }
 
     def client(self, *command, **options):
         return run(*command, **(self.variables() | options))

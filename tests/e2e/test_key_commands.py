@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import ssl
 import stat
 import time
@@ -257,7 +258,7 @@ def test_what_is_refused_changes_nothing(site, folder):
     expect_failure(run(*serve), "run chmod 700")
 
 
-# The STEP-th of these calls fails as on a full disk or, with KILL, is the program's last.
+# The STEP-th of these calls fails as on a full disk or, with KILL, follows that signal.
 FAULTS = r"""
 #include <errno.h>
 #include <signal.h>
@@ -266,8 +267,9 @@ FAULTS = r"""
 long syscall(long, ...);
 #define FAULTY(name) \
   long name(long a, long b, long c, long d, long e) { \
-    if (++calls != atoi(getenv("STEP"))) return syscall(SYS_##name, a, b, c, d, e); \
-    if (*getenv("KILL")) raise(SIGKILL); \
+    int is_due = ++calls == atoi(getenv("STEP")), signal = atoi(getenv("KILL")); \
+    if (is_due && signal) raise(signal); \
+    if (!is_due || signal) return syscall(SYS_##name, a, b, c, d, e); \
     errno = ENOSPC; \
     return -1; \
   }
@@ -283,7 +285,7 @@ def faults(tmp_path_factory):
     return library
 
 
-@pytest.mark.parametrize("kill", ["", "yes"], ids=["full-disk", "kill"])
+@pytest.mark.parametrize("kill", [0, int(signal.SIGKILL)], ids=["full-disk", "kill"])
 def test_a_fault_at_any_step_loses_nothing(site, folder, faults, kill):
     succeed(site.add("--allow", 60001, name="a", out=folder / "a.ref"))
     old = {"fingerprint": fingerprint_of(site.key)}
@@ -308,9 +310,18 @@ def test_a_fault_at_any_step_loses_nothing(site, folder, faults, kill):
     assert not list(folder.rglob(".partial*"))
 
 
+def test_an_interrupted_command_leaves_nothing(site, folder, faults):
+    succeed(site.add())
+    before = files_under(folder)
+    # These are the steps up to the first rename.
+    for step in range(1, 9):
+        result = site.add("--allow", 60001, LD_PRELOAD=faults, STEP=step, KILL=int(signal.SIGINT))
+        assert result.returncode == -signal.SIGINT and files_under(folder) == before
+
+
 def test_a_full_disk_does_not_stop_a_removal(site, faults):
     succeed(site.add())
-    succeed(site.command("remove", "www", LD_PRELOAD=faults, STEP=1, KILL=""))
+    succeed(site.command("remove", "www", LD_PRELOAD=faults, STEP=1, KILL=0))
     assert [change["action"] for change in site.changes()] == ["add", "remove"]
 
 

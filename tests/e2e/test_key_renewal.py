@@ -128,7 +128,7 @@ def test_the_deploy_hook_issues_renews_and_reloads(site, folder):
     issue = ["certbot", "certonly", "-n", "-d", "held.test", "--deploy-hook", hook, *site.certbot]
     succeed(site.script(*issue, RELOAD="true"))
     first = site.listed("held.test")
-    assert first["fingerprint"] == fingerprint_of(live / "privkey.pem") and first["sign_only"]
+    assert first["fingerprint"] == fingerprint_of(live / "privkey.pem")
     succeed(site.command("allow", "held.test", "60001"))
 
     with site.serving():

@@ -22,12 +22,14 @@ from held_site import (
 from support import BUILD, Daemon, environment, eventually, needs_root, run
 
 UNCONFIRMED = 3
+DAEMON_USER = 60009
 
 
 @pytest.fixture
 def site(folder):
     daemon = Daemon(folder / "gpussl.sock", NO_GPU)
     site = Site(folder, daemon, "p256")
+    site.trusted_user = DAEMON_USER
     site.hold()
     yield site
     daemon.kill()
@@ -187,8 +189,8 @@ def test_a_file_that_is_edited_or_given_away_is_followed(site, folder):
     stored, user = site.keys / "www.key", as_user(site, 65534)
     program = shutil.copy(BUILD / "gpussl", folder)
     for path in (folder, site.keys, stored):
-        os.chown(path, 60009, -1)
-    site.daemon.start(program, user=60009)
+        os.chown(path, DAEMON_USER, -1)
+    site.daemon.start(program, user=DAEMON_USER)
     succeed(site.sign(**user))
     text = stored.read_text()
     stored.write_text(text.replace("allow 65534", "allow 65533"))
@@ -198,7 +200,7 @@ def test_a_file_that_is_edited_or_given_away_is_followed(site, folder):
         assert signs()
         os.chown(stored, 0, -1)
         eventually(lambda: not signs())
-        os.chown(stored, 60009, -1)
+        os.chown(stored, DAEMON_USER, -1)
         assert signs()
 
 
@@ -213,9 +215,9 @@ def test_a_secrets_volume_supplies_keys(site, folder):
     (volume / "..data").symlink_to(edition.name)
     (volume / "www.key").symlink_to("..data/www.key")
     volume.chmod(0o3777)
-    os.chown(folder, 60009, -1)
+    os.chown(folder, DAEMON_USER, -1)
     site.daemon.options[-1] = volume
-    site.daemon.start(shutil.copy(BUILD / "gpussl", folder), user=60009)
+    site.daemon.start(shutil.copy(BUILD / "gpussl", folder), user=DAEMON_USER)
     succeed(site.sign(**as_user(site, 65534)))
     removal = run(BUILD / "gpussl", "key", "remove", "www", "--keys", volume)
     expect_failure(removal, "change the Secret itself")

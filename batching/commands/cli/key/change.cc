@@ -28,27 +28,45 @@ void Change::PutReference(std::string path, std::string text) {
   references_.emplace_back(std::move(path), std::move(text));
 }
 
-int Change::Commit(const std::string& report) {
-  // Such a daemon would drop a key whose file it cannot read, and the key's site with it.
-  if (doubt_about_daemon_) throw std::runtime_error(*doubt_about_daemon_);
-  {
-    Transaction transaction;
-    for (const auto& [name, key] : keys_) transaction.PutKey(folder_, name, key);
-    for (const auto& [path, text] : references_) transaction.PutPublicFile(path, text);
-    log_.Write();
+void Change::Store(const std::string& report) {
+  Transaction transaction;
+  for (const auto& [name, key] : keys_) transaction.PutKey(folder_, name, key);
+  for (const auto& [path, text] : references_) transaction.PutPublicFile(path, text);
+  log_.Write();
+  try {
     transaction.Commit();
     // A reference may have gone to standard output.
     const bool is_output_taken = references_.size() == 1 && NamesDescriptor(references_[0].first);
     WriteAll(is_output_taken ? STDERR_FILENO : STDOUT_FILENO, report, "standard output");
-    log_.Keep();
-    transaction.Keep();
+  } catch (const std::exception&) {
+    log_.TakeBack();  // A signal may be waiting for the transaction's end.
+    throw;
   }
+  log_.Keep();
+  transaction.Keep();
+}
+
+int Change::Commit(const std::string& report) {
+  // Such a daemon would drop a key whose file it cannot read, and the key's site with it.
+  if (doubt_about_daemon_) throw std::runtime_error(*doubt_about_daemon_);
+  Store(report);
   for (const auto& [name, key] : keys_) {
     if (!awaited_.contains(name) && IsClaimedAsHidden(folder_, name)) {
       Say("a daemon takes " + name + " from a credential, which hides this one");
     }
   }
   return Confirm();
+}
+
+void Change::Delete(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (unlinkat(folder_.fd(), KeyFolder::FileOf(name).c_str(), 0) != 0) {
+      ThrowErrno("cannot remove " + folder_.PathOf(name));
+    }
+    log_.Keep();
+    awaited_[name] = std::nullopt;
+  }
+  if (fsync(folder_.fd()) != 0) ThrowErrno("the removal may not be on the disk");
 }
 
 int Change::Remove(const std::vector<std::string>& names) {
@@ -66,15 +84,13 @@ int Change::Remove(const std::vector<std::string>& names) {
   } catch (const std::runtime_error&) {
     // The removal may make room.
   }
-  for (const std::string& name : names) {
-    if (unlinkat(folder_.fd(), KeyFolder::FileOf(name).c_str(), 0) != 0) {
-      ThrowErrno("cannot remove " + folder_.PathOf(name) +
-                 (awaited_.empty() ? "" : ", though the keys before it are gone"));
-    }
-    log_.Keep();
-    awaited_[name] = std::nullopt;
+  try {
+    Delete(names);
+  } catch (const std::system_error& error) {
+    if (awaited_.empty()) throw;
+    Say(std::string(error.what()) + "; see gpussl key list for what remains");
+    return kExitUnconfirmed;
   }
-  if (fsync(folder_.fd()) != 0) ThrowErrno("the removal may not be on the disk");
   std::cout << "Removed " << InWords(names) << "." << std::endl;
   try {
     log_.Write();

@@ -36,6 +36,8 @@ class Change {
   [[nodiscard]] int Remove(const std::vector<std::string>& names);
 
  private:
+  void Store(const std::string& report);
+  void Delete(const std::vector<std::string>& names);
   [[nodiscard]] int Confirm() const;
 
   const KeyFolder folder_;

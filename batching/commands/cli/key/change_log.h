@@ -25,10 +25,10 @@ class ChangeLog {
   // Write throws std::runtime_error with the cause, and may then be tried again.
   void Write();
   void Keep() { size_before_.reset(); }
+  void TakeBack();
 
  private:
   void Open();
-  void TakeBack();
 
   const KeyFolder& folder_;
   const std::string action_;

@@ -13,7 +13,9 @@ namespace {
 constexpr uint32_t kLastVersionWithoutClaims = 3;  // Of the channel.
 constexpr Duration kPatience = 10s;
 
-bool IsNobodyThere(int error) { return error == ENOENT || error == ECONNREFUSED; }
+bool IsNobodyThere(int error) {
+  return error == ENOENT || error == ENOTDIR || error == ECONNREFUSED;
+}
 
 std::optional<std::string> DoubtAbout(const std::string& socket) {
   const Descriptor daemon = ConnectTo(socket);
@@ -36,7 +38,9 @@ std::optional<std::string> DoubtAboutDaemon(const KeyFolder& folder,
                                             const std::optional<std::string>& socket) {
   for (const std::optional<std::string>& path : {folder.NotedSocket(), socket}) {
     if (!path || IsFolderClaimed(folder, *path)) continue;
-    if (std::optional<std::string> doubt = DoubtAbout(*path)) return doubt;
+    const std::optional<std::string> doubt = DoubtAbout(*path);
+    if (doubt && path == socket) return doubt;
+    if (doubt) return *doubt + " (if it has other keys, delete " + folder.path() + "/.socket)";
   }
   return std::nullopt;
 }
