@@ -1,7 +1,6 @@
 #include "batching/keys/key_file.h"
 
 #include <openssl/decoder.h>
-#include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/pkcs12.h>
 
@@ -9,20 +8,13 @@
 #include <span>
 #include <vector>
 
+#include "batching/common/system/errors_hidden.h"
 #include "batching/common/system/files.h"
 #include "batching/common/system/text.h"
-#include "batching/keys/reference.h"
 #include "batching/schemes/scheme.h"
 
 namespace gpussl {
 namespace {
-
-struct ErrorMark {
-  ErrorMark() { ERR_set_mark(); }
-  ErrorMark(const ErrorMark&) = delete;
-  ErrorMark& operator=(const ErrorMark&) = delete;
-  ~ErrorMark() { ERR_pop_to_mark(); }
-};
 
 class PassphraseError : public KeyError {
  public:
@@ -280,20 +272,57 @@ PkeyPtr FromPem(std::string_view ascii, const Attempt& attempt) {
   }
 }
 
+std::span<const uint8_t> BytesIn(std::string_view file) {
+  return {reinterpret_cast<const uint8_t*>(file.data()), file.size()};
+}
+
+// TextOf is empty for DER, since AsAscii would branch on the bytes of a key in that.
+std::string TextOf(std::string_view file) {
+  const std::span<const uint8_t> bytes = BytesIn(file);
+  const bool is_long_sequence = bytes.size() > 1 && bytes[0] == 0x30 && bytes[1] >= 0x80;
+  return is_long_sequence || IsOneSequence(bytes) ? "" : AsAscii(file);
+}
+
+// CountKeys counts references too.
+int CountKeys(std::string_view ascii) {
+  int keys = 0;
+  ForEachPart(ascii, '\n', [&keys](std::string_view line) {
+    line = Trim(line);
+    const bool is_key = line.ends_with("PRIVATE KEY-----") || line.ends_with("KEY REFERENCE-----");
+    if (is_key && line.starts_with("-----BEGIN ")) ++keys;
+  });
+  return keys;
+}
+
+std::optional<Reference> ReferenceIn(std::string_view file, const std::string& name) {
+  if (file.size() > kLargestKeyFile) return std::nullopt;
+  const ErrorsHidden hidden;
+  try {
+    if (BeginsReference(file)) return ParseReference(file);
+    const SecretText ascii(TextOf(file));
+    std::optional<Reference> reference = FindReference(ascii);
+    if (reference && CountKeys(ascii) > 1) {
+      throw KeyError(name + " holds a reference and another key; keep one");
+    }
+    return reference;
+  } catch (const std::invalid_argument& error) {
+    throw KeyError(name + " is a reference that cannot be used: " + error.what());
+  }
+}
+
 PkeyPtr Open(std::string_view file, const Attempt& attempt) {
-  const std::span bytes(reinterpret_cast<const uint8_t*>(file.data()), file.size());
-  // AsAscii would branch on the bytes of a key in DER.
-  const bool is_der =
-      IsOneSequence(bytes) || (file.size() > 1 && bytes[0] == 0x30 && bytes[1] >= 0x80);
-  const SecretText ascii(is_der ? "" : AsAscii(file));
+  const SecretText ascii(TextOf(file));
   const bool is_pem = ascii.find("-----BEGIN ") != std::string::npos;
-  if (PkeyPtr key = is_pem ? FromPem(ascii, attempt) : FromDer(bytes, attempt)) return key;
+  if (PkeyPtr key = is_pem ? FromPem(ascii, attempt) : FromDer(BytesIn(file), attempt)) return key;
   throw KeyError(attempt.name + (is_pem ? " is damaged, or is not in one of OpenSSL's formats"
                                         : " is not a private key in PEM, DER or PKCS#12"));
 }
 
-std::optional<std::string_view> UnlessNull(const char* text) {
-  return text != nullptr ? std::optional<std::string_view>(text) : std::nullopt;
+KeyOrReference DecodeEither(std::string_view file, const char* passphrase,
+                            const std::string& name) {
+  if (std::optional<Reference> reference = ReferenceIn(file, name)) return *reference;
+  if (passphrase == nullptr) return DecodeKey(file, std::nullopt, name);
+  return DecodeKey(file, passphrase, name);
 }
 
 }  // namespace
@@ -330,7 +359,7 @@ PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphr
                   const std::string& name) {
   if (file.empty()) throw KeyError(name + " is empty");
   if (file.size() > kLargestKeyFile) throw KeyError(name + " is too large for a key, over 1 MiB");
-  const ErrorMark mark;
+  const ErrorsHidden hidden;
   if (!passphrase) return Open(file, {nullptr, name});
   // The openssl command takes the CR and the byte order mark of a passphrase's file for part of the
   // passphrase, so a key that it encrypted may need either.
@@ -352,19 +381,6 @@ PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphr
   }
 }
 
-PkeyPtr DecodeKey(const void* bytes, size_t size, const char* passphrase) {
-  if (bytes == nullptr && size != 0) throw KeyError("bytes is null");
-  return DecodeKey({static_cast<const char*>(bytes), size}, UnlessNull(passphrase),
-                   "the key's data");
-}
-
-PkeyPtr LoadKey(const char* path, const char* passphrase) try {
-  const SecretText file(ReadFile(path, kLargestKeyFile, Writer::kAwaited));
-  return DecodeKey(file, UnlessNull(passphrase), path);
-} catch (const std::system_error& error) {
-  throw KeyError(error.what());
-}
-
 PkeyPtr DecodeKeyForCommand(std::string_view file, const std::string* passphrase,
                             const std::string& path) {
   const bool is_given = passphrase != nullptr;
@@ -382,8 +398,21 @@ PkeyPtr DecodeKeyForCommand(std::string_view file, const std::string* passphrase
   }
 }
 
-PkeyPtr ReadKey(const std::string& path, const std::optional<std::string>& pass) {
+KeyOrReference DecodeKeyOrReference(const void* bytes, size_t size, const char* passphrase) {
+  if (bytes == nullptr && size != 0) throw KeyError("bytes is null");
+  return DecodeEither({static_cast<const char*>(bytes), size}, passphrase, "the key's data");
+}
+
+KeyOrReference LoadKeyOrReference(const char* path, const char* passphrase) try {
   const SecretText file(ReadFile(path, kLargestKeyFile, Writer::kAwaited));
+  return DecodeEither(file, passphrase, path);
+} catch (const std::system_error& error) {
+  throw KeyError(error.what());
+}
+
+KeyOrReference ReadKeyOrReference(const std::string& path, const std::optional<std::string>& pass) {
+  const SecretText file(ReadFile(path, kLargestKeyFile, Writer::kAwaited));
+  if (std::optional<Reference> reference = ReferenceIn(file, path)) return *reference;
   const SecretText secret(pass ? PassphraseFrom(*pass) : "");
   return DecodeKeyForCommand(file, pass ? &secret : nullptr, path);
 }

@@ -6,8 +6,10 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "batching/common/system/ossl_ptr.h"
+#include "batching/keys/reference.h"
 #include "cuda/base/wiped.h"
 
 namespace gpussl {
@@ -33,18 +35,22 @@ class KeyError : public std::runtime_error {
 PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphrase,
                   const std::string& name);
 
-// These two are for the C interface, and throw KeyError too. `passphrase` may be null.
-PkeyPtr DecodeKey(const void* bytes, size_t size, const char* passphrase);
-PkeyPtr LoadKey(const char* path, const char* passphrase);
-
-// ReadKey is for commands. `pass` is the value of their --pass, file:PATH or env:NAME, and either
-// file may be a pipe. It throws with the cause.
-PkeyPtr ReadKey(const std::string& path, const std::optional<std::string>& pass);
-// These two are the halves of ReadKey. PassphraseFrom keeps a file's byte order mark, and
-// `passphrase` may be null.
-std::string PassphraseFrom(const std::string& source);
+// DecodeKeyForCommand is the same, with advice about --pass. `passphrase` may be null.
 PkeyPtr DecodeKeyForCommand(std::string_view file, const std::string* passphrase,
                             const std::string& path);
+// PassphraseFrom takes the value of --pass, file:PATH or env:NAME. It keeps a file's byte order
+// mark.
+std::string PassphraseFrom(const std::string& source);
+
+// Whoever only uses a key takes a reference in its place. The functions above refuse one.
+using KeyOrReference = std::variant<PkeyPtr, Reference>;
+
+// These two are for the C interface, and throw KeyError too. `passphrase` may be null.
+KeyOrReference DecodeKeyOrReference(const void* bytes, size_t size, const char* passphrase);
+KeyOrReference LoadKeyOrReference(const char* path, const char* passphrase);
+// This one is for commands. `pass` is the value of their --pass, and either file may be a pipe. It
+// throws with the cause.
+KeyOrReference ReadKeyOrReference(const std::string& path, const std::optional<std::string>& pass);
 
 // AsAscii undoes UTF-16 and byte order marks, and makes each line end with one LF.
 std::string AsAscii(std::string_view file);

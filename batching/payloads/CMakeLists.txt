@@ -7,6 +7,7 @@ add_library(gpussl_payloads OBJECT
   cpu_share.cc
   devices.cc
   engine.cc
+  held_share.cc
   key_message.cc
   keys.cc
   lane.cc
@@ -16,7 +17,7 @@ add_library(gpussl_payloads OBJECT
   signing_backend.cc
   validation.cc)
 target_include_directories(gpussl_payloads PUBLIC ../include)
-target_link_libraries(gpussl_payloads PUBLIC gpussl_keys)
+target_link_libraries(gpussl_payloads PUBLIC gpussl_calls)
 gpussl_precompile(gpussl_payloads)
 
 add_library(gpussl_library SHARED)

@@ -85,22 +85,25 @@ gpussl_status AddKey(gpussl_engine* engine, Kinds kinds, uint32_t* handle, const
 }
 
 gpussl_status Import(gpussl_engine* engine, Kinds kinds, EVP_PKEY* key, uint32_t* handle) {
-  return AddKey(engine, kinds, handle,
-                [&] { return std::make_shared<EngineKey>(&Given(key, "key"), "the key"); });
+  return AddKey(engine, kinds, handle, [&] {
+    if (EVP_PKEY_up_ref(&Given(key, "key")) != 1) throw std::bad_alloc();
+    return std::make_shared<EngineKey>(gpussl::PkeyPtr(key), "the key");
+  });
 }
 
 gpussl_status Load(gpussl_engine* engine, Kinds kinds, const void* bytes, size_t size,
                    const char* passphrase, uint32_t* handle) {
   return AddKey(engine, kinds, handle, [&] {
-    return std::make_shared<EngineKey>(gpussl::DecodeKey(bytes, size, passphrase).get(), "the key");
+    return std::make_shared<EngineKey>(gpussl::DecodeKeyOrReference(bytes, size, passphrase),
+                                       "the key");
   });
 }
 
 gpussl_status LoadFile(gpussl_engine* engine, Kinds kinds, const char* path, const char* passphrase,
                        uint32_t* handle) {
   return AddKey(engine, kinds, handle, [&] {
-    const gpussl::PkeyPtr key = gpussl::LoadKey(&Given(path, "path"), passphrase);
-    return std::make_shared<EngineKey>(key.get(), path);
+    const gpussl::KeyOrReference key = gpussl::LoadKeyOrReference(&Given(path, "path"), passphrase);
+    return std::make_shared<EngineKey>(key, path);
   });
 }
 
@@ -242,8 +245,9 @@ gpussl_status gpussl_wait(gpussl_job* job) {
     for (size_t i = 0; i < done->results.size(); ++i) {
       first = done->results[i].status;
       if (first == GPUSSL_OK) continue;
+      const char* const cause = done->completion->CauseOf(i);
       std::snprintf(last_error, sizeof(last_error), "message %zu: %s", i,
-                    gpussl_status_text(first));
+                    cause != nullptr ? cause : gpussl_status_text(first));
       break;
     }
   });

@@ -29,6 +29,19 @@ class Completion {
     if (done_) callback(context);
   }
 
+  // NoteCause says in words why a message failed. Only that of the first such message is kept.
+  void NoteCause(size_t message, std::string_view cause) {
+    const std::lock_guard lock(mutex_);
+    if (message >= cause_of_) return;
+    cause_ = cause;
+    cause_of_ = message;
+  }
+
+  // CauseOf comes after Wait, and returns null if none was noted.
+  [[nodiscard]] const char* CauseOf(size_t message) const {
+    return message == cause_of_ ? cause_.c_str() : nullptr;
+  }
+
   // Wait also closes the descriptor.
   void Wait() {
     std::unique_lock lock(mutex_);
@@ -50,6 +63,8 @@ class Completion {
   Descriptor event_;
   void (*callback_)(void*) = nullptr;
   void* context_ = nullptr;
+  std::string cause_;
+  size_t cause_of_ = SIZE_MAX;
 };
 
 }  // namespace gpussl::payloads

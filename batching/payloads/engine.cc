@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "batching/calls/client/held_pipeline.h"
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/system/readable.h"
 #include "batching/payloads/lane.h"
@@ -30,7 +31,14 @@ void Engine::StartDevicesIfTheyHold(const void* buffer, size_t size) {
   if (started_ == nullptr && size != 0 && !CpuCanRead(buffer)) StartDevices();
 }
 
+std::shared_ptr<HeldPipeline> Engine::Daemon() {
+  const std::lock_guard lock(connecting_);
+  if (!daemon_) daemon_ = std::make_shared<HeldPipeline>(options_.daemon);
+  return daemon_;
+}
+
 uint32_t Engine::AddKey(std::shared_ptr<EngineKey> key) {
+  if (key->family() == kHeldFamily) key->UseThrough(Daemon(), options_.offload);
   if (key->family() < kDeviceFamilies) StartDevices();
   return keys_.Add(std::move(key));
 }
@@ -80,7 +88,7 @@ std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
 void Engine::Route(Slice all) {
   const auto threads = static_cast<size_t>(options_.cpu_threads);
   const Division cpu_alone = {.devices = false, .cpu_threads = threads};
-  if (all.family == kCpuFamily) {
+  if (all.family >= kDeviceFamilies) {
     queue_.Push(std::move(all), cpu_alone, CpuReason::kNoKernel);
     return;
   }

@@ -31,7 +31,8 @@ class Engine {
   // them never starts CUDA.
   const Devices& StartDevices();
 
-  // AddKey returns the key's handle, and starts the devices if they can use it.
+  // AddKey returns the key's handle, and starts the devices if they can use it. It throws
+  // Refusal for a reference that the daemon will not serve.
   [[nodiscard]] uint32_t AddKey(std::shared_ptr<EngineKey> key);
 
   [[nodiscard]] void* Allocate(bulk::Memory kind, size_t size);
@@ -51,6 +52,7 @@ class Engine {
   [[nodiscard]] bool Close();
 
  private:
+  [[nodiscard]] std::shared_ptr<HeldPipeline> Daemon();
   void StartDevicesIfTheyHold(const void* buffer, size_t size);
   [[nodiscard]] Survey Check(const gpussl_payload& payload);
   void Route(Slice all);
@@ -60,6 +62,8 @@ class Engine {
   const pid_t process_ = getpid();
   const size_t cores_ = CountProcessCores();
   Counters counters_ = {};
+  std::mutex connecting_;
+  std::shared_ptr<HeldPipeline> daemon_;  // From the first reference on.
   std::mutex starting_;
   std::atomic<const Devices*> started_ = nullptr;
   // These end from the bottom up.

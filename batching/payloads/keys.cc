@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "batching/calls/client/held_pipeline.h"
 #include "batching/common/system/errors_hidden.h"
 #include "batching/common/system/public_info.h"
 #include "batching/payloads/refusal.h"
@@ -48,23 +49,48 @@ const Hash* HashNumbered(uint8_t digest) {
 
 std::string NoSuchKey(uint32_t handle) { return "there is no key " + std::to_string(handle); }
 
-EngineKey::EngineKey(const EVP_PKEY* key, const std::string& name) {
+EngineKey::EngineKey(const KeyOrReference& given, const std::string& name) {
   const ErrorsHidden hidden;
   try {
-    twin_ = OpenPrivateKey(key);
-    // The twin's public half leaves out what the key restricts its callers to.
-    const std::span<const uint8_t> canonical = twin_->PublicInfo();
-    public_info_ = twin_->scheme().other_oid != nullptr
-                       ? PublicInfoOf(key)
-                       : std::string(canonical.begin(), canonical.end());
+    if (const auto* const reference = std::get_if<Reference>(&given)) {
+      ReferTo(*reference);
+    } else {
+      Copy(std::get<PkeyPtr>(given).get());
+    }
     codec_ = PublicKey(public_info_).MakeCodec();
   } catch (const std::invalid_argument& error) {
     throw Refusal(name + " cannot be used: " + error.what());
   }
+}
+
+void EngineKey::Copy(const EVP_PKEY* key) {
+  twin_ = OpenPrivateKey(key);
   state_.emplace(twin_->kind());
+  // The twin's public half leaves out what the key restricts its callers to.
+  const std::span<const uint8_t> canonical = twin_->PublicInfo();
+  public_info_ = scheme().other_oid != nullptr ? PublicInfoOf(key)
+                                               : std::string(canonical.begin(), canonical.end());
+}
+
+void EngineKey::ReferTo(const Reference& reference) {
+  public_info_ = reference.public_info;
+  state_.emplace(UsualKind(PublicKey(public_info_).scheme()), /*is_held=*/true);
+  holder_.tag = reference.tag();
+}
+
+void EngineKey::UseThrough(std::shared_ptr<HeldPipeline> daemon, Offload offload) {
+  holder_.daemon = std::move(daemon);
+  holder_.offload = offload;
+  const std::string trouble = holder_.daemon->Load(*state_, holder_.tag);
+  if (!trouble.empty()) throw Refusal(GPUSSL_DAEMON_ERROR, holder_.Explain(trouble));
 }
 
 EngineKey::~EngineKey() {
+  try {
+    if (holder_.daemon) holder_.daemon->Forget(*state_);
+  } catch (const std::exception&) {
+    // The daemon's handle then ends with the connection.
+  }
   for (const OnDevice& copy : on_device_) {
     if (copy.index != OnDevice::kNotLoaded) copy.release(copy.index);
   }

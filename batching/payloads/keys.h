@@ -11,10 +11,15 @@
 #include <unordered_map>
 
 #include "batching/common/devices/choices.h"
+#include "batching/keys/key_file.h"
 #include "batching/payloads/family.h"
 #include "batching/schemes/codec.h"
 #include "batching/schemes/key.h"
 #include "batching/schemes/private_key.h"
+
+namespace gpussl {
+class HeldPipeline;
+}
 
 namespace gpussl::payloads {
 
@@ -29,8 +34,19 @@ class EngineKey {
     std::function<void(uint32_t index)> release;
   };
 
+  // Where a key that the daemon holds is.
+  struct Holder {
+    [[nodiscard]] std::string Explain(std::string_view cause) const {
+      return "held key " + std::string(tag.name()) + ": " + std::string(cause);
+    }
+
+    KeyTag tag = {};
+    std::shared_ptr<HeldPipeline> daemon;
+    Offload offload = Offload::kAuto;
+  };
+
   // The constructor copies the key. It throws Refusal, in which it calls the key `name`.
-  EngineKey(const EVP_PKEY* key, const std::string& name);
+  EngineKey(const KeyOrReference& given, const std::string& name);
   EngineKey(const EngineKey&) = delete;
   EngineKey& operator=(const EngineKey&) = delete;
   ~EngineKey();
@@ -40,11 +56,21 @@ class EngineKey {
   [[nodiscard]] const Codec& codec() const { return *codec_; }
   [[nodiscard]] gpussl_key_facts Facts() const;
 
+  // A reference needs UseThrough before it is used. That throws Refusal unless the daemon has the
+  // key, for this user.
+  void UseThrough(std::shared_ptr<HeldPipeline> daemon, Offload offload);
+  [[nodiscard]] const Holder& holder() const { return holder_; }
+
+  // Only a key that is no reference has a twin.
   [[nodiscard]] const PrivateKey& twin() const { return *twin_; }
   [[nodiscard]] Key& state() { return *state_; }
   [[nodiscard]] OnDevice& on_device(size_t position) { return on_device_.at(position); }
 
  private:
+  void Copy(const EVP_PKEY* key);
+  void ReferTo(const Reference& reference);
+
+  Holder holder_;
   std::string public_info_;
   std::unique_ptr<PrivateKey> twin_;
   std::unique_ptr<Codec> codec_;

@@ -26,6 +26,7 @@ class Progress {
   [[nodiscard]] const gpussl_message& message() const {
     return submission_->payload.messages[index_];
   }
+  [[nodiscard]] size_t index() const { return index_; }
   [[nodiscard]] const Operation& operation() const { return *operation_; }
   // key is for an operation that uses a private key.
   [[nodiscard]] EngineKey& key() const { return *key_; }

@@ -4,6 +4,7 @@
 
 #include "batching/common/devices/nearest.h"
 #include "batching/payloads/cpu_share.h"
+#include "batching/payloads/held_share.h"
 
 namespace gpussl::payloads {
 namespace {
@@ -20,6 +21,13 @@ bool Queue::Work::CpuWillEndWithin(Duration time) const {
   const double left_over_done =
       static_cast<double>(left.weight) / static_cast<double>(taken_by_cpu);
   return left_over_done * (Clock::now() - cpu_began) < time;
+}
+
+uint64_t Queue::Work::CpuSliceWeight() const {
+  if (left.family == kHeldFamily)
+    return HeldSliceWeight(left.submission->costs[kHeldFamily].messages, cpu_threads);
+  // Slices shrink towards the end, so that the threads finish together.
+  return std::clamp(left.weight / (4 * cpu_threads), kLightestCpuSlice, kHeaviestCpuSlice);
 }
 
 Queue::Queue(size_t cpu_threads, Counters& counters)
@@ -277,10 +285,8 @@ bool Queue::FinishSlice(size_t thread, std::unique_lock<std::mutex>& lock) {
   const auto work =
       std::ranges::find_if(works_, [&](const Work& each) { return thread < each.cpu_threads; });
   if (work == works_.end()) return false;
-  // Slices shrink towards the end, so that the threads finish together.
   const uint64_t left = work->left.weight;
-  const uint64_t weight =
-      std::clamp(left / (4 * work->cpu_threads), kLightestCpuSlice, kHeaviestCpuSlice);
+  const uint64_t weight = work->CpuSliceWeight();
   cpu_.Wake((left - 1) / weight, work->cpu_threads);
   if (work->taken_by_cpu == 0) work->cpu_began = Clock::now();
   const CpuReason reason = work->why_cpu;
@@ -290,7 +296,11 @@ bool Queue::FinishSlice(size_t thread, std::unique_lock<std::mutex>& lock) {
     const bool work_remains = slice.weight != left;
     if (work_remains) work->taken_by_cpu += slice.weight;
     lock.unlock();
-    FinishOnCpu(slice, reason, counters_);
+    if (slice.family == kHeldFamily) {
+      FinishThroughDaemon(slice, counters_);
+    } else {
+      FinishOnCpu(slice, reason, counters_);
+    }
   }
   lock.lock();
   return true;

@@ -61,6 +61,7 @@ class Queue final : public LoopRunner {
       return left.family == group.family && (devices >> group.device & 1) != 0;
     }
     [[nodiscard]] bool CpuWillEndWithin(Duration time) const;
+    [[nodiscard]] uint64_t CpuSliceWeight() const;
 
     Slice left;
     uint64_t whole_weight = 0;

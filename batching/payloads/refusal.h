@@ -11,6 +11,7 @@ namespace gpussl::payloads {
 class Refusal : public std::runtime_error {
  public:
   explicit Refusal(const std::string& why) : runtime_error(why) {}
+  Refusal(gpussl_status kind, const std::string& why) : runtime_error(why), status(kind) {}
   Refusal(size_t message, const std::string& why)
       : runtime_error("descriptor " + std::to_string(message) + ": " + why),
         status(GPUSSL_BAD_DESCRIPTOR),

@@ -1,6 +1,7 @@
 """The shell and Python with keys of every kind, each from its file and by a reference."""
 
 import base64
+import contextlib
 import copy
 import datetime
 import hashlib
@@ -12,7 +13,7 @@ import textwrap
 
 import pytest
 from rsa_files import openssl
-from support import BUILD, Daemon, run
+from support import BUILD, Daemon, eventually, run
 
 sys.path.insert(0, str(BUILD / "python"))
 need = __import__ if "CI" in os.environ else pytest.importorskip
@@ -111,7 +112,7 @@ class Keys:
         self.daemon.kill()
 
 
-@pytest.fixture(params=["file"])
+@pytest.fixture(params=["file", "reference"])
 def keys(request, folder):
     keys = Keys(folder, request.param == "reference")
     yield keys
@@ -355,3 +356,106 @@ def test_cryptography_s_paddings_are_kept_or_refused(keys):
     ):
         with pytest.raises(UnsupportedAlgorithm):
             call()
+
+
+@pytest.fixture
+def held(folder):
+    keys = Keys(folder, is_held=True)
+    yield keys
+    keys.close()
+
+
+def test_the_daemon_s_device_signs_and_the_caller_starts_none(folder, device):
+    count = 12 if device == "emulator" else 50_000
+    private = rsa.generate_private_key(65537, 1024)
+    expected = private.sign(MESSAGES[0], *VERIFY["rsa"])
+    with contextlib.closing(Keys(folder, is_held=True, device=device)) as keys:
+        keys.variables |= {"GPUSSL_OFFLOAD": "always", "GPUSSL_DEADLINE_MS": 60000}
+        path = keys.file("small", pem_of(private))
+        result = keys.shell("sign", path, "--padding=pkcs1", data=DIGESTS[0] * count)
+        assert f"{count} on a device, 0 on the CPU" in result.stderr
+        assert (folder / "out").read_bytes() == expected * count
+
+        sealed = private.public_key().encrypt(b"secret", padding.PKCS1v15())
+        script = f"""
+            import gpussl
+            engine = gpussl.Engine(device="{device}")
+            key = engine.load_key("{path}")
+            assert key.sign_messages([{MESSAGES[0]}] * {count}) == [{expected}] * {count}
+            assert key.decrypt([{sealed}], "pkcs1") == [b"secret"]
+            stats, maps = engine.stats(), open("/proc/self/maps").read()
+            print(stats["rsa"]["device"], stats["devices"], "libcuda" in maps)
+        """
+        command = [sys.executable, "-c", textwrap.dedent(script)]
+        result = run(*command, PYTHONPATH=BUILD / "python", **keys.variables)
+        assert result.stdout == f"{count + 1} [] False\n", result.stderr
+        assert keys.daemon.operations() == 2 * count + 1
+
+
+def test_references_as_people_keep_them_and_bad_ones(held):
+    path = held.file("p256")
+    text = path.read_bytes()
+    der = base64.b64decode(b"".join(text.splitlines()[2:-1]))
+    for form in [
+        text.decode(),
+        b"\xef\xbb\xbf" + text.replace(b"\n", b" \r\n  "),
+        text.replace(b"\n", b"\r"),
+        text.decode().encode("utf-16"),
+        der,
+    ]:
+        verify("p256", held.engine.load_key(form).sign(DIGESTS))
+    for form, cause in [
+        (text[:-100], "cannot be used: it is damaged"),
+        (der[:-1], "cannot be used: it is damaged"),
+        (text + pem_of(KEYS["rsa"]), "a reference and another key"),
+    ]:
+        with pytest.raises(gpussl.ArgumentError, match=cause):
+            held.engine.load_key(form)
+
+    # The same name, with another key's public half.
+    other = ec.generate_private_key(ec.SECP256R1()).public_key()
+    point = other.public_bytes(
+        serialization.Encoding.X962, serialization.PublicFormat.UncompressedPoint
+    )
+    path.write_bytes(der[:-65] + point)
+    with pytest.raises(gpussl.DaemonError, match="p256"):
+        held.engine.load_key(path)
+    result = held.shell("sign", path, data=DIGESTS[0])
+    assert result.returncode == 1 and "p256" in result.stderr
+
+
+def test_a_key_that_is_removed_or_may_only_sign_is_refused_with_the_cause(held):
+    path = held.file("rsa", None, "--sign-only")
+    key = held.engine.load_key(path)
+    verify("rsa", key.sign(DIGESTS))
+    sealed = KEYS["rsa"].public_key().encrypt(b"secret", OAEP)
+    with pytest.raises(gpussl.DaemonError, match="only sign"):
+        key.decrypt([sealed], digest="sha256", skip_bad=True)
+    result = held.shell("decrypt", path, "--padding=oaep", "--digest=sha256", data=sealed)
+    assert result.returncode == 1 and re.search("block 0 of .*only sign", result.stderr)
+    assert not (held.folder / "out").exists()
+
+    kept = held.load("p256")
+    held.manage("remove", "rsa")
+    with pytest.raises(gpussl.DaemonError, match="rsa"):
+        key.sign(DIGESTS)
+    verify("p256", kept.sign(DIGESTS))
+
+
+def test_an_engine_says_when_the_daemon_is_away_and_finds_it_again(held):
+    path = held.file("ed25519")
+    with gpussl.Engine(socket=held.daemon.socket, key_wait_ms=200) as engine:
+        key = engine.load_key(path)
+        held.daemon.kill()
+        for call in (lambda: key.sign_messages(MESSAGES * 2000), lambda: engine.load_key(path)):
+            with pytest.raises(gpussl.DaemonError, match="daemon"):
+                call()
+        held.daemon.start()
+
+        def signatures():
+            with contextlib.suppress(gpussl.DaemonError):
+                return key.sign_messages(MESSAGES)
+
+        verify("ed25519", eventually(signatures))
+    with pytest.raises(gpussl.DaemonError, match="socket"):
+        gpussl.Engine(socket="none").load_key(path)

@@ -21,7 +21,7 @@ class Packet {
     uint64_t first;  // The index of the first block.
     uint32_t count;
     uint32_t results;
-    std::array<char, 256> failure = {};  // Why the first block that failed did, as text.
+    std::array<char, 512> failure = {};  // Why the first block that failed did, as text.
   };
 
   explicit Packet(size_t bytes) : bytes_(bytes) {}

@@ -25,7 +25,7 @@ void RequireSuitable(const Options& options, const Codec::Traits& traits, std::s
 }  // namespace
 
 Task::Task(const Options& options)
-    : key(std::make_shared<payloads::EngineKey>(ReadKey(options.key, options.pass).get(),
+    : key(std::make_shared<payloads::EngineKey>(ReadKeyOrReference(options.key, options.pass),
                                                 options.key)) {
   const Codec::Traits& traits = key->codec().traits();
   RequireSuitable(options, traits, key->scheme().title);
