@@ -126,7 +126,7 @@ def test_only_root_and_allowed_users_may_use_a_key(site, folder):
     assert "gpussl_held_key_refusals_total 2" in site.daemon.ask("--prometheus")
     site.daemon.process.terminate()
     log = site.daemon.process.stderr.read()
-    assert 'refused openssl (uid 60002) the key "www"' in log and "(uid 60003) a held key" in log
+    assert all(f'refused openssl (uid {user}) the key "www"' in log for user in (60002, 60003))
 
 
 def test_credentials_and_files_put_there_by_hand(site, folder):
