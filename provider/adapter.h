@@ -11,15 +11,16 @@
 
 namespace gpussl {
 
+// Names come in lists, with colons between them.
+[[nodiscard]] inline std::string_view FirstName(std::string_view names) {
+  return names.substr(0, names.find(':'));
+}
+
 // One of the default provider's algorithms. All of it lies in libcrypto's constant data.
 struct StockAlgorithm {
   bool operator==(const StockAlgorithm&) const = default;
 
-  // name is the first of its names.
-  [[nodiscard]] std::string_view name() const {
-    const std::string_view all = names;
-    return all.substr(0, all.find(':'));
-  }
+  [[nodiscard]] std::string_view name() const { return FirstName(names); }
 
   const char* names;
   const OSSL_DISPATCH* table;
@@ -32,7 +33,6 @@ inline constexpr const char* kBehindProperty = "provider=gpussl-held";
 // called once for each algorithm in a process.
 using Adapter = std::vector<OSSL_DISPATCH> (*)(const StockAlgorithm& stock, void* stock_context);
 
-// ShareAName takes two lists of names, with colons between them.
 [[nodiscard]] inline bool ShareAName(std::string_view some, std::string_view others) {
   bool shared = false;
   ForEachPart(some, ':', [&](std::string_view one) {

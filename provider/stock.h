@@ -13,6 +13,8 @@ namespace gpussl {
 
 using AnyFunction = void (*)();
 
+inline constexpr size_t kMostKeyTypes = 12;
+
 // For one key size.
 struct StockCipher {
   OSSL_FUNC_cipher_newctx_fn* create;
@@ -52,15 +54,15 @@ struct Stock : InOpenSslHeap {
   const OSSL_DISPATCH* rsa_cipher;
   std::array<StockCipher, 3> cbc;  // By key size.
   StockMac hmac;
-  std::array<std::atomic<OSSL_CALLBACK*>, 3> conversions;  // What legacy_half.h has learnt.
-  std::atomic<bool> has_wrapped_keys;                      // Whether one has ever been made.
+  std::array<std::atomic<OSSL_CALLBACK*>, 3> conversions;         // What legacy_half.h has learnt.
+  std::array<std::atomic<bool>, kMostKeyTypes> has_been_wrapped;  // By the place in `keymgmt`.
 
   // The targets of relay.h's stand-ins. An algorithm that finds its list full is not offered.
   std::array<AnyFunction, 256> constructors;  // Of ciphers, MACs, KDFs, KEMs and encoders.
   std::array<AnyFunction, 8> secret_key_importers, secret_key_generators;
   std::array<AnyFunction, 48> rsa_encoders;
   std::array<AnyFunction, 80> wrapped_encoders;
-  std::array<StockKeymgmt, 12> keymgmt;
+  std::array<StockKeymgmt, kMostKeyTypes> keymgmt;
   std::array<StockAlgorithm, 32> signatures;  // Of wrapped keys.
 };
 

@@ -188,10 +188,16 @@ on_openssl() {
     ctest --test-dir "$2" -R "^(${*:3})\$" --no-tests=error "${CTEST_OPTIONS[@]}"
 }
 
+commands_of_openssl() {
+  command -v pytest >/dev/null || pip_install pytest
+  "${PYTEST[@]}" tests/e2e/test_references.py -k "$1"
+}
+
 stage_newest-openssl() {
   require_openssl 3
   build_everything
   on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test
+  commands_of_openssl newest3
 }
 
 stage_openssl-4() {
@@ -199,6 +205,7 @@ stage_openssl-4() {
   build_variant openssl-4 -DOPENSSL_ROOT_DIR="$TOOLS/openssl-4" \
     gpussl gpussl_provider lifecycle_scenarios tests/provider/all
   on_openssl 4 build/openssl-4 "${PROVIDER_SUITES[@]}"
+  commands_of_openssl newest4
 }
 
 stage_oldest-cuda() {

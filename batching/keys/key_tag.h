@@ -11,9 +11,6 @@
 namespace gpussl {
 
 inline constexpr size_t kLongestKeyName = 128;
-// These are OpenSSL's own limits.
-inline constexpr int kLeastHeldBits = 512;
-inline constexpr int kMostHeldBits = 16384;
 
 // The SHA-256 digest of a key's SubjectPublicKeyInfo, as PrivateKey::PublicInfo gives it.
 using Fingerprint = std::array<uint8_t, 32>;

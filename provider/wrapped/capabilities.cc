@@ -13,27 +13,42 @@
 namespace gpussl {
 namespace {
 
-// To repeat the lists would slow each new SSL_CTX, so gpussl does so only where it may matter.
-bool MayBeFetched(const Instance& instance, const OSSL_PROVIDER* stock) {
-  if (Stock::Get().has_wrapped_keys) return true;
+// The order of providers is the same for every type of key, and every OpenSSL has this one.
+bool ComesFirst(const Instance& instance, const OSSL_PROVIDER* stock) {
   const ErrorsHidden hidden;
-  // The order of providers is the same for every kind, and every OpenSSL has this one.
   const OsslPtr<EVP_KEYMGMT, EVP_KEYMGMT_free> fetched(
       EVP_KEYMGMT_fetch(instance.core.context(), "EC", nullptr));
   return fetched && EVP_KEYMGMT_get0_provider(fetched.get()) != stock;
 }
 
-bool IsOfWrappedKeys(const OSSL_PARAM* entry) {
-  // The first of these that an entry has is its type of key.
+std::string_view TypeOfKeyIn(const OSSL_PARAM* entry) {
   for (const char* const name : {OSSL_CAPABILITY_TLS_GROUP_ALG, "tls-sigalg-keytype",
                                  "tls-sigalg-sig-name", "tls-sigalg-name"}) {
     const OSSL_PARAM* const type = OSSL_PARAM_locate_const(entry, name);
     if (type != nullptr && type->data_type == OSSL_PARAM_UTF8_STRING) {
-      return WrappedSchemeOf(static_cast<const char*>(type->data)) != nullptr;
+      return static_cast<const char*>(type->data);
     }
   }
-  return false;
+  return {};
 }
+
+// To repeat every entry would slow each new SSL_CTX by a third, so a Repeater passes on only those
+// whose key management may be ours.
+struct Repeater {
+  static int Take(const OSSL_PARAM* entry, void* self) {
+    Repeater& repeater = *static_cast<Repeater*>(self);
+    const std::string_view type = TypeOfKeyIn(entry);
+    if (repeater.comes_first ? WrappedSchemeOf(type) != nullptr : HasBeenWrapped(type)) {
+      repeater.status = repeater.give(entry, repeater.receiver);
+    }
+    return repeater.status;
+  }
+
+  OSSL_CALLBACK* give;
+  void* receiver;
+  bool comes_first;
+  int status = 1;
+};
 
 }  // namespace
 
@@ -41,20 +56,14 @@ int GetCapabilities(void* provider_context, const char* capability, OSSL_CALLBAC
                     void* receiver) {
   const Instance& instance = Instance::From(provider_context);
   const OSSL_PROVIDER* const stock = instance.core.FindDefault();
-  if (stock == nullptr || !MayBeFetched(instance, stock)) return 1;
-  struct Receiver {
-    OSSL_CALLBACK* give;
-    void* argument;
-    int status;
-  } to = {give, receiver, 1};
-  const auto repeat = [](const OSSL_PARAM* entry, void* where) {
-    Receiver& each = *static_cast<Receiver*>(where);
-    if (IsOfWrappedKeys(entry)) each.status = each.give(entry, each.argument);
-    return each.status;
-  };
+  if (stock == nullptr) return 1;
+  Repeater repeater = {give, receiver, ComesFirst(instance, stock)};
+  const auto is_set = [](const std::atomic<bool>& flag) { return flag.load(); };
+  if (!repeater.comes_first && std::ranges::none_of(Stock::Get().has_been_wrapped, is_set))
+    return 1;
   // A capability that the default provider does not know is no failure of ours.
-  OSSL_PROVIDER_get_capabilities(stock, capability, repeat, &to);
-  return to.status;
+  OSSL_PROVIDER_get_capabilities(stock, capability, Repeater::Take, &repeater);
+  return repeater.status;
 }
 
 }  // namespace gpussl

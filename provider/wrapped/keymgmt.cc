@@ -20,7 +20,7 @@ constexpr int kExportTypesWithContext = 46;
 
 std::unique_ptr<WrappedKey> Wrapped(const StockKeymgmt& stock, Instance& instance, KeyData key) {
   if (!key) return nullptr;
-  std::atomic<bool>& has_any = Stock::Get().has_wrapped_keys;
+  std::atomic<bool>& has_any = Stock::Get().has_been_wrapped[&stock - Stock::Get().keymgmt.data()];
   if (!has_any.load(std::memory_order_relaxed)) has_any = true;
   return std::make_unique<WrappedKey>(WrappedKey{{}, &stock, &instance, std::move(key)});
 }
@@ -146,11 +146,19 @@ const void* KeyToEncode(const void* data, int selection) {
 
 }  // namespace
 
-const Scheme* WrappedSchemeOf(std::string_view names) {
+const Scheme* WrappedSchemeOf(std::string_view type) {
   for (const Scheme& scheme : Schemes()) {
-    if (scheme.input != InputKind::kBlock && ShareAName(names, scheme.type)) return &scheme;
+    if (scheme.input != InputKind::kBlock && type == scheme.type) return &scheme;
   }
   return nullptr;
+}
+
+bool HasBeenWrapped(std::string_view type) {
+  const Stock& stock = Stock::Get();
+  for (size_t i = 0; i < kMostKeyTypes; ++i) {
+    if (stock.has_been_wrapped[i] && FirstName(stock.keymgmt[i].names) == type) return true;
+  }
+  return false;
 }
 
 std::vector<OSSL_DISPATCH> AdaptWrappedKeymgmt(const StockAlgorithm& algorithm,

@@ -8,9 +8,11 @@
 
 namespace gpussl {
 
-// WrappedSchemeOf takes the names of a type of key. It returns the first scheme of that type, or
-// null unless its keys are wrapped.
-[[nodiscard]] const Scheme* WrappedSchemeOf(std::string_view names);
+// WrappedSchemeOf takes the first name of a type of key. It returns the first scheme of that type,
+// or null unless its keys are wrapped.
+[[nodiscard]] const Scheme* WrappedSchemeOf(std::string_view type);
+// HasBeenWrapped says whether the process has ever made a wrapped key of that type.
+[[nodiscard]] bool HasBeenWrapped(std::string_view type);
 
 // These are Adapters.
 std::vector<OSSL_DISPATCH> AdaptWrappedKeymgmt(const StockAlgorithm& algorithm,

@@ -232,15 +232,16 @@ std::vector<OSSL_DISPATCH> TableFor(const StockAlgorithm& stock) {
 std::optional<bool> IsPreferred(const StockAlgorithm& stock) {
   auto* const list_types = Find<const char**()>(stock.table, kQueryKeyTypes);
   for (const StockKeymgmt& kind : Stock::Get().keymgmt) {
-    const Scheme* const scheme = kind.names != nullptr ? WrappedSchemeOf(kind.names) : nullptr;
+    if (kind.names == nullptr) break;
+    const Scheme* const scheme = WrappedSchemeOf(FirstName(kind.names));
     if (scheme == nullptr) continue;
     const char* const usual =
         kind.operation_name != nullptr ? kind.operation_name(OSSL_OP_SIGNATURE) : nullptr;
     // Copying a key on a curve builds its group anew, which every client that verifies would feel.
-    if (ShareAName(stock.names, usual != nullptr ? usual : scheme->type)) {
+    if (stock.name() == (usual != nullptr ? usual : scheme->type)) {
       return OpenSslIsAtLeast(3, 4) && scheme->curve == nullptr;
     }
-    if (list_types != nullptr && ShareAName(kind.names, list_types()[0])) return true;
+    if (list_types != nullptr && FirstName(kind.names) == list_types()[0]) return true;
   }
   return std::nullopt;
 }

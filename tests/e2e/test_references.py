@@ -12,7 +12,7 @@ from support import BUILD, ROOT, Daemon, environment, eventually, free_ports, ru
 RELEASES = {
     "system": (None, BUILD),
     "newest3": (BUILD / "tools/openssl-3", BUILD),
-    "4": (BUILD / "tools/openssl-4", BUILD / "openssl-4"),
+    "newest4": (BUILD / "tools/openssl-4", BUILD / "openssl-4"),
 }
 KINDS = {
     "rsa": ["RSA", "-pkeyopt", "rsa_keygen_bits:2048"],

@@ -1,8 +1,5 @@
 gpussl_suite(held_keys_test)
 gpussl_suite(keys_test)
-gpussl_test(held_signatures_test held_signatures_test.cc)
-gpussl_test(references_test references_test.cc)
-gpussl_test(wrapped_keys_test wrapped_keys_test.cc)
 gpussl_suite(lifecycle_test)
 gpussl_suite(loading_test gpussl_provider_objects)
 gpussl_suite(padding_test)
@@ -10,6 +7,12 @@ gpussl_suite(rsa_calls_test)
 gpussl_suite(secret_keys_test)
 gpussl_suite(streams_test)
 gpussl_suite(key_calls_test)
+
+# These use no device.
+foreach(name IN ITEMS held_signatures_test references_test wrapped_keys_test)
+  gpussl_test(${name} ${name}.cc)
+  add_dependencies(${name} gpussl gpussl_provider)
+endforeach()
 
 if(NOT GPUSSL_SANITIZE)  # A sanitizer has its own heap, stack frames and system calls.
   gpussl_suite(guest_test)

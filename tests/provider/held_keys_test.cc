@@ -1,6 +1,5 @@
 // A reference to a held key does what the key's own file does, and nothing that would reveal it.
 #include <openssl/core_names.h>
-#include <openssl/encoder.h>
 #include <openssl/err.h>
 #include <openssl/prov_ssl.h>
 #include <openssl/rsa.h>
@@ -11,6 +10,7 @@
 #include "batching/common/system/files.h"
 #include "tests/support/callers.h"
 #include "tests/support/key_holder.h"
+#include "tests/support/key_kinds.h"
 #include "tests/support/provider_fixture.h"
 
 namespace gpussl::test {
@@ -20,17 +20,6 @@ using testing::IsSubstring;
 
 const Parameters kNone = {{"pad-mode", "none"}};
 
-// Errors takes the queue, with each entry's own text.
-std::string Errors() {
-  std::string text;
-  const auto append = [](const char* line, size_t size, void* to) {
-    static_cast<std::string*>(to)->append(line, size);
-    return 1;
-  };
-  ERR_print_errors_cb(append, &text);
-  return text;
-}
-
 // WhyNotSigned returns nothing if the signature succeeds.
 std::string WhyNotSigned(const Party& party) {
   const PkeyCtxPtr signer(EVP_PKEY_CTX_new_from_pkey(party.context, party.key.get(), nullptr));
@@ -39,7 +28,7 @@ std::string WhyNotSigned(const Party& party) {
   const bool signs =
       EVP_PKEY_sign_init(signer.get()) == 1 &&
       EVP_PKEY_sign(signer.get(), signature.data(), &size, Bytes(20).data(), 20) == 1;
-  return signs ? "" : Errors() + ".";
+  return signs ? "" : TakeErrors() + ".";
 }
 
 // Contexts whose settings are equal share a connection, so each test's socket keeps it apart.
@@ -327,17 +316,6 @@ TEST_F(HeldKeyTest, AProcessThatDropsRootKeepsOnlyTheKeysThatItHadUsed) {
   EXPECT_EQ(daemon_.Held("refused"), 1U);
 }
 
-std::string Encoded(const EVP_PKEY* key, int selection, const char* form, const char* structure) {
-  const OsslPtr<OSSL_ENCODER_CTX, OSSL_ENCODER_CTX_free> encoder(
-      OSSL_ENCODER_CTX_new_for_pkey(key, selection, form, structure, nullptr));
-  uint8_t* data = nullptr;
-  size_t size = 0;
-  if (OSSL_ENCODER_to_data(encoder.get(), &data, &size) != 1) return Errors();
-  std::string text(data, data + size);
-  OPENSSL_free(data);
-  return text;
-}
-
 TEST_F(HeldKeyTest, ItComparesCopiesAndExportsAsItsPublicHalf) {
   const Party ours = Load(ours_);
   const Party stock(stock_, raw_);
@@ -345,17 +323,17 @@ TEST_F(HeldKeyTest, ItComparesCopiesAndExportsAsItsPublicHalf) {
   EXPECT_EQ(EVP_PKEY_eq(key, raw_.Import(ours_.get()).get()), 1);
   EXPECT_EQ(EVP_PKEY_eq(stock.key.get(), key), 1);
   EXPECT_EQ(EVP_PKEY_eq(key, RawKey::OfSize(512).Import(ours_.get()).get()), 0);
-  EXPECT_EQ(Encoded(key, EVP_PKEY_PUBLIC_KEY, "DER", "SubjectPublicKeyInfo"),
-            Encoded(stock.key.get(), EVP_PKEY_PUBLIC_KEY, "DER", "SubjectPublicKeyInfo"));
-  EXPECT_EQ(Errors(), "");
+  EXPECT_EQ(Encode(key, EVP_PKEY_PUBLIC_KEY, "DER", "SubjectPublicKeyInfo"),
+            Encode(stock.key.get(), EVP_PKEY_PUBLIC_KEY, "DER", "SubjectPublicKeyInfo"));
+  EXPECT_EQ(TakeErrors(), "");
 
   const std::string refusal = "only the gpussl daemon has the key \"www\"";
   for (const char* form : {"PEM", "DER", "TEXT", "MSBLOB"}) {
-    EXPECT_PRED_FORMAT2(IsSubstring, refusal, Encoded(key, EVP_PKEY_KEYPAIR, form, nullptr));
+    EXPECT_PRED_FORMAT2(IsSubstring, refusal, Encode(key, EVP_PKEY_KEYPAIR, form, nullptr));
   }
   OSSL_PARAM* numbers = nullptr;
   EXPECT_NE(EVP_PKEY_todata(key, EVP_PKEY_KEYPAIR, &numbers), 1);
-  EXPECT_PRED_FORMAT2(IsSubstring, refusal, Errors());
+  EXPECT_PRED_FORMAT2(IsSubstring, refusal, TakeErrors());
   BIGNUM* d = nullptr;
   EXPECT_EQ(EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_RSA_D, &d), 0);
 
@@ -370,7 +348,7 @@ TEST_F(HeldKeyTest, ItComparesCopiesAndExportsAsItsPublicHalf) {
   daemon_.Key({"remove", "www"});
   EXPECT_EQ(EVP_PKEY_public_check(checker.get()), 1);
   EXPECT_EQ(EVP_PKEY_check(checker.get()), 0);
-  EXPECT_PRED_FORMAT2(IsSubstring, "does not hold it", Errors());
+  EXPECT_PRED_FORMAT2(IsSubstring, "does not hold it", TakeErrors());
 }
 
 TEST_F(HeldKeyTest, PssKeysKeepTheirRestrictions) {
@@ -388,8 +366,8 @@ TEST_F(HeldKeyTest, PssKeysKeepTheirRestrictions) {
     ASSERT_EQ(EVP_PKEY_generate(maker.get(), &made), 1);
     const Party stock(stock_, PkeyPtr(made));
     const Party ours(ours_, LoadKeyFile(ours_, daemon_.Add(std::string("pss") + digest, made)));
-    EXPECT_EQ(Encoded(ours.key.get(), EVP_PKEY_PUBLIC_KEY, "PEM", "SubjectPublicKeyInfo"),
-              Encoded(made, EVP_PKEY_PUBLIC_KEY, "PEM", "SubjectPublicKeyInfo"));
+    EXPECT_EQ(Encode(ours.key.get(), EVP_PKEY_PUBLIC_KEY, "PEM", "SubjectPublicKeyInfo"),
+              Encode(made, EVP_PKEY_PUBLIC_KEY, "PEM", "SubjectPublicKeyInfo"));
     for (const char* with : {"SHA1", "SHA384"}) {
       EXPECT_EQ(ours.DigestSign({1, 2}, with, {{"saltlen", "0"}}),
                 stock.DigestSign({1, 2}, with, {{"saltlen", "0"}}));

@@ -5,7 +5,7 @@
 #include <openssl/params.h>
 #include <openssl/ssl.h>
 
-#include "batching/schemes/scheme.h"
+#include "batching/schemes/private_key.h"
 #include "tests/support/key_holder.h"
 #include "tests/support/key_kinds.h"
 
@@ -90,6 +90,8 @@ TEST_F(HeldSignatureTest, EveryKindSignsChecksAndShakesHands) {
     SCOPED_TRACE(kind);
     auto [ours, stock] = Hold(kind);
     const uint64_t before = daemon_->Held("cpu");
+    const std::string counter(kAlgorithmNames[OpenPrivateKey(stock.key.get())->scheme().algorithm]);
+    const Split counted = ours_.counts(counter);
     for (const char* query : {"?provider=default", "provider!=fips", ""}) {
       ours.query = query;
       const Observed signature = SignWhole(ours, message_);
@@ -100,6 +102,7 @@ TEST_F(HeldSignatureTest, EveryKindSignsChecksAndShakesHands) {
     const PkeyCtxPtr checker(EVP_PKEY_CTX_new_from_pkey(ours_.get(), copy.key.get(), nullptr));
     EXPECT_EQ(EVP_PKEY_check(checker.get()), 1) << TakeErrors();
     EXPECT_EQ(daemon_->Held("cpu") - before, 4U);
+    EXPECT_EQ(ours_.counts(counter) - counted, Split{.cpu = 4});
 
     EXPECT_EQ(Handshake(ours, stock, ours, {TLS1_3_VERSION, "P-256"}), "");
     EXPECT_EQ(Handshake(stock, ours, stock, {TLS1_3_VERSION, "X25519"}), "");
@@ -275,7 +278,11 @@ TEST_F(HeldSignatureTest, MldsaHasContextsExternalMuAndBothModes) {
         List{fixed, Number("message-encoding", false)}, List{fixed, Number("mu", true)}}) {
     SCOPED_TRACE(params[params.size() - 2].key);
     for (const Bytes& input : {Bytes(), Bytes(64, 1), message_}) {
-      EXPECT_EQ(SignWhole(ours, input, params.data()), SignWhole(stock, input, params.data()));
+      Observed seen = SignWhole(ours, input, params.data());
+      const Observed expected = SignWhole(stock, input, params.data());
+      // OpenSSL 3.5 does not say that a mu has the wrong length.
+      if (!OpenSslHas(6) && expected.status != 1) seen.errors = expected.errors;
+      EXPECT_EQ(seen, expected);
     }
     for (const Given given : {Given::kMessage, Given::kParts}) {
       if (given == Given::kParts && !OpenSslHas(6)) continue;
