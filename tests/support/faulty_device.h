@@ -15,6 +15,7 @@ struct Misbehaviour {
   void Reset() {
     fault = rsa::Fault::kNone;
     refuses_to_open = refuses_launches = refuses_keys = holds_launches = blocks = false;
+    returns_late = false;
     keys = tasks = 0;
     bulk.Reset();
   }
@@ -22,6 +23,7 @@ struct Misbehaviour {
   std::atomic<bool> refuses_to_open = false, refuses_launches = false, refuses_keys = false;
   std::atomic<bool> holds_launches = false;  // The device seems hung.
   std::atomic<bool> blocks = false;          // The driver does not return.
+  std::atomic<bool> returns_late = false;    // Start returns once the launch is over.
   std::atomic<int> keys = 0, tasks = 0;      // These two only count.
   std::function<void(const rsa::Launch&, std::span<const rsa::Task>)> watch;
   BulkFaults bulk;
@@ -55,6 +57,10 @@ class FaultyRsaDevice final : public RsaDevice {
     held_[stream] = launch;
     held_[stream].fault = how_.fault;
     CheckHealth(stream);
+    for (rsa::Task& task : tasks(stream).first(how_.returns_late ? launch.count : 0)) {
+      while (VerdictOf(task) == rsa::kPending)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
   }
 
   void CheckHealth(int stream) override {

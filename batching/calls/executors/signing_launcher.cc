@@ -170,7 +170,9 @@ bool SigningLauncher::CollectStream(int stream, Time now) {
 
   const Duration took = now - flight.started;
   typical_flight_ += (std::min(took, 8 * (flight.due - flight.started)) - typical_flight_) / 8;
-  kernel_.Learn(stream, took, /*alone=*/busy_streams_.size() == 1);
+  // `now` is when the turn began. A thread that was preempted since may find a launch over in what
+  // seems no time, and the estimate would believe that.
+  kernel_.Learn(stream, Clock::now() - flight.started, /*alone=*/busy_streams_.size() == 1);
   ShowLatency(scheme);
   flight.requests.clear();
   flight.collected = 0;

@@ -229,24 +229,34 @@ TEST_P(FailureTest, AbandonedJobsGiveBackTheirDescriptors) {
 
 // A scheduler that slept until a launch was due would not answer within this test's time limit.
 TEST_P(FailureTest, LatencyThatWasMeasuredAtABadMomentFollowsRealLaunches) {
-  const CallerCount callers = 1;
-  Scheduler scheduler([](int number) { return WithLatency(OpenDevice(number), 1h); },
-                      {device_number()}, &callers);
-  const auto session = std::make_shared<Session>();
-  ASSERT_EQ(AwaitStart(scheduler.board(), Time::max(), Sharing::kThisProcess), DeviceState::kReady);
-  scheduler.Attach(session);
-  Channel& channel = *session->channel();
-  const auto link = Link::Make({scheduler.board(), channel, ReportIn(channel)}, {.deadline = 1s});
-  const Key key(KindOf(raw_.numbers()));
-  const DeviceKey source = {sizeof(rsa::PrivateKey),
-                            [this](std::span<uint8_t> to) { CopyKey(raw_.numbers(), to); }};
-  Bytes block = raw_.RandomInput();
-  auto ticket =
-      std::get<Link::Ticket>(link->Submit(key, source, {.input = block}, nullptr, Clock::now()));
-  link->SleepUntilOver(ticket, Clock::now());
-  EXPECT_EQ(link->Collect(ticket, block).failure, std::nullopt);
-  EXPECT_TRUE(Eventually(
-      [&] { return Duration(scheduler.board().latency_ns[key.scheme().index()]) < 30min; }));
+  // A launch may also be over before the scheduler looks, as it is after a preemption.
+  for (const bool returns_late : {false, true}) {
+    misbehaviour.returns_late = returns_late;
+    const CallerCount callers = 1;
+    const auto open = [](int number) {
+      return WithLatency(OpenFaultyDevice(number, misbehaviour), 1h);
+    };
+    Scheduler scheduler(open, {device_number()}, &callers);
+    const auto session = std::make_shared<Session>();
+    ASSERT_EQ(AwaitStart(scheduler.board(), Time::max(), Sharing::kThisProcess),
+              DeviceState::kReady);
+    scheduler.Attach(session);
+    Channel& channel = *session->channel();
+    const auto link = Link::Make({scheduler.board(), channel, ReportIn(channel)}, {.deadline = 1s});
+    const Key key(KindOf(raw_.numbers()));
+    const DeviceKey source = {sizeof(rsa::PrivateKey),
+                              [this](std::span<uint8_t> to) { CopyKey(raw_.numbers(), to); }};
+    Bytes block = raw_.RandomInput();
+    auto ticket =
+        std::get<Link::Ticket>(link->Submit(key, source, {.input = block}, nullptr, Clock::now()));
+    link->SleepUntilOver(ticket, Clock::now());
+    EXPECT_EQ(link->Collect(ticket, block).failure, std::nullopt);
+    const auto latency = [&] {
+      return Duration(scheduler.board().latency_ns[key.scheme().index()]);
+    };
+    EXPECT_TRUE(Eventually([&] { return latency() < 30min; }));
+    EXPECT_GT(latency(), 0ns);
+  }
 }
 
 // Each arrival comes as the daemon's scheduler, having served the last, is about to sleep for good.
