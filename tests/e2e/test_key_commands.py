@@ -310,6 +310,15 @@ def test_a_fault_at_any_step_loses_nothing(site, folder, faults, kill):
     assert not list(folder.rglob(".partial*"))
 
 
+@pytest.mark.parametrize("limit", ["ulimit -f 0", "exec >/dev/full"])
+def test_a_first_key_that_cannot_be_written_or_reported_leaves_nothing(site, folder, limit):
+    before = set(folder.iterdir())
+    add = ["key", "add", "www", "--keys", site.keys, "--in", site.key, "--out", site.reference]
+    result = run("sh", "-c", f'{limit}; exec "$@"', "-", BUILD / "gpussl", *add)
+    expect_failure(result, "cannot write", status=1)
+    assert set(folder.iterdir()) == before
+
+
 def test_an_interrupted_command_leaves_nothing(site, folder, faults):
     succeed(site.add())
     before = files_under(folder)

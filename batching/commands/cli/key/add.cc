@@ -123,7 +123,7 @@ std::string ReportOn(const std::string& name, const StoredKey& key, const Wishes
   return report;
 }
 
-int Store(const std::vector<NewKey>& keys, const Wishes& wishes, const char* action) {
+int StoreInFolder(const std::vector<NewKey>& keys, const Wishes& wishes, const char* action) {
   Change change(wishes.place, wishes.place.OpenOrMake(), action);
   std::string report = "Added " + InWords(wishes.names) + ".\n";
   for (const auto& [name, version, dh_parameters] : keys) {
@@ -144,6 +144,16 @@ int Store(const std::vector<NewKey>& keys, const Wishes& wishes, const char* act
   return change.Commit(report + (IsFolderClaimed(change.folder())
                                      ? "The daemon holds it now.\n"
                                      : "No daemon is serving " + wishes.place.folder + " yet.\n"));
+}
+
+int Store(const std::vector<NewKey>& keys, const Wishes& wishes, const char* action) {
+  const bool had_folder = KeyFolder::Open(wishes.place.folder).has_value();
+  try {
+    return StoreInFolder(keys, wishes, action);
+  } catch (const std::exception&) {
+    if (!had_folder) rmdir(wishes.place.folder.c_str());
+    throw;
+  }
 }
 
 const Scheme& SchemeToGenerate(const std::string& type) {

@@ -52,8 +52,9 @@ Chain CertificatesOf(PKCS12* bundle, const std::string* passphrase, const std::s
   EVP_PKEY* key = nullptr;
   X509* own = nullptr;
   STACK_OF(X509)* others = nullptr;
-  const std::string_view plain = passphrase != nullptr ? WithoutByteOrderMark(*passphrase) : "";
-  if (PKCS12_parse(bundle, plain.data(), &key, &own, &others) != 1) {
+  const SecretText plain(
+      std::string(passphrase != nullptr ? WithoutByteOrderMark(*passphrase) : ""));
+  if (PKCS12_parse(bundle, plain.c_str(), &key, &own, &others) != 1) {
     Say("the certificates in " + path +
         " cannot be read, as when their cipher is retired; the reference has them only with "
         "--cert");

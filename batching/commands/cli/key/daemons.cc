@@ -38,7 +38,7 @@ std::optional<std::string> DoubtAboutDaemon(const KeyFolder& folder,
                                             const std::optional<std::string>& socket) {
   for (const std::optional<std::string>& path : {folder.NotedSocket(), socket}) {
     if (!path || IsFolderClaimed(folder, *path)) continue;
-    const std::optional<std::string> doubt = DoubtAbout(*path);
+    std::optional<std::string> doubt = DoubtAbout(*path);
     if (doubt && path == socket) return doubt;
     if (doubt) return *doubt + " (if it has other keys, delete " + folder.path() + "/.socket)";
   }

@@ -21,7 +21,7 @@ std::optional<uid_t> LocalUser(const std::string& who) {
   if (!number || *number == static_cast<uid_t>(-1)) {
     throw std::invalid_argument("there is no such user");
   }
-  return *number;
+  return number;
 }
 
 template <typename T>
