@@ -30,7 +30,7 @@ class SigningBackend final : public Backend {
     if (const std::optional<CpuReason> reason = key.state().WhyCpuOnly()) return reason;
     EngineKey::OnDevice& copy = key.on_device(position_);
     if (copy.index != EngineKey::OnDevice::kNotLoaded) return std::nullopt;
-    WipedBytes bytes(kLongestDeviceKey);
+    Wiped<DeviceKeyBytes> bytes;
     const size_t size = key.twin().CopyForDevice(bytes);
 
     const std::lock_guard lock(mutex_);

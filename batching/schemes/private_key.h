@@ -1,6 +1,7 @@
 // A private key of any scheme, with its twin in OpenSSL.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -15,6 +16,7 @@ namespace gpussl {
 
 // No scheme's key is longer in its kernel's format.
 inline constexpr size_t kLongestDeviceKey = 16 << 10;
+struct alignas(16) DeviceKeyBytes : std::array<uint8_t, kLongestDeviceKey> {};
 
 // Any thread may use a PrivateKey. It is wiped with its last owner. Its methods leave nothing in
 // OpenSSL's queue of errors, and may throw std::bad_alloc.
@@ -44,7 +46,7 @@ class PrivateKey {
 
   // CopyForDevice writes the key as its SigningKernel takes it, and returns the length. It is not
   // for a key that is only for the CPU.
-  [[nodiscard]] virtual size_t CopyForDevice(std::span<uint8_t> /*to*/) const { return 0; }
+  [[nodiscard]] virtual size_t CopyForDevice(DeviceKeyBytes& /*to*/) const { return 0; }
   // AddExtraOutput writes what follows a kernel's output, and returns its length.
   [[nodiscard]] virtual size_t AddExtraOutput(const Request& /*request*/,
                                               std::span<uint8_t> /*to*/) const {

@@ -204,8 +204,8 @@ void FuzzChannel(FuzzedDataProvider& data) {
       slot.variant = data.ConsumeIntegral<uint8_t>();
       slot.length = data.ConsumeBool() ? sizeof(kKey) : data.ConsumeIntegral<uint32_t>();
       slot.state = kWaiting;
-      if (const auto request = endpoint->Step(kernels, Time()).request) {
-        Answer(*endpoint, *request, *kernels[0]);
+      if (Pending request; endpoint->Step(kernels, Time(), request).has_request) {
+        Answer(*endpoint, request, *kernels[0]);
       }
     }
   } catch (const ProtocolError&) {

@@ -13,7 +13,8 @@ void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
   if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");
 
   const Decision decision = Decide(keyring, ledger, tag, user, proofs);
-  session.SetGrant(handle, decision.grant);
+  // Another thread of the client's may be using a grant that it has just got for this handle.
+  if (decision.grant) session.SetGrant(handle, decision.grant);
   std::string output = decision.cause;
   if (decision.why_cpu_only) output.push_back(static_cast<char>(*decision.why_cpu_only));
   if (decision.outcome == Outcome::kProofWanted) {

@@ -11,7 +11,7 @@ constexpr bulk::Places kStaged = {bulk::Memory::kOrdinary, bulk::Memory::kOrdina
 
 }  // namespace
 
-BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Pending>& answered)
+BulkLauncher::BulkLauncher(BulkDevice& device, std::vector<Caller>& answered)
     : device_(device), answered_(answered), flights_(device.streams().size()) {}
 
 // Launches are spaced so that the streams last until the first comes free.

@@ -13,9 +13,9 @@ namespace gpussl {
 // Its contract is SigningLauncher's.
 class BulkLauncher {
  public:
-  BulkLauncher(BulkDevice& device, std::vector<Pending>& answered);
+  BulkLauncher(BulkDevice& device, std::vector<Caller>& answered);
 
-  void Queue(Pending request) { queue_.push_back(std::move(request)); }
+  void Queue(Pending&& request) { queue_.push_back(std::move(request)); }
   bool Launch(Time now);
   void Collect(Time now);
   void FailAll();
@@ -34,7 +34,7 @@ class BulkLauncher {
   [[nodiscard]] Time EarliestLaunch() const;
 
   BulkDevice& device_;
-  std::vector<Pending>& answered_;
+  std::vector<Caller>& answered_;
   std::deque<Pending> queue_;
   std::vector<Flight> flights_;  // By stream.
   size_t running_ = 0;

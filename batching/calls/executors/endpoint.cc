@@ -1,7 +1,6 @@
 #include "batching/calls/executors/endpoint.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "batching/calls/channel/messages.h"
@@ -14,7 +13,7 @@
 namespace gpussl {
 namespace {
 
-using KeyBytes = Wiped<std::array<uint8_t, kLongestDeviceKey>>;
+using KeyBytes = Wiped<DeviceKeyBytes>;
 static_assert(kLongestDeviceKey <= kBufferBytes);
 
 }  // namespace
@@ -22,7 +21,7 @@ static_assert(kLongestDeviceKey <= kBufferBytes);
 // Sequentially consistent, as the check that follows setting Board::sleeping must be.
 bool Endpoint::HasCommand() const { return channel_.ring[next_entry_ % kRingEntries] != 0; }
 
-Endpoint::Progress Endpoint::Step(const SigningKernels& kernels, Time now) {
+Endpoint::Progress Endpoint::Step(const SigningKernels& kernels, Time now, Pending& request) {
   std::atomic<uint32_t>& place = channel_.ring[next_entry_++ % kRingEntries];
   const uint32_t entry = place.load(std::memory_order_acquire);  // Shows the slot's contents.
   place.store(0, std::memory_order_relaxed);
@@ -39,11 +38,12 @@ Endpoint::Progress Endpoint::Step(const SigningKernels& kernels, Time now) {
       return {};
     case Command::kRequest:
     case Command::kBulk:
-      Progress progress = {ReadRequest(IndexOf(entry), now)};
+      Progress progress = {.has_request = true};
+      ReadRequest(IndexOf(entry), now, request);
       if (CommandOf(entry) == Command::kRequest) {
-        progress.stored_a_key = AddKey(*progress.request, kernels);
+        progress.stored_a_key = AddKey(request, kernels);
       } else {
-        AddBulk(*progress.request);
+        AddBulk(request);
       }
       ++unanswered_;
       return progress;
@@ -131,23 +131,21 @@ std::shared_ptr<Endpoint> Endpoint::Lease() {
   return lease;
 }
 
-Pending Endpoint::ReadRequest(uint32_t index, Time now) {
-  const Slot& slot = session_->SlotAt(index);
-  Pending request = {
-      .endpoint = Lease(),
-      .slot = index,
-      .length = slot.length.load(std::memory_order_relaxed),
-      .is_awaited = slot.polling_on.load(std::memory_order_relaxed) != Slot::kBusyElsewhere,
-      .alarm = slot.alarm.load(std::memory_order_relaxed),
-      .arrived = now};
-  if (session_->socket() && request.alarm >= 0) {
-    if (!alarms_.contains(index)) ReadAlarms();
-    auto entry = alarms_.extract(index);
-    if (!entry) throw ProtocolError("it sent no alarm for a paused job");
-    request.alarm_copy = std::move(entry.mapped());
-    request.alarm = request.alarm_copy.timer.get();
-  }
-  return request;
+void Endpoint::ReadRequest(uint32_t index, Time now, Pending& request) {
+  if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
+  const Slot& slot = channel_.slots[index];
+  request.endpoint = Lease();
+  request.slot = static_cast<uint16_t>(index);
+  request.is_waiting = slot.polling_on.load(std::memory_order_relaxed) != Slot::kBusyElsewhere;
+  request.alarm = slot.alarm.load(std::memory_order_relaxed);
+  request.length = slot.length.load(std::memory_order_relaxed);
+  request.arrived = now;
+  if (request.alarm < 0 || !session_->socket()) return;
+
+  if (!alarms_.contains(index)) ReadAlarms();
+  request.alarm_copy = alarms_.extract(index);
+  if (!request.alarm_copy) throw ProtocolError("it sent no alarm for a paused job");
+  request.alarm = request.alarm_copy.mapped().timer.get();
 }
 
 bool Endpoint::AddKey(Pending& request, const SigningKernels& kernels) {
@@ -264,10 +262,10 @@ int Endpoint::PollingCoreOf(uint32_t index) const {
   return waits && claimed > 0 && claimed <= CPU_SETSIZE ? claimed - 1 : -1;
 }
 
-void Endpoint::Notify(const Pending& request) {
-  Slot& slot = channel_.slots[request.slot];
+void Endpoint::Notify(const Caller& caller) {
+  Slot& slot = channel_.slots[caller.slot];
   slot.answered_ns = ToNanos(Clock::now());
-  if (request.alarm < 0) {
+  if (caller.alarm < 0) {
     // A caller that polls may have reused the slot by the second look, and then needs no waking.
     if (slot.state.exchange(kReturned) == kWaiting && slot.polling_on == 0) {
       FutexWakeAll(slot.state, session_->channel().sharing());
@@ -276,7 +274,7 @@ void Endpoint::Notify(const Pending& request) {
   }
   // A caller that sees kRinging keeps its alarm open until it has rung.
   uint32_t waiting = kWaiting;
-  if (slot.state.compare_exchange_strong(waiting, kRinging)) Alarm::Ring(request.alarm);
+  if (slot.state.compare_exchange_strong(waiting, kRinging)) Alarm::Ring(caller.alarm);
   slot.state.store(kReturned, std::memory_order_release);
 }
 

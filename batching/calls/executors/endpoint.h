@@ -27,15 +27,24 @@ struct AlarmCopy {
   Descriptor timer;
 };
 
+using Alarms = std::map<uint32_t, AlarmCopy>;  // By slot.
+
+// Whom to wake with an answer. This much goes to the threads that do it, so it is small.
+struct Caller {
+  std::shared_ptr<Endpoint> endpoint;
+  uint16_t slot = 0;
+  bool is_waiting = true;  // If not, handing the slot back most likely wakes nobody.
+  int alarm = -1;
+  Alarms::node_type alarm_copy;  // Owns `alarm` if the client is another process.
+};
+
 // A request that has been read from a channel and validated.
-struct Pending {
+struct Pending : Caller {
   struct Bulk {
     bulk::Op op;
     uint32_t aes_bytes;
   };
 
-  std::shared_ptr<Endpoint> endpoint;
-  uint32_t slot = 0;
   uint32_t length = 0;
   // At most one of these two is set. If neither is, `refusal` says why.
   const Scheme* scheme = nullptr;
@@ -48,9 +57,6 @@ struct Pending {
   uint32_t variant = 0;
   std::shared_ptr<const GrantedKey> held;  // If the key is one of the daemon's own.
 
-  bool is_awaited = true;  // If not, handing the slot back most likely wakes nobody.
-  int alarm = -1;
-  AlarmCopy alarm_copy;  // Owns `alarm` if the client is another process.
   Time arrived;
 };
 
@@ -59,7 +65,7 @@ struct Pending {
 class Endpoint : public std::enable_shared_from_this<Endpoint> {
  public:
   struct Progress {
-    std::optional<Pending> request;
+    bool has_request = false;
     bool stored_a_key = false;  // That is slow.
   };
 
@@ -68,12 +74,13 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   // Any thread may use these two. Notify hands an answered slot back and wakes its caller.
   [[nodiscard]] Session& session() const { return *session_; }
-  void Notify(const Pending& request);
+  void Notify(const Caller& caller);
 
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] bool HasCommand() const;
-  // Step obeys the next command. It throws ProtocolError and DeviceError.
-  Progress Step(const SigningKernels& kernels, Time now);
+  // Step obeys the next command, and fills a new `request` if it is one. It throws ProtocolError
+  // and DeviceError.
+  Progress Step(const SigningKernels& kernels, Time now, Pending& request);
   // ReadAlarms takes in those that have arrived, and returns false if the session is over. It
   // throws ProtocolError.
   bool ReadAlarms();
@@ -109,7 +116,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   static void Release(Handle& handle, const SigningKernels& kernels);
   void DropKey(uint32_t handle, const SigningKernels& kernels);
   [[nodiscard]] std::shared_ptr<Endpoint> Lease();
-  Pending ReadRequest(uint32_t index, Time now);
+  void ReadRequest(uint32_t index, Time now, Pending& request);
   // AddKey returns whether it had to store the key.
   bool AddKey(Pending& request, const SigningKernels& kernels);
   void AddBulk(Pending& request) const;
@@ -122,7 +129,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   uint32_t unanswered_ = 0;
   bool ended_ = false;
   std::vector<std::optional<Handle>> handles_;
-  std::map<uint32_t, AlarmCopy> alarms_;  // By slot, until the request is read.
+  Alarms alarms_;  // Until the request is read.
 };
 
 }  // namespace gpussl

@@ -144,14 +144,15 @@ bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
   int steps = 0;
   while (steps < kRequestsPerVisit && MayAdmitFrom(endpoint)) {
     ++steps;
-    Endpoint::Progress progress = endpoint.Step(kernels_, now);
-    if (progress.request) Dispatch(std::move(*progress.request));
+    Pending request;
+    const Endpoint::Progress progress = endpoint.Step(kernels_, now, request);
+    if (progress.has_request) Dispatch(std::move(request));
     if (progress.stored_a_key) break;  // The others get a turn.
   }
   return steps != 0;
 }
 
-void ServiceLoop::Dispatch(Pending request) {
+void ServiceLoop::Dispatch(Pending&& request) {
   if (request.scheme != nullptr) {
     SigningLauncher& launcher = signing_[request.scheme->kernel_family];
     return failed_ ? launcher.Refuse(std::move(request), Outcome::kDeviceError)
@@ -222,8 +223,8 @@ void ServiceLoop::Publish(Time now) {
 
 void ServiceLoop::NotePollers(Time now) {
   const int here = sched_getcpu();
-  for (const Pending& request : answered_) {
-    const int core = request.endpoint->PollingCoreOf(request.slot);
+  for (const Caller& caller : answered_) {
+    const int core = caller.endpoint->PollingCoreOf(caller.slot);
     if (core >= 0) last_poller_ = now;
     if (core == here) last_poller_here_ = now;
   }

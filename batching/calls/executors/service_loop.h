@@ -31,7 +31,7 @@ class ServiceLoop {
   void ReadAlarms();
   void End(Endpoint& endpoint, const char* offence = nullptr);
   void Publish(Time now);
-  void Dispatch(Pending request);
+  void Dispatch(Pending&& request);
   bool WipeOneUnusedKey();
   void EachLauncher(const auto& visit) {
     for (SigningLauncher& launcher : signing_) visit(launcher);
@@ -53,7 +53,7 @@ class ServiceLoop {
   Board& board_;
   const SigningKernels kernels_;
   const uint32_t client_share_;
-  std::vector<Pending> answered_;
+  std::vector<Caller> answered_;
   std::deque<SigningLauncher> signing_;  // One for each of `kernels_`.
   BulkLauncher bulk_;
   Wakers wakers_;

@@ -41,8 +41,7 @@ Slot& Session::SlotAt(uint32_t index) const {
 void Session::SetGrant(uint32_t handle, std::shared_ptr<const Grant> grant) {
   const std::lock_guard lock(mutex_);
   if (handle >= grants_.size()) grants_.resize(handle + 1);
-  if (grants_[handle]) --grant_count_;
-  if (grant) ++grant_count_;
+  if (!grants_[handle]) ++grant_count_;
   grants_[handle] = std::move(grant);
 }
 

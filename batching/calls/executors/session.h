@@ -50,7 +50,7 @@ class Session {
   [[nodiscard]] const Descriptor& alarms() const { return alarms_; }
   [[nodiscard]] Descriptor TakeClientsEndOfAlarms() { return std::move(clients_alarms_); }
 
-  // `handle` is below kChannelKeys. A null grant takes one away.
+  // `handle` is below kChannelKeys.
   void SetGrant(uint32_t handle, std::shared_ptr<const Grant> grant);
   // GrantOf returns null if that handle has none.
   [[nodiscard]] std::shared_ptr<const Grant> GrantOf(uint32_t handle) const;

@@ -10,12 +10,13 @@ namespace {
 using Verdict = SigningKernel::Verdict;
 
 constexpr Duration kHealthCheckEvery = 5ms;
-constexpr int kTasksAhead = 1;  // Beyond the next, whose lines are on their way.
+constexpr Duration kLongestUnchecked = 50ms;  // An estimate may be far too long.
+constexpr int kTasksAhead = 1;                // Beyond the next, whose lines are on their way.
 
 }  // namespace
 
 SigningLauncher::SigningLauncher(SigningKernel& kernel, int family, Board& board,
-                                 Counters& counters, std::vector<Pending>& answered)
+                                 Counters& counters, std::vector<Caller>& answered)
     : kernel_(kernel),
       shape_(kernel.shape()),
       board_(board),
@@ -45,7 +46,7 @@ void SigningLauncher::ShowLatency(const Scheme& scheme) {
   board_.slowest_ns = slowest;
 }
 
-void SigningLauncher::Queue(Pending request) {
+void SigningLauncher::Queue(Pending&& request) {
   queues_[request.scheme->kernel_size].push_back(std::move(request));
   ++queued_;
 }
@@ -87,7 +88,7 @@ bool SigningLauncher::Launch(Time now) {
       stream, *flight.scheme, static_cast<int>(flight.requests.size()), {running_ + queued_});
   flight.started = last_launch_ = now;
   flight.due = now + estimate.last;
-  flight.next_health_check = flight.due + kHealthCheckEvery;
+  flight.next_health_check = now + std::min(estimate.last, kLongestUnchecked) + kHealthCheckEvery;
   return true;
 }
 
@@ -168,11 +169,11 @@ bool SigningLauncher::CollectStream(int stream, Time now) {
     return false;
   }
 
-  const Duration took = now - flight.started;
+  // `now` may be from before the verdict, or even from before the launch, and an estimate falls at
+  // once to whatever is quicker.
+  const Duration took = Clock::now() - flight.started;
   typical_flight_ += (std::min(took, 8 * (flight.due - flight.started)) - typical_flight_) / 8;
-  // `now` is when the turn began. A thread that was preempted since may find a launch over in what
-  // seems no time, and the estimate would believe that.
-  kernel_.Learn(stream, Clock::now() - flight.started, /*alone=*/busy_streams_.size() == 1);
+  kernel_.Learn(stream, took, /*alone=*/busy_streams_.size() == 1);
   ShowLatency(scheme);
   flight.requests.clear();
   flight.collected = 0;
@@ -199,7 +200,8 @@ int SigningLauncher::RecordFinished(int stream, bool& is_recorded) {
   return index;
 }
 
-void SigningLauncher::AnswerHeld(Pending request, const SigningKernel::Task& task, uint32_t batch) {
+void SigningLauncher::AnswerHeld(Pending&& request, const SigningKernel::Task& task,
+                                 uint32_t batch) {
   const auto& [grant, key] = *request.held;
   if (!grant->IsCurrent()) return Refuse(std::move(request), Outcome::kNotHeld);
   grant->CountUse(&KeyUses::on_device);
@@ -214,11 +216,11 @@ void SigningLauncher::AnswerHeld(Pending request, const SigningKernel::Task& tas
   Wipe(whole.data(), whole.size());
 }
 
-void SigningLauncher::Answer(Pending request, Outcome outcome, uint32_t batch,
+void SigningLauncher::Answer(Pending&& request, Outcome outcome, uint32_t batch,
                              std::span<const uint8_t> output) {
   request.endpoint->WriteAnswer(request, outcome, batch, output);
   kernel_.Release(request.key);
-  request.held.reset();  // Here, where its count of owners is in the cache.
+  request.held.reset();  // Its key may have been withdrawn, and the flight may last.
   answered_.push_back(std::move(request));
 }
 

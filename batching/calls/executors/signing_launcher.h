@@ -16,14 +16,14 @@ namespace gpussl {
 // Collect throw DeviceError, after which only FailAll and Refuse are of use.
 class SigningLauncher {
  public:
-  // It keeps what `board` says of the family's schemes up to date. `answered` receives requests
-  // with an answer in their slots, whose callers must be woken.
+  // It keeps what `board` says of the family's schemes up to date. `answered` receives the
+  // callers whose slots have an answer, and who must be woken.
   SigningLauncher(SigningKernel& kernel, int family, Board& board, Counters& counters,
-                  std::vector<Pending>& answered);
+                  std::vector<Caller>& answered);
 
   // These two take a request of one of the family's schemes.
-  void Queue(Pending request);
-  void Refuse(Pending request, Outcome outcome) { Answer(std::move(request), outcome, 0, {}); }
+  void Queue(Pending&& request);
+  void Refuse(Pending&& request, Outcome outcome) { Answer(std::move(request), outcome, 0, {}); }
 
   // Launch starts the oldest request, with the others of its scheme, if now is the time for it.
   bool Launch(Time now);
@@ -53,8 +53,8 @@ class SigningLauncher {
   // RecordFinished audits the tasks that have passed, as far as the first that is pending. It
   // returns the number of that one, and sets `is_recorded`.
   int RecordFinished(int stream, bool& is_recorded);
-  void AnswerHeld(Pending request, const SigningKernel::Task& task, uint32_t batch);
-  void Answer(Pending request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
+  void AnswerHeld(Pending&& request, const SigningKernel::Task& task, uint32_t batch);
+  void Answer(Pending&& request, Outcome outcome, uint32_t batch, std::span<const uint8_t> output);
   [[nodiscard]] Request RequestOf(const Pending& request, const SigningKernel::Task& task) const;
   void ShowLatency(const Scheme& scheme);
 
@@ -62,7 +62,7 @@ class SigningLauncher {
   const SigningKernel::Shape shape_;
   Board& board_;
   Counters& counters_;
-  std::vector<Pending>& answered_;
+  std::vector<Caller>& answered_;
   BlindingSource randomness_;
   AuditLines lines_;
   WipedBytes whole_output_{kLongestOutput};  // With any extra output.

@@ -11,8 +11,8 @@ constexpr size_t kShare = 8;  // Wake-ups that are worth waking a helper for.
 constexpr int kCoresPerHelper = 5;
 constexpr int kMaxHelpers = 4;
 
-void NotifyAll(std::vector<Pending>& answered) {
-  for (const Pending& request : answered) request.endpoint->Notify(request);
+void NotifyAll(std::vector<Caller>& answered) {
+  for (const Caller& caller : answered) caller.endpoint->Notify(caller);
   answered.clear();
 }
 
@@ -31,15 +31,15 @@ Wakers::~Wakers() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void Wakers::Wake(std::vector<Pending>& answered) {
-  std::erase_if(answered, [](const Pending& request) {
-    if (!request.is_awaited) request.endpoint->Notify(request);
-    return !request.is_awaited;
+void Wakers::Wake(std::vector<Caller>& answered) {
+  std::erase_if(answered, [](const Caller& caller) {
+    if (!caller.is_waiting) caller.endpoint->Notify(caller);
+    return !caller.is_waiting;
   });
   if (answered.size() < kShare || !HandOver(answered)) NotifyAll(answered);
 }
 
-bool Wakers::HandOver(std::vector<Pending>& answered) {
+bool Wakers::HandOver(std::vector<Caller>& answered) {
   if (helpers_.size() < max_helpers_) {
     try {
       helpers_.push_back(StartThread("gpussl-wake", [this] { Help(); }));
@@ -59,7 +59,7 @@ bool Wakers::HandOver(std::vector<Pending>& answered) {
 }
 
 void Wakers::Help() {
-  std::vector<Pending> share;
+  std::vector<Caller> share;
   share.reserve(kShare);
   std::unique_lock lock(mutex_);
   for (;;) {

@@ -21,17 +21,17 @@ class Wakers {
   ~Wakers();  // Finishes what it was given.
 
   // Wake empties `answered`.
-  void Wake(std::vector<Pending>& answered);
+  void Wake(std::vector<Caller>& answered);
 
  private:
-  bool HandOver(std::vector<Pending>& answered);
+  bool HandOver(std::vector<Caller>& answered);
   void Help();
 
   size_t max_helpers_;
   std::vector<std::thread> helpers_;  // Started when first needed.
   std::mutex mutex_;
   std::condition_variable work_;
-  std::deque<Pending> queue_;
+  std::deque<Caller> queue_;
   size_t idle_helpers_ = 0;
   bool stopping_ = false;
 };

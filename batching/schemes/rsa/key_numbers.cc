@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
-#include <cstring>
+#include <new>
 
 #include "batching/schemes/rsa/rsa.h"
 
@@ -70,9 +70,7 @@ void CopyKey(const KeyNumbers& numbers, rsa::PrivateKey& key) {
 }
 
 void CopyKey(const KeyNumbers& numbers, std::span<uint8_t> key) {
-  Wiped<rsa::PrivateKey> aligned;
-  CopyKey(numbers, aligned);
-  std::memcpy(key.data(), static_cast<rsa::PrivateKey*>(&aligned), sizeof(rsa::PrivateKey));
+  CopyKey(numbers, *new (key.data()) rsa::PrivateKey);
 }
 
 }  // namespace gpussl

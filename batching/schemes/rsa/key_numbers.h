@@ -30,7 +30,7 @@ struct KeyNumbers {
 
 // CopyKey fills all of `key` from a supported key, in constant time.
 void CopyKey(const KeyNumbers& numbers, rsa::PrivateKey& key);
-// This one takes the place of an rsa::PrivateKey, of any alignment.
+// This one takes room for an rsa::PrivateKey, aligned as that is.
 void CopyKey(const KeyNumbers& numbers, std::span<uint8_t> key);
 
 }  // namespace gpussl

@@ -121,7 +121,7 @@ class RsaTwin final : public PrivateKey {
     return is_forbidden ? Outcome::kSignOnly : Outcome::kDone;
   }
 
-  [[nodiscard]] size_t CopyForDevice(std::span<uint8_t> to) const override {
+  [[nodiscard]] size_t CopyForDevice(DeviceKeyBytes& to) const override {
     static_assert(sizeof(rsa::PrivateKey) <= kLongestDeviceKey);
     CopyKey(NumbersOf(Decode(der_).get()), to);
     WipeStack();

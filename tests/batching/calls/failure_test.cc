@@ -15,8 +15,7 @@ Misbehaviour misbehaviour;
 // WithLatency makes a device seem to have been held up while it measured itself.
 Device WithLatency(Device device, Duration latency) {
   for (auto& by_plan : const_cast<DeviceInfo&>(device.rsa->info()).latency) {
-    std::ranges::replace_if(
-        by_plan, [](Duration each) { return each != 0ns; }, latency);
+    std::ranges::replace_if(by_plan, [](Duration each) { return each != 0ns; }, latency);
   }
   return device;
 }

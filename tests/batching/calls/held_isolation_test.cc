@@ -226,12 +226,8 @@ TEST_P(HeldIsolationTest, GarbageHarmsOnlyItsWriter) {
 
   const int passed[] = {STDIN_FILENO};
   const std::function<void(int)> offences[] = {
-      [](int socket) {
-        SendMessage(socket, SessionMessage{Kind::kStartThread, kCpuThreads});
-      },
-      [](int socket) {
-        SendMessage(socket, SessionMessage{Kind::kLoadHeldKey, kChannelSlots});
-      },
+      [](int socket) { SendMessage(socket, SessionMessage{Kind::kStartThread, kCpuThreads}); },
+      [](int socket) { SendMessage(socket, SessionMessage{Kind::kLoadHeldKey, kChannelSlots}); },
       [](int socket) { SendMessage(socket, SessionMessage{Kind{99}}); },
       [](int socket) { SendMessage(socket, Hello()); },
       [](int socket) {
@@ -326,9 +322,8 @@ TEST_P(HeldIsolationTest, AUserGetsHalfOfTheDaemonsDescriptors) {
   const Alarm alarm;
   const int fd = alarm.fd();
   for (uint32_t slot = 0; slot < 2 * kLimit; ++slot) {
-    ASSERT_TRUE(Eventually([&] {
-      return SendMessage(alice.alarms(), AlarmMessage{slot}, {&fd, 1});
-    }));
+    ASSERT_TRUE(
+        Eventually([&] { return SendMessage(alice.alarms(), AlarmMessage{slot}, {&fd, 1}); }));
   }
   // A request whose alarm was not kept is still answered.
   const Bytes input = alices_.RandomInput();

@@ -96,15 +96,9 @@ TEST_P(IsolationTest, GarbageEndsThatClientAlone) {
       [](RawClient& client) { client.Submit(1, 0, Bytes(1 << 20)); },
       [](RawClient& client) { client.Submit(1, 0xffffffff, Bytes(64)); },
       [](RawClient& client) { client.Submit(1, 0, Bytes(64), /*alarm=*/2); },
-      [](RawClient& client) {
-        client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64);
-      },
-      [](RawClient& client) {
-        client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64);
-      },
-      [](RawClient& client) {
-        client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17);
-      },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kOpen, 16}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcEncrypt, 4096}, 64); },
+      [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kCbcDecrypt, 16}, 17); },
       [](RawClient& client) { client.SubmitBulk(1, {bulk::Op::kHmac}, bulk::kRequestBytes + 64); },
       [](RawClient& client) { SendMessage(client.socket(), std::array<char, 999>()); },
       [](RawClient& client) { SendMessage(client.alarms(), std::array<char, 999>()); },

@@ -79,9 +79,9 @@ TEST_F(LinkTest, CallerThatStopsPollingIsStillWoken) {
         std::get<Link::Ticket>(link.Submit(key, source_, request_, nullptr, Clock::now()));
     const std::jthread scheduler([&] {
       std::this_thread::sleep_for(round * 1us);
-      const Pending request = {.slot = ticket.slot};
+      const Caller caller = {.slot = static_cast<uint16_t>(ticket.slot)};
       channel.slots[ticket.slot].outcome = Outcome::kDone;
-      endpoint->Notify(request);
+      endpoint->Notify(caller);
     });
     std::ignore = link.Poll(ticket, Clock::now() + 150us);
     link.SleepUntilOver(ticket, Clock::now());

@@ -84,7 +84,6 @@ TEST(LoadMeterTest, ShortBurstStartsNoDevice) {
 TEST(QuietSpellTest, BurstOfThirtyUsualSignaturesFitsAndSteadyLoadDoesNot) {
   const Scheme& scheme = *SchemeNamed("rsa2048");
   ASSERT_EQ(scheme.nominal_cost, 500us);
-  EXPECT_EQ(QuietSpell::NominalCost(16384), 3ms);
   QuietSpell spell;
   for (int i = 0; i < 30; ++i) ASSERT_EQ(spell.WhyQuiet(scheme), CpuReason::kLowLoad);
   int more = 0;

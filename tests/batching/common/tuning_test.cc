@@ -111,7 +111,7 @@ TEST(CurveTest, Thresholds) {
 
 TEST(TunedRouterTest, FewerCallersThanTheLowestBatchTakeTheCpu) {
   Router router(1);
-  const CallFacts call = {.bits = 2048, .crowd = {3, 1}};
+  const CallFacts call = {.scheme = 1, .crowd = {3, 1}};
   for (int i = 0; i < 3; ++i) router.RecordCpu(call, 1ms, 1ms);
   EXPECT_EQ(router.WhyCpu(call, 100us, 132, Time(), /*lowest_batch=*/4), CpuReason::kCpuQuicker);
   EXPECT_EQ(router.WhyCpu(call, 100us, 132, Time(), /*lowest_batch=*/3), std::nullopt);

@@ -136,9 +136,9 @@ TEST(SchemesTest, OtherKindsAndDamagedKeysAreRefusedWithTheCause) {
 TEST(SignOnlyTest, EncodingsOfDigestsPassWhileAQuarterOfTheBlockIsFree) {
   for (const int bits : {2047, 2048, 2049, 3072}) {
     Bytes block((bits + 7) / 8);
-    for (const char* name : {"SHA1", "SHA256", "SHA384", "SHA512", "SHA3-256"}) {
-      SCOPED_TRACE(name + std::string(" ") + std::to_string(bits));
-      const SignatureDigest digest(name);
+    for (const Hash& each : Hashes()) {
+      SCOPED_TRACE(each.name + std::string(" ") + std::to_string(bits));
+      const SignatureDigest digest(each.name);
       const Bytes hash = RandomBytes(digest.size);
       ASSERT_TRUE(digest.Encode(hash, RSA_PKCS1_PADDING, block));
       EXPECT_TRUE(IsSignatureBlock(block, bits));
@@ -147,7 +147,7 @@ TEST(SignOnlyTest, EncodingsOfDigestsPassWhileAQuarterOfTheBlockIsFree) {
         EXPECT_TRUE(IsSignatureBlock(block, bits));
       }
       for (const size_t salt : {size_t{0}, digest.size, block.size() / 4, block.size() / 4 + 1}) {
-        digest.EncodePss(hash, Bytes(salt, 7), bits, block);
+        EncodePss(each, each, hash, Bytes(salt, 7), bits, block);
         EXPECT_EQ(IsSignatureBlock(block, bits), salt <= block.size() / 4) << salt;
       }
     }
