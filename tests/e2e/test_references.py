@@ -95,10 +95,11 @@ def check_certificates(release):
     release.ours(f"req -x509 -key @ref -subj /CN=held.test {authority} -out @crt")
     release.stock("verify -check_ss_sig -CAfile @crt @crt")
     release.ours("req -new -key @ref -subj /CN=leaf.test -out @request")
-    release.ours("x509 -req -in @request -CA @crt -CAkey @ref -out @leaf")
+    folder = release.folder
+    (folder / "extensions").write_text("basicConstraints = CA:FALSE\n")
+    release.ours("x509 -req -in @request -extfile @extensions -CA @crt -CAkey @ref -out @leaf")
     release.stock("verify -CAfile @crt @leaf")
 
-    folder = release.folder
     (folder / "index").touch()
     (folder / "ca.cnf").write_text(
         f"[ca]\ndefault_ca = own\n[own]\ndatabase = {folder}/index\nnew_certs_dir = {folder}\n"
