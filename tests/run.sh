@@ -79,6 +79,7 @@ prepare_programs() {
 
 stage_programs() {
   prepare_programs
+  require_openssl 3 || [ -z "${CI:-}" ] # For ML-DSA.
   # Without these modules the Python package's tests skip and say so. CI must have them.
   local pytest=("${PYTEST[@]}")
   if python3 -c 'import cryptography, jwt, numpy, pytest' 2>/dev/null; then
