@@ -1,4 +1,4 @@
-"""nginx and HAProxy under mixed load for minutes: tests/run.sh soak."""
+"""nginx and HAProxy for minutes, with key files and held keys: tests/run.sh soak."""
 
 import contextlib
 import itertools
@@ -11,10 +11,15 @@ from pathlib import Path
 
 import pytest
 from proxy import Proxy
-from support import eventually, make_certificate, run
+from support import BUILD, eventually, free_ports, make_certificate, run
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 0))
 KINDS = ("nginx", "haproxy", "haproxy-async")
+# Each held key's options for openssl req, and its clients' protocols.
+HELD = {
+    "rsa": (["rsa:2048"], ["tls13", "rsa"]),
+    "p256": (["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], ["tls13"]),
+}
 ALLOWED_GROWTH = {"KiB": 1.05, "descriptors": 1.25, "GPU MiB": 1.0}
 
 
@@ -46,6 +51,30 @@ def expect_level(name, seconds, disturb, pids):
         late = statistics.median(each[kind] for each in samples[-quarter:])
         print(f"{name}, {len(samples)} times: {early:.0f} and then {late:.0f} {kind}")
         assert late <= early * ALLOWED_GROWTH[kind], (name, kind)
+
+
+def hold_new_keys(proxy):
+    """Each takes the place of an earlier one, which the old workers go on using."""
+    for kind, (options, _) in HELD.items():
+        key, reference = proxy.folder / f"{kind}.pem", proxy.folder / f"{kind}.ref"
+        request = ["req", "-x509", "-nodes", "-subj", "/CN=held", "-keyout", "-", "-newkey"]
+        key.write_text(run("openssl", *request, *options).stdout)
+        add = ["key", "add", f"{proxy.folder.name}-{kind}", "--keys", proxy.folder.parent / "keys"]
+        users = ["--allow", "nobody", "--allow", os.geteuid()]
+        result = run(BUILD / "gpussl", *add, "--in", key, "--out", reference, "--replace", *users)
+        assert result.returncode == 0, result.stderr
+
+
+def serve_held_keys(proxy, ports):
+    hold_new_keys(proxy)
+    for kind, port in ports.items():
+        file = proxy.folder / f"{kind}.ref"
+        proxy.add_configuration(
+            nginx=f"server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {file};"
+            f" ssl_certificate_key {file}; return 200 x; }}",
+            haproxy=f"frontend {kind}\n bind 127.0.0.1:{port} ssl crt {file}\n"
+            " http-request return status 200 content-type text/plain string x",
+        )
 
 
 def make_proxy(kind, folder, daemon):
@@ -87,6 +116,7 @@ def test_soak(daemon, folder):
     def reload_with_a_new_key():
         proxy = next(turns)
         make_certificate(proxy.folder / "certs/localhost.pem", "localhost", 2048)
+        hold_new_keys(proxy)
         proxy.reload()
         work_for_a_while()
 
@@ -96,21 +126,29 @@ def test_soak(daemon, folder):
         daemon.start()
         work_for_a_while()
 
+    daemon.options += ["--keys", folder / "keys"]
     daemon.start()
     with contextlib.ExitStack() as stack:
         for proxy in proxies:
+            held_ports = dict(zip(HELD, free_ports(len(HELD)), strict=True))
+            serve_held_keys(proxy, held_ports)
             stack.callback(proxy.stop)
             proxy.start()
             stack.enter_context(proxy.load(seconds=2 * SECONDS + 300))
             stack.enter_context(proxy.load(["rsa"], 2 * SECONDS + 300, proxy.second_port))
+            for kind, port in held_ports.items():
+                stack.enter_context(proxy.load(HELD[kind][1], 2 * SECONDS + 300, port))
         work_for_a_while()
         expect_level(
             "The daemon, reloads", SECONDS / 2, reload_with_a_new_key, [daemon.process.pid]
         )
         status = daemon.status()
-        print("Until then:", {name: status[name] for name in ("rsa", "aes", "hmac")})
-        assert all(status[name]["device"] > 0 for name in ("rsa", "aes", "hmac"))
-        assert status["devices"][0]["keys"] <= len(proxies)
+        on_device = ("rsa", "aes", "hmac", "held_keys")
+        print("Until then:", {name: status[name] for name in (*on_device, "ecdsa")})
+        assert all(status[name]["device"] > 0 for name in on_device)
+        assert status["ecdsa"]["cpu"] > 0 and status["held_keys"]["refused"] == 0
+        # Each proxy has an RSA key in a file, and a held one.
+        assert status["devices"][0]["keys"] <= 2 * len(proxies)
         assert "failed_check" not in status["rsa"]["cpu_reasons"]
         steady = workers()
         expect_level("The workers, daemon restarts", SECONDS / 2, restart_daemon, steady)

@@ -8,12 +8,14 @@
 #include <numeric>
 
 #include "batching/common/devices/open.h"
+#include "batching/schemes/private_key.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "provider/rsa/pkcs1_decoding.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"
 #include "tests/support/evp.h"
+#include "tests/support/key_holder.h"
 #include "tests/timing/welch.h"
 
 namespace gpussl::test {
@@ -144,22 +146,20 @@ void Hash(size_t blocks) {
   for (; blocks != 0; --blocks) SHA256_Transform(&state, kBlock.data());
 }
 
-// The planted leak is a microsecond or two of hashing after bad padding.
-TEST_P(TimingOnGpu, Pkcs1DecryptionValidAgainstInvalid) {
-  const Context context = Context::With({{"offload", "always"}, {"device", GetParam()}});
-  const RawKey& raw = RawKey::OfSize(1024);
-  const PkeyPtr key = raw.Import(context.get());
-  const PkeyCtxPtr decryption(EVP_PKEY_CTX_new_from_pkey(context.get(), key.get(), nullptr));
+// The planted leak is `blocks` of hashing after bad padding, at some tens of nanoseconds each.
+void ComparePkcs1Decryptions(const std::string& name, const Context& context, const RawKey& raw,
+                             EVP_PKEY* key, size_t blocks) {
+  const PkeyCtxPtr decryption(EVP_PKEY_CTX_new_from_pkey(context.get(), key, nullptr));
   ASSERT_EQ(EVP_PKEY_decrypt_init(decryption.get()), 1);
   Inputs<Bytes> inputs([&](bool invalid) { return raw.RaiseToE(Pkcs1Block(raw, invalid)); });
-  ExpectOnlyPlantedLeak("PKCS#1 decryption through EVP", [&](bool planted) {
+  ExpectOnlyPlantedLeak(name, [&](bool planted) {
     Bytes input;
     Bytes output(raw.bytes());
     size_t extra = 0;
     const auto prepare = [&](bool invalid) {
       ERR_clear_error();
       input = inputs.Next(invalid);
-      extra = planted && invalid ? 32 : 0;
+      extra = planted && invalid ? blocks : 0;
     };
     return Compare(15000, prepare, [&] {
       size_t length = output.size();
@@ -167,10 +167,76 @@ TEST_P(TimingOnGpu, Pkcs1DecryptionValidAgainstInvalid) {
       Hash(extra);
     });
   });
+}
+
+TEST_P(TimingOnGpu, Pkcs1DecryptionValidAgainstInvalid) {
+  const Context context = Context::With({{"offload", "always"}, {"device", GetParam()}});
+  const RawKey& raw = RawKey::OfSize(1024);
+  ComparePkcs1Decryptions("PKCS#1 decryption through EVP", context, raw,
+                          raw.Import(context.get()).get(), 32);
   EXPECT_GT(context.counts().device, 100 * context.counts().cpu);
 }
 
+// `where` is the daemon's count that should have nearly all of the work.
+void CompareHeldDecryptions(const std::string& device, const std::string& where) {
+  const RawKey& raw = RawKey::OfSize(1024);
+  KeyHolder daemon(device);
+  const std::string reference = daemon.Add("rsa", raw);
+  daemon.Start();
+  const Context context = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
+  ComparePkcs1Decryptions("PKCS#1 decryption with a held key, on the " + where, context, raw,
+                          LoadKeyFile(context, reference).get(), 64);
+  EXPECT_GT(daemon.Held(where), 25000U);
+}
+
+TEST_P(TimingOnGpu, HeldPkcs1DecryptionValidAgainstInvalid) {
+  CompareHeldDecryptions(GetParam(), "device");
+}
+
 INSTANTIATE_TEST_SUITE_P(Gpu, TimingOnGpu, testing::Values("auto"));
+
+TEST(Timing, HeldPkcs1DecryptionValidAgainstInvalid) { CompareHeldDecryptions(kNoGpu, "cpu"); }
+
+// Each class has as many keys, so that the caches treat them alike. In the first they are all the
+// same one. The planted leak is some microseconds of hashing for the others.
+TEST(Timing, HeldSignaturesFixedAgainstRandomKeys) {
+  constexpr size_t kKeys = 8;
+  for (const char* name : {"p256", "ed25519"}) {
+    const Scheme& scheme = *SchemeNamed(name);
+    const PkeyPtr fixed = GenerateKey(scheme);
+    KeyHolder daemon(kNoGpu);
+    daemon.Start();
+    const Context context = Context::With({{"socket", daemon.socket()}});
+    std::vector<PkeyPtr> keys;
+    for (size_t i = 0; i < 2 * kKeys; ++i) {
+      const std::string reference = daemon.Add(
+          "key" + std::to_string(i), i % 2 == 0 ? fixed.get() : GenerateKey(scheme).get());
+      keys.push_back(LoadKeyFile(context, reference));
+    }
+
+    const Bytes message = RandomBytes(32);
+    const char* const digest = scheme.input == InputKind::kDigest ? "SHA256" : nullptr;
+    std::mt19937 random(std::random_device{}());
+    ExpectOnlyPlantedLeak(std::string(scheme.title) + " with a held key", [&](bool planted) {
+      OsslPtr<EVP_MD_CTX, EVP_MD_CTX_free> signer;
+      Bytes signature(2 * scheme.longest_output);
+      size_t extra = 0;
+      const auto prepare = [&](bool second) {
+        signer.reset(EVP_MD_CTX_new());
+        EVP_DigestSignInit_ex(signer.get(), nullptr, digest, context.get(), nullptr,
+                              keys[2 * (random() % kKeys) + (second ? 1 : 0)].get(), nullptr);
+        extra = planted && second ? 64 : 0;
+      };
+      return Compare(15000, prepare, [&] {
+        size_t size = signature.size();
+        const int status =
+            EVP_DigestSign(signer.get(), signature.data(), &size, message.data(), message.size());
+        Require(status == 1, "signing");
+        Hash(extra);
+      });
+    });
+  }
+}
 
 // The planted leak is one block of hashing after bad padding.
 TEST(Timing, Pkcs1DecoderValidAgainstInvalid) {
