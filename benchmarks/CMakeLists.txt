@@ -16,6 +16,7 @@ add_executable(rsa_benchmark rsa/against.cc rsa/caller.cc rsa/crypto_mb.cc rsa/h
   ${PROJECT_SOURCE_DIR}/batching/commands/cli/measure_device.cc)
 target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library ${CMAKE_DL_LIBS})
 add_dependencies(rsa_benchmark gpussl sign_once)
+gpussl_precompile(rsa_benchmark)
 
 add_executable(sign_once rsa/sign_once.cc)
 target_link_libraries(sign_once PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})

@@ -20,6 +20,7 @@ if(NOT GPUSSL_SANITIZE)  # A sanitizer has its own heap, stack frames and system
     hosts/descriptors.cc hosts/host.cc hosts/legacy.cc hosts/memory.cc hosts/sandboxes.cc hosts/threads.cc)
   target_compile_options(host_program PRIVATE ${GPUSSL_QUICK_TO_COMPILE})
   target_link_libraries(host_program PRIVATE gpussl_test_support ${CMAKE_DL_LIBS})
+  gpussl_precompile(host_program)
   add_dependencies(guest_test host_program gpussl gpussl_provider)
 
   add_executable(static_program EXCLUDE_FROM_ALL hosts/static_program.c)
