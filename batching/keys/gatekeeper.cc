@@ -11,14 +11,26 @@
 namespace gpussl {
 namespace {
 
-// Anyone who can enter a folder can open its files with O_PATH. A stranger's file may be served by
-// a process that never answers, so only what Linux already knows of it is asked for.
+// A stranger's file may be served by a process that never answers, so only what Linux already knows
+// of it is asked for.
+std::optional<struct statx> StatusOf(const Descriptor& file) {
+  struct statx status = {};
+  const int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
+  if (statx(file.get(), "", flags, STATX_INO | STATX_NLINK, &status) != 0) return std::nullopt;
+  return status;
+}
+
+// Anyone who can enter a folder can open its files with O_PATH.
 bool IsProof(const Descriptor& file, const HeldKey& key) {
   const int flags = fcntl(file.get(), F_GETFL);
-  struct statx status = {};
-  return flags >= 0 && (flags & (O_PATH | O_ACCMODE)) == O_RDONLY &&
-         statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &status) == 0 &&
-         key.IsFile(makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino);
+  const std::optional<struct statx> status = StatusOf(file);
+  return flags >= 0 && (flags & (O_PATH | O_ACCMODE)) == O_RDONLY && status &&
+         key.IsFile(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
+}
+
+bool WasReplacedSinceItsOpening(const Descriptor& file) {
+  const std::optional<struct statx> status = StatusOf(file);
+  return status && status->stx_nlink == 0;
 }
 
 bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor> proofs) {
@@ -39,9 +51,12 @@ Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const K
                 const KeyUser& user, std::optional<std::span<const Descriptor>> proofs) {
   const auto [key, why_absent] = keyring.Find(tag);
   const uint64_t terms = key ? key->terms() : 0;
-  if (!key || !MayUse(*key, user, proofs.value_or(std::span<const Descriptor>()))) {
+  const std::span<const Descriptor> files = proofs.value_or(std::span<const Descriptor>());
+  if (!key || !MayUse(*key, user, files)) {
     if (user.uid == 0 && !proofs) return {Outcome::kProofWanted};
-    if (key && key->terms() != terms) return {Outcome::kNotHeld};
+    const bool has_changed =
+        (key && key->terms() != terms) || std::ranges::any_of(files, WasReplacedSinceItsOpening);
+    if (has_changed) return {Outcome::kNotHeld};
     ledger->Refuse(tag, user, nullptr, key ? WhyNotAllowed(user) : why_absent);
     return {Outcome::kRefused};
   }

@@ -130,6 +130,11 @@ TEST_P(HeldIsolationTest, RootHasAKeyOnlyWhereItCanReadItsFile) {
   EXPECT_EQ(root.LoadHeldKey(0, bobs_tag_, {{OpenFileOf("bob").get()}}), Outcome::kDone);
   ExpectServed(root);
 
+  // A file that was the key's a moment ago is no proof, and no cause for a refusal either.
+  const Descriptor earlier = OpenFileOf("bob");
+  daemon_.Key({"allow", "bob", "12345"});
+  EXPECT_EQ(root.LoadHeldKey(0, bobs_tag_, {{earlier.get()}}), Outcome::kNotHeld);
+
   daemon_.Key({"allow", "bob", "root"});
   RawClient in_a_container(AbstractNameOf(daemon_.socket()));
   EXPECT_EQ(in_a_container.LoadHeldKey(0, bobs_tag_), Outcome::kDone);
