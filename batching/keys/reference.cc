@@ -164,7 +164,8 @@ class PemReader {
     if (text.empty() || text.size() % 4 != 0 || DecodeGroups(text, der.data()) != der.size()) {
       RefuseAsDamaged();
     }
-    der.resize(der.size() - (text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0));
+    const size_t padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;
+    der.resize(der.size() - std::min(padding, der.size()));
     return der;
   }
 

@@ -58,7 +58,7 @@ class RawClient {
 
   // LoadHeldKey uses the last slot. With `proofs`, it says that they are all that it has.
   Outcome LoadHeldKey(uint32_t handle, const KeyTag& tag,
-                      std::optional<std::vector<int>> proofs = std::nullopt) {
+                      const std::optional<std::vector<int>>& proofs = std::nullopt) {
     using Kind = SessionMessage::Kind;
     constexpr uint32_t kSlot = kChannelSlots - 1;
     Fill(kSlot, handle, {}).held_key = tag;
