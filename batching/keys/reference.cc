@@ -165,8 +165,7 @@ class PemReader {
       RefuseAsDamaged();
     }
     const size_t padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;
-    der.resize(der.size() - std::min(padding, der.size()));
-    return der;
+    return der.substr(0, der.size() - padding);
   }
 
   const std::function<std::string_view()>& next_line_;
