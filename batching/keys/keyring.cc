@@ -62,6 +62,7 @@ Keyring::Keyring(const KeySources& sources, std::string socket, std::function<vo
 }
 
 Keyring::~Keyring() {
+  is_stopping_ = true;
   eventfd_write(stop_.get(), 1);
   watcher_.join();
 }
@@ -218,7 +219,7 @@ void Keyring::Watch() {
     const timespec limit = ToTimespec(rest);
     // It fails if the limit on descriptors is below their number.
     if (ppoll(watched, std::size(watched), &limit, nullptr) < 0) std::this_thread::sleep_for(rest);
-    if (eventfd_t stops = 0; eventfd_read(stop_.get(), &stops) == 0) return;
+    if (is_stopping_) return;
     std::array<char, 16 << 10> events;
     if (watched[1].revents != 0) std::ignore = read(inotify_.get(), events.data(), events.size());
     const Duration before = ThreadCpuTime();

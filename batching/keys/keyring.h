@@ -72,10 +72,12 @@ class Keyring {
 
   const std::string socket_;
   const std::function<void()> on_change_;
+  // These two only hurry the thread, and the second may be absent.
   const Descriptor stop_;
-  const Descriptor inotify_;  // It only hurries the thread, and may be absent.
+  const Descriptor inotify_;
   std::atomic<bool> is_wanted_;
   std::atomic<bool> has_changes_ = false;
+  std::atomic<bool> is_stopping_ = false;
 
   mutable std::mutex mutex_;
   std::vector<Source> sources_;  // Their number and their paths never change.
