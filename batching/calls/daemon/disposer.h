@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <memory>
+#include <new>
 #include <utility>
 
 namespace gpussl {
@@ -16,8 +17,10 @@ class Disposer {
   Disposer();
 
   template <typename Thing>
-  void Dispose(Thing thing) {
+  void Dispose(Thing thing) noexcept try {
     Add(std::make_shared<Thing>(std::move(thing)));
+  } catch (const std::bad_alloc&) {
+    // It goes on this thread after all.
   }
   // Hurry is called from time to time, and interrupts whatever is being closed.
   void Hurry() const;
