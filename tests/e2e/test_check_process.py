@@ -170,7 +170,7 @@ def test_a_name_cannot_forge_a_line(start):
 )
 def test_another_releases_module_is_judged_by_the_daemon(start, daemon, folder, beacon, why):
     module = (BUILD / "gpussl.so").read_bytes()
-    module, count = re.subn(b"(?s)gpussl's beacon\0.(?=\0\0\0)", beacon, module)
+    module, count = re.subn(b"(?s)gpussl's beacon\0.(?=.\0\0)", beacon, module)
     assert count == 1
     (folder / "gpussl.so").write_bytes(module)
     text = (BUILD / "openssl.cnf").read_text().replace(str(BUILD), str(folder))

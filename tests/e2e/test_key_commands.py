@@ -324,8 +324,8 @@ def test_an_interrupted_command_leaves_nothing(site, folder, faults):
     before = files_under(folder)
     # These are the steps up to the first rename.
     for step in range(1, 9):
-        result = site.add("--allow", 60001, LD_PRELOAD=faults, STEP=step, KILL=int(signal.SIGINT))
-        assert result.returncode == -signal.SIGINT and files_under(folder) == before
+        result = site.add("--allow", 60001, LD_PRELOAD=faults, STEP=step, KILL=int(signal.SIGTERM))
+        assert result.returncode == -signal.SIGTERM and files_under(folder) == before
 
 
 def test_a_full_disk_does_not_stop_a_removal(site, faults):
