@@ -7,7 +7,7 @@ namespace gpussl {
 void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
                  const std::shared_ptr<Ledger>& ledger, const KeyUser& user,
                  std::optional<std::span<const Descriptor>> proofs) {
-  Slot& slot = session.SlotAt(index);
+  Slot& slot = session.TakeSlot(index);
   const KeyTag tag = slot.held_key;
   const uint32_t handle = slot.key;
   if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");

@@ -57,8 +57,7 @@ WipedBytes CopyInput(Channel& channel, uint32_t slot, size_t length) {
 }
 
 // The slot is hostile: the request is copied, and only a finished result is written there.
-void Work(Session& session, uint32_t index) try {
-  const Slot& slot = session.SlotAt(index);
+void Work(Session& session, const Slot& slot, uint32_t index) try {
   const std::shared_ptr<const Grant> grant = session.GrantOf(slot.key);
   if (!grant) return session.WriteAnswer(index, Outcome::kRefused);
   const std::shared_ptr<const PrivateKey> key = grant->Open();
@@ -101,7 +100,10 @@ void Serve(Session& session, CpuThread& words) {
     while (sem_wait(&turns) != 0) {
     }
     const Duration start = ThreadCpuTime();
-    Work(session, words.slot % kChannelSlots);
+    const uint32_t index = words.slot % kChannelSlots;
+    Slot& slot = session.TakeSlot(index);
+    Work(session, slot, index);
+    slot.state.store(kReturned, std::memory_order_release);
     words.work_ns = (ThreadCpuTime() - start).count();
     sem_post(&turns);
     SetState(words, CpuThread::kIdle);

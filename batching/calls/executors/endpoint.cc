@@ -58,7 +58,7 @@ std::optional<Endpoint::Handle>& Endpoint::PlaceOf(uint32_t handle) {
 }
 
 void Endpoint::LoadKey(uint32_t index, const SigningKernels& kernels, bool retry) {
-  Slot& slot = session_->SlotAt(index);
+  Slot& slot = session_->TakeSlot(index);
   const uint32_t number = slot.key.load(std::memory_order_relaxed);
   const uint32_t scheme = slot.variant.load(std::memory_order_relaxed);
   const uint32_t length = slot.length.load(std::memory_order_relaxed);
@@ -132,8 +132,7 @@ std::shared_ptr<Endpoint> Endpoint::Lease() {
 }
 
 void Endpoint::ReadRequest(uint32_t index, Time now, Pending& request) {
-  if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
-  const Slot& slot = channel_.slots[index];
+  const Slot& slot = session_->TakeSlot(index);
   request.endpoint = Lease();
   request.slot = static_cast<uint16_t>(index);
   request.is_waiting = slot.polling_on.load(std::memory_order_relaxed) != Slot::kBusyElsewhere;

@@ -33,11 +33,6 @@ Session::Session(Descriptor&& socket, const std::shared_ptr<UserShare>& share,
   socket_ = std::move(socket);
 }
 
-Slot& Session::SlotAt(uint32_t index) const {
-  if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
-  return channel_->slots[index];
-}
-
 void Session::SetGrant(uint32_t handle, std::shared_ptr<const Grant> grant) {
   const std::lock_guard lock(mutex_);
   if (handle >= grants_.size()) grants_.resize(handle + 1);
@@ -51,7 +46,7 @@ std::shared_ptr<const Grant> Session::GrantOf(uint32_t handle) const {
 }
 
 void Session::WriteAnswer(uint32_t index, Outcome outcome, std::span<const uint8_t> output) const {
-  Slot& slot = SlotAt(index);
+  Slot& slot = channel_->slots[index];
   slot.outcome = outcome;
   slot.output_length = static_cast<uint32_t>(output.size());
   std::ranges::copy(output, channel_->DataOf(index, output.size()).begin());

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <span>
 #include <stdexcept>
+#include <tuple>
 #include <vector>
 
 #include "batching/calls/channel/format.h"
@@ -39,8 +40,15 @@ class Session {
           bool has_device);
 
   [[nodiscard]] Mapping<Channel>& channel() { return channel_; }
-  // SlotAt throws ProtocolError.
-  [[nodiscard]] Slot& SlotAt(uint32_t index) const;
+  // TakeSlot is for a slot that the client has handed over, which goes back with kReturned in its
+  // state. It throws ProtocolError.
+  [[nodiscard]] Slot& TakeSlot(uint32_t index) const {
+    if (index >= kChannelSlots) throw ProtocolError("it named a slot that does not exist");
+    Slot& slot = channel_->slots[index];
+    // This orders what follows after the answer of whichever thread had the slot before.
+    std::ignore = slot.state.load(std::memory_order_acquire);
+    return slot;
+  }
   [[nodiscard]] const std::shared_ptr<UserShare>& share() const { return share_; }
   [[nodiscard]] const cpu_set_t& cores() const { return cores_; }
 

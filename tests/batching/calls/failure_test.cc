@@ -180,6 +180,10 @@ TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
 }
 
 TEST_P(FailureTest, OverflowTakesTheCpu) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP()
+      << "TSan takes the frames of 4,096 paused jobs for one stack, and runs out of memory";
+#endif
   constexpr int kExtra = 5;
   const DescriptorLimit room(kChannelSlots + 1000);
   // No call may reach its deadline, however slow the machine.

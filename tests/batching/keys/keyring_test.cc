@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "tests/support/context.h"
+#include "tests/support/each_device.h"
 #include "tests/support/waiting.h"
 
 namespace gpussl::test {
@@ -178,6 +179,7 @@ TEST_F(KeyringTest, WhatCannotBeReadSaysWhyAndHarmsNoOtherKey) {
 }
 
 TEST_F(KeyringTest, WithNoDescriptorsAChangedKeyIsWithdrawnAndTheOthersStay) {
+  if (kSanitized) GTEST_SKIP() << "UBSan needs two descriptors to check an object's type";
   Put(path_, "other", stored_);
   Start();
   const std::shared_ptr<HeldKey> key = Find();
