@@ -224,7 +224,9 @@ TEST_P(HeldIsolationTest, GarbageHarmsOnlyItsWriter) {
     alice.Ask(i % 4, 0, {.input = input});
     for (int j = 0; j < 4; ++j) {
       reinterpret_cast<uint8_t*>(&alice.channel().slots[i % 4])[random() % 128] = random();
+#ifndef __SANITIZE_THREAD__  // This can send two threads to one slot, where they harm only Alice.
       reinterpret_cast<uint8_t*>(&alice.channel().threads[i % 4])[random() % 32] = random();
+#endif
     }
   }
   ExpectServed(bob);
