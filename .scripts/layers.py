@@ -12,6 +12,7 @@ LAYERS = [
     ["tests", "examples"],
     ["provider"],
     ["batching/commands", "batching/python"],
+    ["batching/fleet", "batching/pkcs11"],
     ["batching/payloads"],
     ["batching/calls"],
     ["batching/include"],
@@ -20,7 +21,7 @@ LAYERS = [
     ["batching/common"],
     ["cuda/gpu", "cuda/emulator"],
     ["cuda/device"],
-    ["cuda/rsa", "cuda/bulk"],
+    ["cuda/rsa", "cuda/ec", "cuda/mldsa", "cuda/bulk"],
     ["cuda/simt"],
     ["cuda/base"],
 ]

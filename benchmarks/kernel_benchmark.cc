@@ -82,8 +82,8 @@ int main(int argc, char** argv) {
   std::unique_ptr<RsaDevice> calls;
   std::unique_ptr<RsaDevice> payloads;
   try {
-    calls = OpenRsaDevice(kFirstUsableGpu, RsaUse::kCalls);
-    payloads = OpenRsaDevice(kFirstUsableGpu, RsaUse::kPayloads);
+    calls = OpenRsaDevice(kFirstUsableGpu, DeviceUse::kCalls);
+    payloads = OpenRsaDevice(kFirstUsableGpu, DeviceUse::kPayloads);
     benchmark::AddCustomContext("gpu", calls->info().name);
     test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 32, 64, 128});
     test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput,
@@ -92,7 +92,7 @@ int main(int argc, char** argv) {
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";
   }
-  const std::unique_ptr<RsaDevice> emulator = OpenRsaDevice(kEmulator, RsaUse::kCalls);
+  const std::unique_ptr<RsaDevice> emulator = OpenRsaDevice(kEmulator, DeviceUse::kCalls);
   test::Register(emulator.get(), "emulator", rsa::Plan::kLatency, {1});
   for (const int bits : {2048, 4096}) {
     benchmark::RegisterBenchmark(("key_setup/rsa" + std::to_string(bits)).c_str(), test::KeySetup,

@@ -1,13 +1,16 @@
 add_library(gpussl_cuda STATIC
   device/bulk_device.cc
   device/calibrate.cc
+  device/key_table.cc
   device/launch_builder.cc
   device/plans.cc
+  emulator/emulated_processor.cc
   emulator/emulator_bulk_device.cc
   emulator/emulator_rsa_device.cc
   emulator/fibers.cc
   emulator/rsa_blocks.cc
   gpu/gpu_bulk_device.cc
+  gpu/gpu_processor.cc
   gpu/gpu_rsa_device.cc
   gpu/runtime.cc
   rsa/basis.cc

@@ -15,6 +15,7 @@ add_library(gpussl_calls STATIC
   client/slot_pool.cc
   executors/bulk_launcher.cc
   executors/endpoint.cc
+  executors/family_starter.cc
   executors/scheduler.cc
   executors/service_loop.cc
   executors/session.cc

@@ -199,7 +199,7 @@ class SigningStream final : public Stream {
     for (const Entry& entry : entries_) {
       const KeyMessage coded(*entry.message);
       if (coded.Encode(
-              kernel_.Stage(TaskAt(count_), entry.key, coded.encoded_bytes(), blinding_))) {
+              kernel_.Stage(TaskAt(count_), {entry.key, coded.encoded_bytes()}, blinding_))) {
         entries_[count_++] = entry;
       } else {
         entry.message->SendToCpu(CpuReason::kBadInput);

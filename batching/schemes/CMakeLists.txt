@@ -3,7 +3,9 @@ add_library(gpussl_schemes STATIC
   ecdsa/ecdsa.cc
   eddsa/eddsa.cc
   evp_key.cc
+  family.cc
   hashes.cc
+  key_store.cc
   mldsa/mldsa.cc
   private_key.cc
   rsa/blocks.cc
@@ -12,7 +14,6 @@ add_library(gpussl_schemes STATIC
   rsa/implicit_rejection.cc
   rsa/kernel.cc
   rsa/key_numbers.cc
-  rsa/key_store.cc
   rsa/oaep.cc
   rsa/pkcs1.cc
   rsa/rsa.cc

@@ -9,13 +9,12 @@
 
 namespace gpussl {
 
-// No scheme's kernel_family is as high as this.
-inline constexpr size_t kMostKernelFamilies = 5;
 [[nodiscard]] size_t CountKernelFamilies();
 
 // Tests open faulty devices through these.
 struct KernelOpeners {
-  std::function<std::unique_ptr<RsaDevice>(int number, RsaUse)> rsa = OpenRsaDevice;
+  std::function<std::unique_ptr<RsaDevice>(int number, DeviceUse)> rsa = OpenRsaDevice;
+  std::function<ProcessorOpener(int number)> processors = ProcessorsOf;
 };
 
 struct PayloadKernel {

@@ -27,6 +27,7 @@ enum class InputKind : uint8_t {
 
 // Arrays that a scheme indexes have this many places, so that a new row changes no format.
 inline constexpr size_t kMostSchemes = 32;
+inline constexpr size_t kMostKernelFamilies = 5;
 // No scheme's limits exceed these.
 inline constexpr size_t kLongestInput = size_t{16} << 20;
 inline constexpr size_t kLongestOutput = 8 << 10;
@@ -63,6 +64,7 @@ struct Scheme {
   int kernel_family = kNoKernel;  // The place of its SigningKernel among a device's.
   int kernel_size = 0;            // Which of that family's sizes it is.
   int secret_bits = 0;            // Of the longest exponent or scalar that its kernel takes.
+  uint32_t kernel_variants = 1;   // Its kernel takes a Request whose variant is below this.
 };
 
 // What routing knows of one key.

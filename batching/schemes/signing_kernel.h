@@ -14,7 +14,7 @@
 namespace gpussl {
 
 // A stream holds one launch at a time, whose tasks are numbered from 0 and are of one scheme: Stage
-// each, Start, wait for each VerdictOf, read, and Wipe each.
+// each, Start, wait for each VerdictOf, read, and Wipe each, in order.
 //
 // One thread at a time may call the methods of keys, Start, Learn and CheckHealth, which throw
 // DeviceError. Any thread may call the rest, for a task that is its own.
@@ -36,6 +36,11 @@ class SigningKernel {
   struct Task {
     int stream, index;
     const Scheme& scheme;
+  };
+  struct Staged {
+    KeyIndex key;
+    size_t input_bytes;
+    uint32_t variant = 0;  // One that the scheme's kernel takes.
   };
   // What a launch's plan depends on.
   struct Demand {
@@ -72,7 +77,7 @@ class SigningKernel {
 
   // Stage returns the place for an input of at most the scheme's longest_input. It keeps its bytes
   // until Wipe.
-  [[nodiscard]] virtual std::span<uint8_t> Stage(const Task& task, KeyIndex key, size_t input_bytes,
+  [[nodiscard]] virtual std::span<uint8_t> Stage(const Task& task, const Staged& staged,
                                                  BlindingSource& randomness) = 0;
   // Start returns at once.
   virtual Estimate Start(int stream, const Scheme& scheme, int count, const Demand& demand) = 0;
@@ -89,10 +94,13 @@ class SigningKernel {
   virtual void Learn(int stream, Duration took, bool alone) = 0;
 };
 
-// By Scheme::kernel_family.
+// By Scheme::kernel_family. One that has not started is null.
 using SigningKernels = std::vector<std::unique_ptr<SigningKernel>>;
 
-// KernelsOf is for a scheduler. The device must outlive the result. It throws DeviceError.
+// KernelsOf gives a scheduler those that start with the device, which must outlive the result.
+// OpenKernel starts any other. Both throw DeviceError.
 [[nodiscard]] SigningKernels KernelsOf(Device& device, const Tuning& tuning);
+[[nodiscard]] std::unique_ptr<SigningKernel> OpenKernel(int family, const ProcessorOpener& open,
+                                                        DeviceUse use);
 
 }  // namespace gpussl

@@ -5,6 +5,7 @@
 
 #include "batching/schemes/ecdsa/ecdsa.h"
 #include "batching/schemes/eddsa/eddsa.h"
+#include "batching/schemes/family.h"
 #include "batching/schemes/mldsa/mldsa.h"
 #include "batching/schemes/payload_kernels.h"
 #include "batching/schemes/rsa/kernel.h"
@@ -92,9 +93,20 @@ void RequireOpenSslFor(const Scheme& scheme) {
 }
 
 SigningKernels KernelsOf(Device& device, const Tuning& tuning) {
-  SigningKernels kernels;
-  kernels.push_back(MakeRsaKernel(*device.rsa, RsaUse::kCalls, tuning));
+  SigningKernels kernels(kKernelFamilies);
+  kernels[kRsaFamily] = MakeRsaKernel(*device.rsa, DeviceUse::kCalls, tuning);
   return kernels;
+}
+
+const Family& FamilyNumbered(int number) {
+  switch (number) {
+    default:
+      throw DeviceError("there is no such family of kernels");
+  }
+}
+
+std::unique_ptr<SigningKernel> OpenKernel(int family, const ProcessorOpener& open, DeviceUse use) {
+  return OpenFamily(FamilyNumbered(family), family, open, use);
 }
 
 size_t CountKernelFamilies() { return kKernelFamilies; }
@@ -102,10 +114,10 @@ size_t CountKernelFamilies() { return kKernelFamilies; }
 PayloadKernel OpenPayloadKernel(int family, int device_number, const Tuning& tuning,
                                 const KernelOpeners& openers) {
   if (family == kRsaFamily) {
-    const std::shared_ptr device = openers.rsa(device_number, RsaUse::kPayloads);
-    return {device, MakeRsaKernel(*device, RsaUse::kPayloads, tuning)};
+    const std::shared_ptr device = openers.rsa(device_number, DeviceUse::kPayloads);
+    return {device, MakeRsaKernel(*device, DeviceUse::kPayloads, tuning)};
   }
-  throw DeviceError("there is no such family of kernels");
+  return {nullptr, OpenKernel(family, openers.processors(device_number), DeviceUse::kPayloads)};
 }
 
 }  // namespace gpussl

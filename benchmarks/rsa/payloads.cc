@@ -165,8 +165,9 @@ void PeersSection(const Bench& bench) {
 
 void SizesSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
-  const std::array devices = {OpenRsaDevice(ParseDevices(bench.device).at(0), RsaUse::kCalls),
-                              OpenRsaDevice(ParseDevices(bench.device).at(0), RsaUse::kPayloads)};
+  const std::array devices = {
+      OpenRsaDevice(ParseDevices(bench.device).at(0), DeviceUse::kCalls),
+      OpenRsaDevice(ParseDevices(bench.device).at(0), DeviceUse::kPayloads)};
   Heading("Rate and latency against the signatures in a payload",
           {"Bits", "Batch", "Per second", "ms", "Kernels alone, per second", "Kernels alone, ms"});
   for (const int bits : {1024, 2048, 3072, 4096}) {

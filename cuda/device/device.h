@@ -24,6 +24,7 @@ inline constexpr const char* kEmulatorName = "emulator (the kernels on the CPU, 
 struct Device {
   std::unique_ptr<BulkDevice> bulk;  // With the lanes of bulk::kSchedulerCapacity.
   std::unique_ptr<RsaDevice> rsa;
+  ProcessorOpener processors = {};  // For the families that start at their first use.
 };
 
 }  // namespace gpussl

@@ -39,8 +39,8 @@ void ForEachSegment(int size, auto tasks, const auto& visit) {
 
 }  // namespace
 
-bool Offers(const Limits& limits, RsaUse use, int size, Plan plan) {
-  if (plan == Plan::kWide && use != RsaUse::kPayloads) return false;
+bool Offers(const Limits& limits, DeviceUse use, int size, Plan plan) {
+  if (plan == Plan::kWide && use != DeviceUse::kPayloads) return false;
   // A wide warp waits for each of its products, so each of a multiprocessor's four schedulers needs
   // a second one.
   const int least_threads = plan == Plan::kWide ? 8 * simt::kWarp : 1;
@@ -59,9 +59,9 @@ int SharedBytesInUse(const Limits& limits, int size, Plan plan) {
   return most;
 }
 
-size_t WorkspaceBytes(RsaUse use, int tasks) {
+size_t WorkspaceBytes(DeviceUse use, int tasks) {
   return std::max(sizeof(rsa::Meeting) * tasks,
-                  use == RsaUse::kPayloads ? sizeof(rsa::WideNumbers) : 0);
+                  use == DeviceUse::kPayloads ? sizeof(rsa::WideNumbers) : 0);
 }
 
 // A block takes about as long with few rows as with all, and the throughput plan takes a little

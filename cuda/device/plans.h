@@ -10,24 +10,15 @@
 
 namespace gpussl {
 
-// What a GPU says of itself. All but the first are of one multiprocessor.
-struct Limits {
-  int multiprocessors;
-  int threads;
-  int registers;
-  int shared_bytes;
-  int reserved_bytes;  // Of shared memory, which CUDA takes for each block.
-};
-
 // Offers returns whether a plan fits the device and is of use there. The throughput plan fits every
 // GPU of compute capability 8.0 or later.
-[[nodiscard]] bool Offers(const Limits& limits, RsaUse use, int size, rsa::Plan plan);
+[[nodiscard]] bool Offers(const Limits& limits, DeviceUse use, int size, rsa::Plan plan);
 
 // SharedBytesInUse is the most shared memory that a plan's kernels hold on one multiprocessor.
 [[nodiscard]] int SharedBytesInUse(const Limits& limits, int size, rsa::Plan plan);
 
 // WorkspaceBytes is the device memory that a stream needs, for any launch of up to `tasks`.
-[[nodiscard]] size_t WorkspaceBytes(RsaUse use, int tasks);
+[[nodiscard]] size_t WorkspaceBytes(DeviceUse use, int tasks);
 
 // FillsWideBlocks returns whether enough neighbouring tasks share a key for the wide plan to beat
 // the throughput plan.

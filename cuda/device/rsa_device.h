@@ -9,17 +9,11 @@
 #include <string>
 
 #include "cuda/base/wiped.h"
+#include "cuda/device/processor.h"
 #include "cuda/rsa/layout.h"
 #include "cuda/rsa/task.h"
 
 namespace gpussl {
-
-inline constexpr uint32_t kMaxDeviceKeys = 32768;
-
-enum class RsaUse : uint8_t {
-  kCalls,     // A scheduler's: many short launches.
-  kPayloads,  // The batch API's: a few long ones, which may take the wide plan.
-};
 
 struct DeviceInfo {
   std::string name;

@@ -76,8 +76,8 @@ class Stream {
 
 class RsaEmulator final : public RsaDevice {
  public:
-  RsaEmulator(RsaUse use, const Limits& limits) {
-    const bool wide = use == RsaUse::kPayloads;
+  RsaEmulator(DeviceUse use, const Limits& limits) {
+    const bool wide = use == DeviceUse::kPayloads;
     const int streams =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 2, kMaxStreams);
     info_ = {.name = kEmulatorName,
@@ -141,7 +141,7 @@ class RsaEmulator final : public RsaDevice {
 
 }  // namespace
 
-std::unique_ptr<RsaDevice> OpenRsaEmulator(RsaUse use, const Limits& limits) {
+std::unique_ptr<RsaDevice> OpenRsaEmulator(DeviceUse use, const Limits& limits) {
   return std::make_unique<RsaEmulator>(use, limits);
 }
 

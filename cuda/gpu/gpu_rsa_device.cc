@@ -89,11 +89,11 @@ Limits LimitsOf(const cudaDeviceProp& gpu) {
 
 class RsaGpu final : public RsaDevice {
  public:
-  RsaGpu(int index, RsaUse use) : index_(index), own_(index) {
+  RsaGpu(int index, DeviceUse use) : index_(index), own_(index) {
     cudaDeviceProp properties = {};
     Check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
     const Limits limits = LimitsOf(properties);
-    const bool wide = use == RsaUse::kPayloads;
+    const bool wide = use == DeviceUse::kPayloads;
     // CUDA has eight hardware queues, so of 16 streams each has another that is being unpadded and
     // padded. Eight wide launches must be more than the GPU holds, or it idles between their
     // kernels.
@@ -212,7 +212,7 @@ class RsaGpu final : public RsaDevice {
 
 }  // namespace
 
-std::unique_ptr<RsaDevice> OpenRsaGpu(int number, RsaUse use) {
+std::unique_ptr<RsaDevice> OpenRsaGpu(int number, DeviceUse use) {
   const int index = ChooseGpu(number);
   Check(cudaSetDevice(index), "to start on the GPU");
   return std::make_unique<RsaGpu>(index, use);

@@ -8,6 +8,6 @@
 namespace gpussl {
 
 // OpenRsaGpu takes a CUDA index or kFirstUsableGpu.
-std::unique_ptr<RsaDevice> OpenRsaGpu(int number, RsaUse use);
+std::unique_ptr<RsaDevice> OpenRsaGpu(int number, DeviceUse use);
 
 }  // namespace gpussl

@@ -35,7 +35,7 @@ class CardTest : public testing::TestWithParam<Card> {};
 
 TEST_P(CardTest, OffersThePlansThatFit) {
   const Limits& limits = GetParam().limits;
-  const auto device = OpenRsaEmulator(RsaUse::kPayloads, limits);
+  const auto device = OpenRsaEmulator(DeviceUse::kPayloads, limits);
   for (int size = 0; size < rsa::kSizes; ++size) {
     for (const Plan plan : rsa::kAllPlans) {
       SCOPED_TRACE(testing::Message() << "size " << size << ", plan " << static_cast<int>(plan));
@@ -136,7 +136,7 @@ class ContextTest : public EachDevice {};
 
 // Giving such a thread "its GPU 0" back would start a context there.
 TEST_P(ContextTest, ThreadThatHadNoneIsLeftWithNone) {
-  auto device = OpenRsaDevice(device_number(), RsaUse::kCalls);
+  auto device = OpenRsaDevice(device_number(), DeviceUse::kCalls);
   EXPECT_NE(CurrentContext(), nullptr);
   std::thread([&] {
     device->StoreKey(0, {});

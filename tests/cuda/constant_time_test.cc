@@ -48,7 +48,7 @@ class ConstantTimeTest : public testing::Test {
 };
 
 TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
-  const auto device = OpenRsaDevice(kEmulator, RsaUse::kPayloads);
+  const auto device = OpenRsaDevice(kEmulator, DeviceUse::kPayloads);
   for (const int bits : {256, 513, 1025, 1537}) {
     const RawKey key = RawKey::Generate(bits, 256);
     rsa::PrivateKey numbers = {};

@@ -25,7 +25,7 @@ struct Case {
 class KernelTest : public EachDevice {
  protected:
   RsaDevice& device() {
-    if (!device_) device_ = OpenRsaDevice(device_number(), RsaUse::kPayloads);
+    if (!device_) device_ = OpenRsaDevice(device_number(), DeviceUse::kPayloads);
     return *device_;
   }
 
@@ -307,7 +307,7 @@ TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
     const int size = ImageOf(key, image);
     const rsa::LatencyTables& tables = rsa::BasisFor(size).tables->latency;
     for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.by_residue[j].prime.value;
-    const auto device = OpenRsaDevice(kEmulator, RsaUse::kCalls);
+    const auto device = OpenRsaDevice(kEmulator, DeviceUse::kCalls);
     device->StoreKey(0, image);
     FillTask(device->tasks(0)[0], 0, size, key.RandomInput());
     device->Start(0, {size, Plan::kLatency, 1});

@@ -31,7 +31,7 @@ struct Misbehaviour {
 
 class FaultyRsaDevice final : public RsaDevice {
  public:
-  FaultyRsaDevice(int number, RsaUse use, Misbehaviour& how) : how_(how) {
+  FaultyRsaDevice(int number, DeviceUse use, Misbehaviour& how) : how_(how) {
     if (how.refuses_to_open) throw DeviceError("out of memory, says the test");
     real_ = OpenRsaDevice(number, use);
   }
@@ -79,7 +79,7 @@ class FaultyRsaDevice final : public RsaDevice {
 inline Device OpenFaultyDevice(int number, Misbehaviour& how) {
   return {std::make_unique<FaultyBulkDevice>(OpenBulkDevice(number, bulk::kSchedulerCapacity),
                                              how.bulk),
-          std::make_unique<FaultyRsaDevice>(number, RsaUse::kCalls, how)};
+          std::make_unique<FaultyRsaDevice>(number, DeviceUse::kCalls, how)};
 }
 
 }  // namespace gpussl::test

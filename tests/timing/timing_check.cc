@@ -66,7 +66,7 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
     rsa::KeyImage key;
     rsa::Task task;
   };
-  const auto device = OpenRsaDevice(device_number(), RsaUse::kPayloads);
+  const auto device = OpenRsaDevice(device_number(), DeviceUse::kPayloads);
   const auto compare = [&](int bits, rsa::Plan plan, int samples, bool planted) {
     const std::vector<RawKey> keys = RawKey::Many(bits, 16);
     const RawKey slower = RawKey::Generate(bits / 2, bits / 2, 65551);

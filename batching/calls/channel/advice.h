@@ -18,7 +18,7 @@
 namespace gpussl {
 
 // A new algorithm's counters change it by themselves.
-inline constexpr uint32_t kAdviceVersion = 1 << 8 | kAlgorithmNames.size();
+inline constexpr uint32_t kAdviceVersion = 2 << 8 | kAlgorithmNames.size();
 
 static_assert(kLongestInput <= kLargeBufferBytes && kLongestOutput <= kBufferBytes);
 
@@ -34,13 +34,16 @@ struct Board {
   int64_t kib_latency_ns;  // BulkDevice::kib_latency.
   char name[96];
   cpu_set_t near_cores;
-  uint32_t lowest_batch[kMostSchemes];  // SigningKernel::LowestBatch.
   BulkTuning aes, hmac;
   char tuning_source[384];
   char problem[256];  // Why the state is kUnavailable or kFailed.
 
-  // Of one operation on the idle device, by scheme, or 0 if the device has no kernel for it. They
-  // are set before the state moves on, and then follow real launches.
+  // Futexes. A family is kStarting until a client has asked for it and the start is over.
+  std::atomic<DeviceState> family_state[kMostKernelFamilies];
+  std::atomic<uint32_t> lowest_batch[kMostSchemes];  // SigningKernel::LowestBatch.
+
+  // Of one operation on the idle device, by scheme, or 0 while the device has no kernel for it.
+  // They are set before their family's state moves on, and then follow real launches.
   alignas(64) std::atomic<int64_t> slowest_ns;
   std::atomic<int64_t> latency_ns[kMostSchemes];
 
@@ -71,12 +74,16 @@ inline Report& ReportIn(Channel& channel) {
   return *reinterpret_cast<Report*>(channel.report);
 }
 
-// AwaitStart sleeps while the device is starting, until `deadline` at most.
-inline DeviceState AwaitStart(const Board& board, Time deadline, Sharing sharing) {
-  while (board.state == DeviceState::kStarting && Clock::now() < deadline) {
-    FutexWait(board.state, DeviceState::kStarting, deadline, sharing);
+// AwaitStart sleeps while a family or the device is starting, until `deadline` at most.
+inline DeviceState AwaitStart(const std::atomic<DeviceState>& state, Time deadline,
+                              Sharing sharing) {
+  while (state == DeviceState::kStarting && Clock::now() < deadline) {
+    FutexWait(state, DeviceState::kStarting, deadline, sharing);
   }
-  return board.state;
+  return state;
+}
+inline DeviceState AwaitStart(const Board& board, Time deadline, Sharing sharing) {
+  return AwaitStart(board.state, deadline, sharing);
 }
 
 inline void WakeEmbeddedScheduler(const Board& board) {

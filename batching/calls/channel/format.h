@@ -81,6 +81,7 @@ enum class Command : uint8_t {
   kRequest,      // The slot holds a Request, for a key that was loaded here or is held and granted.
   kBulk,         // The slot holds a BulkRequest.
   kRetryKey,  // As kLoadKey, for a handle that was refused. It is ignored if that has been mended.
+  kStartKernels,  // The index is a scheme's. The board will say when its kernels have started.
 };
 
 constexpr uint32_t RingEntry(Command command, uint32_t index) {
@@ -90,7 +91,8 @@ constexpr Command CommandOf(uint32_t entry) { return static_cast<Command>(entry 
 constexpr uint32_t IndexOf(uint32_t entry) { return entry & 0xffffff; }
 
 // The ring cannot fill. An unread entry holds a slot or drops a key, and a handle is dropped a
-// second time only after an entry that holds a slot.
+// second time only after an entry that holds a slot. What room is left takes the rare
+// kStartKernels.
 inline constexpr uint32_t kRingEntries = 32768;
 static_assert(kRingEntries >= 2 * kChannelSlots + kChannelKeys);
 

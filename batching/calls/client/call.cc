@@ -7,7 +7,6 @@
 namespace gpussl {
 namespace {
 
-constexpr Duration kLongestStart = 120s;
 // Beside a longer wait, what a sleep loses is not worth a core.
 constexpr Duration kLongestPoll = 2ms;
 constexpr Duration kPollAfterDue = 700us;

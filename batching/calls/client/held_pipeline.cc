@@ -22,11 +22,14 @@ std::optional<CpuReason> WhyCpu(Key& key, Link* link, size_t jobs, Offload mode,
   if (const auto reason = key.WhyCpuOnly()) return reason;
   if (link == nullptr) return CpuReason::kNoDaemon;
   if (const auto reason = link->WhyUnavailable(now)) return reason;
-  const Duration latency = IdleLatency(link->board(), key);
-  if (latency == 0ns) return CpuReason::kNoKernel;
   const auto count = static_cast<int>(std::min<size_t>(jobs, INT_MAX));
+  const Duration on_cpu = count * key.scheme().nominal_cost;
+  if (mode != Offload::kAlways && on_cpu < kLeastWorthOffloading) return CpuReason::kCpuQuicker;
+  const Duration patience = mode == Offload::kAlways ? kLongestStart : 0s;
+  if (const auto reason = link->WhyNoKernels(key.scheme(), now, now + patience)) return reason;
+  const Duration latency = IdleLatency(link->board(), key);
   const Duration on_device = BestLatency(latency, static_cast<int>(link->board().width), count);
-  const bool pays = mode == Offload::kAlways || on_device < count * key.scheme().nominal_cost;
+  const bool pays = mode == Offload::kAlways || on_device < on_cpu;
   return pays ? std::nullopt : std::optional(CpuReason::kCpuQuicker);
 }
 
@@ -137,6 +140,7 @@ void HeldPipeline::RunOnDevice(Key& key, std::span<Job> jobs, Offload mode) {
   const std::shared_ptr<const Links> links = offloader.LinksFor(Offload::kAuto, now);
   Link* const link = links ? links->daemon.get() : nullptr;
   std::optional<CpuReason> why_cpu = WhyCpu(key, link, jobs.size(), mode, now);
+  now = Clock::now();  // Its kernels may have had to start.
   if (!why_cpu) {
     Window window(offloader, *links, key);
     while (window.size() != 0 || (!why_cpu && !jobs.empty())) {

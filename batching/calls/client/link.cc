@@ -83,6 +83,25 @@ std::optional<CpuReason> Link::WhyUnavailable(Time now) {
   return std::nullopt;
 }
 
+std::optional<CpuReason> Link::WhyNoKernels(const Scheme& scheme, Time now, Time deadline) {
+  if (board().latency_ns[scheme.index()] != 0) return std::nullopt;
+  const std::atomic<DeviceState>& state = board().family_state[scheme.kernel_family];
+  std::atomic<Time>& next_asking = next_asking_[scheme.kernel_family];
+  if (Time due = next_asking; now >= due && next_asking.compare_exchange_strong(due, now + 1s)) {
+    Push(Command::kStartKernels, static_cast<uint32_t>(scheme.index()));
+  }
+  for (; state == DeviceState::kStarting && now < deadline; now = Clock::now()) {
+    AwaitStart(state, std::min(now + 100ms, deadline), sharing());
+    if (IsLost() || Silence(Clock::now()) > kSilentDaemon) return CpuReason::kNoDaemon;
+  }
+  const DeviceState found = state;
+  if (found == DeviceState::kStarting) return CpuReason::kStarting;
+  if (found != DeviceState::kReady) return CpuReason::kDeviceError;
+  // A daemon of an earlier release may lack this size.
+  return board().latency_ns[scheme.index()] != 0 ? std::nullopt
+                                                 : std::optional(CpuReason::kNoKernel);
+}
+
 // Allowance is the longest that an answer should take. It is that for the largest keys, since those
 // may be ahead in the queue.
 Duration Link::Allowance() const {

@@ -22,6 +22,9 @@
 
 namespace gpussl {
 
+// How long a caller who insists on the device waits for it, or for a family of its kernels.
+inline constexpr Duration kLongestStart = 120s;
+
 // A program's own key, as its SigningKernel takes it. It is written only if the device lacks it.
 struct DeviceKey {
   size_t bytes;
@@ -80,6 +83,10 @@ class Link {
   }
   [[nodiscard]] uint32_t in_flight() const { return slots_.in_use(); }
   [[nodiscard]] std::optional<CpuReason> WhyUnavailable(Time now);
+  // WhyNoKernels returns nothing if the scheme's have started. If they have not, it asks for them,
+  // and waits until `deadline` at most.
+  [[nodiscard]] std::optional<CpuReason> WhyNoKernels(const Scheme& scheme, Time now,
+                                                      Time deadline);
   // IsLost asks whether the daemon has hung up, or the program has closed our descriptors.
   [[nodiscard]] bool IsLost();
   [[nodiscard]] bool is_known_lost() const { return lost_; }
@@ -147,6 +154,7 @@ class Link {
   const Ends ends_;
   const Duration deadline_;
   std::atomic<bool> lost_ = false;
+  std::atomic<Time> next_asking_[kMostKernelFamilies] = {};
   SlotPool slots_;
   alignas(64) std::atomic<uint32_t> next_entry_ = 0;
   alignas(64) CpuThreads cpu_threads_;

@@ -35,24 +35,29 @@ void MarkThreadActive(Report& report, int shard) {
 
 }  // namespace
 
-SigningCall::SigningCall(Offloader& offloader, Offload mode, Key& key, bool in_job)
+SigningCall::SigningCall(Offloader& offloader, Offload mode, Key& key, bool in_job,
+                         uint32_t variant)
     : Call(offloader, mode),
       key_(key),
       facts_{.scheme = key.scheme().index(), .in_job = in_job, .shard = ThreadShard()} {
-  why_cpu_ = Route();
+  why_cpu_ = Route(variant);
 }
 
 SigningCall::~SigningCall() {
   if (entered_ && !forked()) offloader_.router().Leave(facts_);
 }
 
-std::optional<CpuReason> SigningCall::Route() {
+std::optional<CpuReason> SigningCall::Route(uint32_t variant) {
   if (mode_ == Offload::kNever) return CpuReason::kNever;
-  const std::optional<CpuReason> cpu_only = key_.WhyCpuOnly();
+  const std::optional<CpuReason> cpu_only =
+      variant < key_.scheme().kernel_variants ? key_.WhyCpuOnly() : CpuReason::kNoKernel;
   // Even a key for the CPU is reported to the daemon, but it starts no device.
   links_ = offloader_.LinksFor(cpu_only ? Offload::kAuto : mode_, start_);
   if (cpu_only) return cpu_only;
-  if (mode_ == Offload::kAlways) return ChooseLink(/*daemon_only=*/key_.is_held());
+  if (mode_ == Offload::kAlways) {
+    if (const auto reason = ChooseLink(/*daemon_only=*/key_.is_held())) return reason;
+    return link_->WhyNoKernels(key_.scheme(), start_, start_ + kLongestStart);
+  }
 
   Router& router = offloader_.router();
   if (std::exchange(last_call.router, nullptr) == &router) {
@@ -70,11 +75,12 @@ std::optional<CpuReason> SigningCall::Route() {
   }
   if (!high_load) return CpuReason::kLowLoad;
   if (const auto reason = ChooseLink(/*daemon_only=*/key_.is_held())) return reason;
+  // Kernels that could never be the quicker side are not even started.
+  if (const auto reason = WhyCpu({router.CpuCost(facts_.scheme)}, 0ns, facts_.crowd)) return reason;
+  if (const auto reason = link_->WhyNoKernels(key_.scheme(), start_, start_)) return reason;
   const Board& board = link_->board();
-  const Duration latency = IdleLatency(board, key_);
-  if (latency == 0ns) return CpuReason::kNoKernel;  // The daemon is of a release that has none.
-  return router.WhyCpu(facts_, latency, static_cast<int>(board.width), start_,
-                       board.lowest_batch[facts_.scheme]);
+  return router.WhyCpu(facts_, IdleLatency(board, key_), static_cast<int>(board.width), start_,
+                       board.lowest_batch[facts_.scheme].load(std::memory_order_relaxed));
 }
 
 bool SigningCall::Submit(const DeviceKey& source, const Request& request, const Alarm* alarm) {
@@ -121,7 +127,8 @@ void SigningCall::FinishOnCpu(std::optional<Stopwatch> start, Duration work_else
 
 void SigningCall::AddWork(Count Report::*kind) {
   const Duration cost = offloader_.router().CpuCost(facts_.scheme);
-  offloader_.meter().Add(cost, Clock::now());
+  // Work that no device would get must not start one.
+  if (cost >= kLeastWorthOffloading) offloader_.meter().Add(cost, Clock::now());
   if (links_ && links_->daemon) (links_->daemon->report().*kind).Add(cost.count());
 }
 

@@ -12,7 +12,7 @@ class SigningCall final : public Call {
  public:
   // Under kAuto, the process's quiet spell must be over. `key` must last until the call is
   // collected or abandoned.
-  SigningCall(Offloader& offloader, Offload mode, Key& key, bool in_job);
+  SigningCall(Offloader& offloader, Offload mode, Key& key, bool in_job, uint32_t variant = 0);
   ~SigningCall() override;
 
   // The first is for a program's own key, and the second for a held key that has been loaded.
@@ -43,7 +43,7 @@ class SigningCall final : public Call {
     Time wall;
   };
 
-  [[nodiscard]] std::optional<CpuReason> Route();
+  [[nodiscard]] std::optional<CpuReason> Route(uint32_t variant);
   [[nodiscard]] std::optional<Stopwatch> StartOnCpu();
   void FinishOnCpu(std::optional<Stopwatch> start, Duration work_elsewhere = {});
   [[nodiscard]] bool HasLoopOfItsOwn() const { return !facts_.in_job && !facts_.crowd.queues(); }

@@ -16,6 +16,18 @@ namespace {
 using KeyBytes = Wiped<DeviceKeyBytes>;
 static_assert(kLongestDeviceKey <= kBufferBytes);
 
+// A client may be of a later release, which has more schemes.
+const Scheme* SchemeWithKernel(uint32_t index) {
+  return index < Schemes().size() && Schemes()[index].has_kernel() ? &Schemes()[index] : nullptr;
+}
+
+SigningKernel::Stored Store(const Scheme* scheme, std::span<const uint8_t> key,
+                            const SigningKernels& kernels) {
+  if (scheme == nullptr) return {Outcome::kKeyInvalid};
+  const std::unique_ptr<SigningKernel>& kernel = kernels[scheme->kernel_family];
+  return kernel ? kernel->StoreKey(key) : SigningKernel::Stored{Outcome::kBusy};
+}
+
 }  // namespace
 
 // Sequentially consistent, as the check that follows setting Board::sleeping must be.
@@ -35,6 +47,12 @@ Endpoint::Progress Endpoint::Step(const SigningKernels& kernels, Time now, Pendi
       return {.stored_a_key = true};
     case Command::kDropKey:
       DropKey(IndexOf(entry), kernels);
+      return {};
+    case Command::kStartKernels:
+      if (const Scheme* scheme = SchemeWithKernel(IndexOf(entry));
+          scheme != nullptr && !kernels[scheme->kernel_family]) {
+        return {.wanted_family = scheme->kernel_family};
+      }
       return {};
     case Command::kRequest:
     case Command::kBulk:
@@ -76,9 +94,7 @@ void Endpoint::LoadKey(uint32_t index, const SigningKernels& kernels, bool retry
     ++session_->loaded_keys;
   }
   if (handle->stored.outcome == Outcome::kDone) return;
-  handle->stored = scheme < Schemes().size() && Schemes()[scheme].has_kernel()
-                       ? kernels[Schemes()[scheme].kernel_family]->StoreKey({key.data(), length})
-                       : SigningKernel::Stored{Outcome::kKeyInvalid};
+  handle->stored = Store(SchemeWithKernel(scheme), {key.data(), length}, kernels);
 }
 
 void Endpoint::StoreHeldKey(uint32_t number, Handle& handle, const SigningKernels& kernels) const
@@ -92,7 +108,7 @@ void Endpoint::StoreHeldKey(uint32_t number, Handle& handle, const SigningKernel
   auto held = std::make_shared<GrantedKey>(GrantedKey{grant, key});
   KeyBytes bytes;
   const size_t length = key->CopyForDevice(bytes);
-  handle.stored = kernels[key->scheme().kernel_family]->StoreKey({bytes.data(), length});
+  handle.stored = Store(&key->scheme(), {bytes.data(), length}, kernels);
   if (handle.stored.outcome == Outcome::kDone) handle.held = std::move(held);
 } catch (const DeviceError&) {
   throw;
@@ -166,11 +182,15 @@ bool Endpoint::AddKey(Pending& request, const SigningKernels& kernels) {
   if (request.length > scheme.longest_input) {
     throw ProtocolError("it sent an input longer than its key");
   }
+  request.variant = slot.variant.load(std::memory_order_relaxed);
+  if (request.variant >= scheme.kernel_variants) {
+    request.refusal = Outcome::kBusy;
+    return must_store;
+  }
   Prefetch(channel_.DataOf(request.slot, request.length).data(), request.length);
   request.scheme = &scheme;
   request.key = handle->stored.key;
   request.operation = slot.operation.load(std::memory_order_relaxed);
-  request.variant = slot.variant.load(std::memory_order_relaxed);
   request.held = handle->held;
   kernels[scheme.kernel_family]->AddReference(request.key);
   return must_store;

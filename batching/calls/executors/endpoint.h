@@ -66,7 +66,8 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
  public:
   struct Progress {
     bool has_request = false;
-    bool stored_a_key = false;  // That is slow.
+    bool stored_a_key = false;              // That is slow.
+    int wanted_family = Scheme::kNoKernel;  // It has not started.
   };
 
   explicit Endpoint(std::shared_ptr<Session> session)

@@ -88,6 +88,13 @@ void SchedulerShared::SetState(DeviceState state, const char* problem) {
   if (*problem != '\0') std::snprintf(board->problem, sizeof(board->problem), "%s", problem);
   board->state = state;
   FutexWakeAll(board->state, board.sharing());
+  if (state == DeviceState::kReady) return;
+  for (size_t family = 0; family < kMostKernelFamilies; ++family) SetFamilyState(family, state);
+}
+
+void SchedulerShared::SetFamilyState(size_t family, DeviceState state) const {
+  board->family_state[family] = state;
+  FutexWakeAll(board->family_state[family], board.sharing());
 }
 
 Scheduler::Scheduler(DeviceOpener open, Placement placement, const CallerCount* callers)
@@ -114,7 +121,8 @@ void Scheduler::Stop() {
 
   const DeviceState state =
       AwaitStart(board(), Clock::now() + kLongestStart, shared_->board.sharing());
-  const Duration patience = state == DeviceState::kStarting ? 0s : 2s + 8 * SlowestLatency(board());
+  Duration patience = state == DeviceState::kStarting ? 0s : 2s + 8 * SlowestLatency(board());
+  if (shared_->families_starting != 0) patience += kLongestStart;
   const Time asked = Clock::now();
   while (shared_->finished == 0) {
     const Time deadline = std::max(asked, FromNanos(shared_->last_progress_ns)) + patience;

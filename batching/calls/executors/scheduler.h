@@ -29,6 +29,7 @@ struct SchedulerShared {
   explicit SchedulerShared(const CallerCount* its_callers);
 
   void SetState(DeviceState state, const char* problem = "");
+  void SetFamilyState(size_t family, DeviceState state) const;
   // Wake makes the thread look at `arrivals`, `has_stale_grants`, `stopping` and `callers`.
   void Wake() const;
 
@@ -43,6 +44,7 @@ struct SchedulerShared {
   std::atomic<bool> has_arrivals = false;
   std::atomic<bool> has_stale_grants = false;
   std::atomic<bool> stopping = false;
+  std::atomic<int> families_starting = 0;
   std::atomic<uint32_t> finished = 0;  // A futex.
 
   std::atomic<bool> needs_new_process = false;  // The device did not start, and cannot in this one.

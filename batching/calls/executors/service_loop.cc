@@ -39,7 +39,9 @@ constexpr Duration kLingerWithoutCallers = 500ms;
 
 uint32_t ClientShare(const Board& board, const SigningKernels& kernels) {
   uint32_t share = kWidthsPerClient * board.width;
-  for (const auto& kernel : kernels) share = std::max(share, kernel->SaturatingBatch());
+  for (const auto& kernel : kernels) {
+    if (kernel) share = std::max(share, kernel->SaturatingBatch());
+  }
   return share;
 }
 
@@ -55,22 +57,31 @@ ServiceLoop::ServiceLoop(SchedulerShared& shared, Device& device, const Tuning& 
     : shared_(shared),
       board_(*shared.board),
       kernels_(KernelsOf(device, tuning)),
+      starter_(shared, device.processors),
       client_share_(ClientShare(board_, kernels_)),
+      signing_(kernels_.size()),
       bulk_(*device.bulk, answered_) {
+  AddLaunchers();
+}
+
+void ServiceLoop::AddLaunchers() {
   for (int family = 0; family < std::ssize(kernels_); ++family) {
-    signing_.emplace_back(*kernels_[family], family, board_, shared.counters, answered_);
+    if (!kernels_[family] || signing_[family]) continue;
+    signing_[family] = std::make_unique<SigningLauncher>(*kernels_[family], family, board_,
+                                                         shared_.counters, answered_);
+    if (!failed_ && !stopping_) shared_.SetFamilyState(family, DeviceState::kReady);
   }
 }
 
 size_t ServiceLoop::queued() const {
   size_t count = bulk_.queued();
-  for (const SigningLauncher& launcher : signing_) count += launcher.queued();
+  for (const auto& launcher : signing_) count += launcher ? launcher->queued() : 0;
   return count;
 }
 
 size_t ServiceLoop::backlog() const {
   size_t count = queued() + bulk_.running();
-  for (const SigningLauncher& launcher : signing_) count += launcher.running();
+  for (const auto& launcher : signing_) count += launcher ? launcher->running() : 0;
   return count;
 }
 
@@ -96,6 +107,10 @@ void ServiceLoop::Run() {
 
 bool ServiceLoop::Turn(Time now) {
   if (shared_.has_arrivals) AcceptArrivals();
+  if (starter_.has_news()) {
+    starter_.Collect(kernels_);
+    AddLaunchers();
+  }
   if (shared_.has_stale_grants && shared_.has_stale_grants.exchange(false)) {
     for (const std::shared_ptr<Endpoint>& endpoint : endpoints_) endpoint->DropStale(kernels_);
   }
@@ -120,8 +135,9 @@ bool ServiceLoop::Turn(Time now) {
 }
 
 bool ServiceLoop::WipeOneUnusedKey() {
-  return !failed_ &&
-         std::ranges::any_of(kernels_, [](const auto& kernel) { return kernel->WipeOneUnused(); });
+  return !failed_ && std::ranges::any_of(kernels_, [](const auto& kernel) {
+    return kernel && kernel->WipeOneUnused();
+  });
 }
 
 bool ServiceLoop::MayAdmitFrom(const Endpoint& endpoint) const {
@@ -147,6 +163,9 @@ bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
     Pending request;
     const Endpoint::Progress progress = endpoint.Step(kernels_, now, request);
     if (progress.has_request) Dispatch(std::move(request));
+    if (progress.wanted_family != Scheme::kNoKernel && !failed_ && !stopping_) {
+      starter_.Start(progress.wanted_family, now);
+    }
     if (progress.stored_a_key) break;  // The others get a turn.
   }
   return steps != 0;
@@ -154,7 +173,7 @@ bool ServiceLoop::AdmitFrom(Endpoint& endpoint, Time now) {
 
 void ServiceLoop::Dispatch(Pending&& request) {
   if (request.scheme != nullptr) {
-    SigningLauncher& launcher = signing_[request.scheme->kernel_family];
+    SigningLauncher& launcher = *signing_[request.scheme->kernel_family];
     return failed_ ? launcher.Refuse(std::move(request), Outcome::kDeviceError)
                    : launcher.Queue(std::move(request));
   }
@@ -217,7 +236,7 @@ void ServiceLoop::Publish(Time now) {
   Store(board_.backlog, backlog());
   Store(shared_.queued, queued());
   size_t keys = 0;
-  for (const auto& kernel : kernels_) keys += kernel->key_count();
+  for (const auto& kernel : kernels_) keys += kernel ? kernel->key_count() : 0;
   Store(shared_.keys, keys);
 }
 
@@ -269,8 +288,8 @@ void ServiceLoop::Idle(Time now) {
 
 // ReadAlarms may have taken the wake-up that announced any of these.
 bool ServiceLoop::HasNews() const {
-  return shared_.has_arrivals || shared_.has_stale_grants || shared_.stopping != stopping_ ||
-         (backlog() == 0 && !deserted_since_ && IsDeserted()) ||
+  return shared_.has_arrivals || starter_.has_news() || shared_.has_stale_grants ||
+         shared_.stopping != stopping_ || (backlog() == 0 && !deserted_since_ && IsDeserted()) ||
          std::ranges::any_of(endpoints_, [this](const auto& each) { return MayAdmitFrom(*each); });
 }
 

@@ -1,12 +1,12 @@
 // What a scheduler's thread does: reads the channels, launches, wakes callers, and sleeps.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "batching/calls/executors/bulk_launcher.h"
+#include "batching/calls/executors/family_starter.h"
 #include "batching/calls/executors/scheduler.h"
 #include "batching/calls/executors/signing_launcher.h"
 #include "batching/calls/executors/wakers.h"
@@ -28,13 +28,16 @@ class ServiceLoop {
   bool AdmitFrom(Endpoint& endpoint, Time now);
   [[nodiscard]] bool MayAdmitFrom(const Endpoint& endpoint) const;
   void AcceptArrivals();
+  void AddLaunchers();
   void ReadAlarms();
   void End(Endpoint& endpoint, const char* offence = nullptr);
   void Publish(Time now);
   void Dispatch(Pending&& request);
   bool WipeOneUnusedKey();
   void EachLauncher(const auto& visit) {
-    for (SigningLauncher& launcher : signing_) visit(launcher);
+    for (const std::unique_ptr<SigningLauncher>& launcher : signing_) {
+      if (launcher) visit(*launcher);
+    }
     visit(bulk_);
   }
   [[nodiscard]] size_t queued() const;
@@ -51,10 +54,11 @@ class ServiceLoop {
 
   SchedulerShared& shared_;
   Board& board_;
-  const SigningKernels kernels_;
+  SigningKernels kernels_;
+  FamilyStarter starter_;
   const uint32_t client_share_;
   std::vector<Caller> answered_;
-  std::deque<SigningLauncher> signing_;  // One for each of `kernels_`.
+  std::vector<std::unique_ptr<SigningLauncher>> signing_;  // One for each of `kernels_`.
   BulkLauncher bulk_;
   Wakers wakers_;
   std::vector<std::shared_ptr<Endpoint>> endpoints_;

@@ -11,7 +11,8 @@ using Verdict = SigningKernel::Verdict;
 
 constexpr Duration kHealthCheckEvery = 5ms;
 constexpr Duration kLongestUnchecked = 50ms;  // An estimate may be far too long.
-constexpr int kTasksAhead = 1;                // Beyond the next, whose lines are on their way.
+constexpr Duration kTimeCloselyEvery = 20ms;
+constexpr int kTasksAhead = 1;  // Beyond the next, whose lines are on their way.
 
 }  // namespace
 
@@ -87,7 +88,13 @@ bool SigningLauncher::Launch(Time now) {
   const SigningKernel::Estimate estimate = kernel_.Start(
       stream, *flight.scheme, static_cast<int>(flight.requests.size()), {running_ + queued_});
   flight.started = last_launch_ = now;
-  flight.due = now + estimate.last;
+  flight.due = flight.first_look = now + estimate.last;
+  // A scheduler that sleeps until a launch is due finds that it took that long, however quick it
+  // was. So an estimate that another program's use of the GPU has raised would never come down.
+  if (running_ == 1 && now >= next_close_timing_) {
+    flight.first_look = now + estimate.last / 8;
+    next_close_timing_ = now + kTimeCloselyEvery;
+  }
   flight.next_health_check = now + std::min(estimate.last, kLongestUnchecked) + kHealthCheckEvery;
   return true;
 }
@@ -96,8 +103,8 @@ void SigningLauncher::Stage(int stream, Flight& flight) {
   Pending& request = flight.requests.back();
   const SigningKernel::Task task = {stream, static_cast<int>(flight.requests.size()) - 1,
                                     *flight.scheme};
-  request.endpoint->ReadInput(request,
-                              kernel_.Stage(task, request.key, request.length, randomness_));
+  request.endpoint->ReadInput(
+      request, kernel_.Stage(task, {request.key, request.length, request.variant}, randomness_));
   if (!request.held) return;
 
   const auto& [grant, key] = *request.held;
@@ -242,7 +249,7 @@ void SigningLauncher::FailAll() {
 Time SigningLauncher::NextEvent() const {
   if (queued_ + running_ == 0) return Time::max();
   Time next = queued_ != 0 && !free_streams_.empty() ? EarliestLaunch() : Time::max();
-  for (const int stream : busy_streams_) next = std::min(next, flights_[stream].due);
+  for (const int stream : busy_streams_) next = std::min(next, flights_[stream].first_look);
   return next;
 }
 

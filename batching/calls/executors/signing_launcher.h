@@ -43,6 +43,7 @@ class SigningLauncher {
     int collected = 0;
     bool has_audit = false;
     Time started, due, next_health_check;
+    Time first_look;
   };
 
   [[nodiscard]] Time EarliestLaunch() const;
@@ -75,6 +76,7 @@ class SigningLauncher {
   size_t queued_ = 0;
   size_t running_ = 0;
   Time last_launch_;
+  Time next_close_timing_;
   Duration typical_flight_ = {};
 };
 

@@ -123,8 +123,8 @@ int Tune(Arguments arguments) {
   Steps steps;
   steps.Begin("starting the device");
   MoveNear(number, "");
-  const auto calls = OpenRsaDevice(number, RsaUse::kCalls);
-  const auto payloads = OpenRsaDevice(number, RsaUse::kPayloads);
+  const auto calls = OpenRsaDevice(number, DeviceUse::kCalls);
+  const auto payloads = OpenRsaDevice(number, DeviceUse::kPayloads);
   std::error_code ignored;  // Writing says what is wrong.
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
   Replacement replacement(path, 0644);

@@ -7,16 +7,24 @@
 
 #include "batching/common/system/cores.h"
 #include "batching/common/system/text.h"
+#include "cuda/emulator/emulated_processor.h"
 #include "cuda/emulator/emulator_bulk_device.h"
 #include "cuda/emulator/emulator_rsa_device.h"
 #include "cuda/gpu/gpu_bulk_device.h"
+#include "cuda/gpu/gpu_processor.h"
 #include "cuda/gpu/gpu_rsa_device.h"
 #include "cuda/gpu/runtime.h"
 
 namespace gpussl {
 
-std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use) {
+std::unique_ptr<RsaDevice> OpenRsaDevice(int number, DeviceUse use) {
   return number == kEmulator ? OpenRsaEmulator(use) : OpenRsaGpu(number, use);
+}
+
+ProcessorOpener ProcessorsOf(int number) {
+  return [number](int streams) {
+    return number == kEmulator ? OpenEmulatedProcessor(streams) : OpenGpuProcessor(number, streams);
+  };
 }
 
 std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Capacity& capacity) {
@@ -34,7 +42,8 @@ std::string PciAddressOf(int number) try {
 bool HasDriver() { return access("/dev/nvidia-uvm", F_OK) == 0; }
 
 Device OpenDevice(int number) try {
-  return {OpenBulkDevice(number, bulk::kSchedulerCapacity), OpenRsaDevice(number, RsaUse::kCalls)};
+  return {OpenBulkDevice(number, bulk::kSchedulerCapacity),
+          OpenRsaDevice(number, DeviceUse::kCalls), ProcessorsOf(number)};
 } catch (const DeviceError& error) {
   if (number == kEmulator) throw;
   int count = 0;

@@ -24,8 +24,9 @@ class CudaDidNotStart : public DeviceError {
 
 // OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
 Device OpenDevice(int number);
-// These open one half of it.
-std::unique_ptr<RsaDevice> OpenRsaDevice(int number, RsaUse use);
+// These open a part of it.
+[[nodiscard]] ProcessorOpener ProcessorsOf(int number);
+std::unique_ptr<RsaDevice> OpenRsaDevice(int number, DeviceUse use);
 std::unique_ptr<BulkDevice> OpenBulkDevice(int number, const bulk::Capacity& capacity);
 
 // PciAddressOf returns an address as Linux writes it, or nothing for the emulator or a missing GPU.

@@ -4,23 +4,24 @@
 #include <cstring>
 
 #include "batching/common/system/prefetch.h"
+#include "batching/schemes/key_store.h"
 #include "batching/schemes/latency_estimate.h"
-#include "batching/schemes/rsa/key_store.h"
 #include "batching/schemes/rsa/payload_plan.h"
 #include "batching/schemes/rsa/rsa.h"
 #include "cuda/device/launch_time.h"
+#include "cuda/rsa/key_setup.h"
 
 namespace gpussl {
 namespace {
 
-class RsaKernel final : public SigningKernel {
+class RsaKernel final : public SigningKernel, KeyStore::Shelf {
  public:
-  RsaKernel(RsaDevice& device, RsaUse use, const Tuning& tuning)
+  RsaKernel(RsaDevice& device, DeviceUse use, const Tuning& tuning)
       : device_(device),
         info_(device.info()),
         use_(use),
         tuning_(tuning),
-        keys_(device),
+        keys_(*this),
         launches_(info_.streams) {
     for (int stream = 0; stream < info_.streams; ++stream) tasks_.push_back(device.tasks(stream));
     for (int size = 0; size < rsa::kSizes; ++size) {
@@ -45,13 +46,10 @@ class RsaKernel final : public SigningKernel {
   }
 
   [[nodiscard]] Stored StoreKey(std::span<const uint8_t> bytes) override {
-    if (bytes.size() != sizeof(rsa::PrivateKey)) return {Outcome::kKeyInvalid};
-    Wiped<rsa::PrivateKey> key;
-    std::memcpy(static_cast<rsa::PrivateKey*>(&key), bytes.data(), bytes.size());
-    const KeyStore::Loaded loaded = keys_.Load(key);
+    const KeyStore::Loaded loaded = keys_.Load(bytes);
     if (loaded.outcome != Outcome::kDone) return {loaded.outcome};
     return {Outcome::kDone, loaded.index,
-            &RsaSchemeOf(8 * rsa::ModulusBytes(keys_.SizeOf(loaded.index)))};
+            &RsaSchemeOf(8 * rsa::ModulusBytes(keys_.FactsOf(loaded.index).size))};
   }
   void AddReference(KeyIndex key) override { keys_.AddReference(key); }
   void Release(KeyIndex key) override { keys_.Release(key); }
@@ -59,16 +57,16 @@ class RsaKernel final : public SigningKernel {
   [[nodiscard]] size_t key_count() const override { return keys_.count(); }
 
   // A block that is shorter than its size's follows zeros.
-  [[nodiscard]] std::span<uint8_t> Stage(const Task& task, KeyIndex key, size_t input_bytes,
+  [[nodiscard]] std::span<uint8_t> Stage(const Task& task, const Staged& staged,
                                          BlindingSource& randomness) override {
     rsa::Task& own = At(task);
     const int size = task.scheme.kernel_size;
     own.verdict = rsa::kPending;
-    own.key = key;
+    own.key = staged.key;
     randomness.Draw(std::span(own.blinding).first(rsa::PrimeLimbs(size)));
     const std::span<uint8_t> whole = BytesOf(own.input, size);
-    std::ranges::fill(whole.first(whole.size() - input_bytes), 0);
-    return whole.last(input_bytes);
+    std::ranges::fill(whole.first(whole.size() - staged.input_bytes), 0);
+    return whole.last(staged.input_bytes);
   }
 
   Estimate Start(int stream, const Scheme& scheme, int count, const Demand& demand) override {
@@ -77,13 +75,13 @@ class RsaKernel final : public SigningKernel {
     const RsaTuning& tuned = tuning_.rsa[size];
     rsa::Launch& launch = launches_[stream];
     launch = {.size = size,
-              .plan = use_ == RsaUse::kPayloads
+              .plan = use_ == DeviceUse::kPayloads
                           ? ChoosePlan(info_, tuned, size, tasks, demand.payload, demand.in_flight)
                           : PlanForCalls(info_, size, demand.in_flight, tuned.throughput_from),
               .count = count};
     for (const rsa::Task& task : tasks) {
       launch.exponent_limbs =
-          std::max(launch.exponent_limbs, static_cast<int>(keys_.ExponentLimbsOf(task.key)));
+          std::max(launch.exponent_limbs, static_cast<int>(keys_.FactsOf(task.key).secret_limbs));
     }
     device_.Start(stream, launch);
 
@@ -122,11 +120,24 @@ class RsaKernel final : public SigningKernel {
   }
 
  private:
+  [[nodiscard]] std::optional<KeyStore::Facts> Put(KeyIndex index,
+                                                   std::span<const uint8_t> bytes) override {
+    if (bytes.size() != sizeof(rsa::PrivateKey)) return std::nullopt;
+    Wiped<rsa::PrivateKey> key;
+    std::memcpy(static_cast<rsa::PrivateKey*>(&key), bytes.data(), bytes.size());
+    Wiped<rsa::KeyImage> image;
+    const std::optional<int> size = rsa::PrepareKey(key, image);
+    if (!size) return std::nullopt;
+    device_.StoreKey(index, image);
+    return KeyStore::Facts{.size = *size, .secret_limbs = image.exponent_limbs};
+  }
+  void Wipe(KeyIndex index, const KeyStore::Facts& /*facts*/) override { device_.WipeKey(index); }
+
   [[nodiscard]] rsa::Task& At(const Task& task) const { return tasks_[task.stream][task.index]; }
 
   RsaDevice& device_;
   const DeviceInfo& info_;
-  const RsaUse use_;
+  const DeviceUse use_;
   const Tuning tuning_;
   KeyStore keys_;
   std::vector<std::span<rsa::Task>> tasks_;     // By stream.
@@ -136,7 +147,8 @@ class RsaKernel final : public SigningKernel {
 
 }  // namespace
 
-std::unique_ptr<SigningKernel> MakeRsaKernel(RsaDevice& device, RsaUse use, const Tuning& tuning) {
+std::unique_ptr<SigningKernel> MakeRsaKernel(RsaDevice& device, DeviceUse use,
+                                             const Tuning& tuning) {
   return std::make_unique<RsaKernel>(device, use, tuning);
 }
 

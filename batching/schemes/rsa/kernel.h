@@ -6,7 +6,7 @@
 namespace gpussl {
 
 // The device, which was opened for `use`, must outlive the result. It throws DeviceError.
-[[nodiscard]] std::unique_ptr<SigningKernel> MakeRsaKernel(RsaDevice& device, RsaUse use,
+[[nodiscard]] std::unique_ptr<SigningKernel> MakeRsaKernel(RsaDevice& device, DeviceUse use,
                                                            const Tuning& tuning);
 
 }  // namespace gpussl

@@ -40,7 +40,8 @@ constexpr Scheme RsaRow(std::string_view name, std::string_view title, int bits,
           .codec = MakeRsaCodec,
           .kernel_family = kernel_family,
           .kernel_size = has_kernel ? rsa::SizeFor(bits / 2, bits / 2) : 0,
-          .secret_bits = bits / 2};
+          .secret_bits = bits / 2,
+          .kernel_variants = UINT32_MAX};
 }
 
 // RsaSchemeOf returns the first row that is long enough, or else the last.

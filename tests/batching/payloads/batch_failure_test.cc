@@ -45,7 +45,7 @@ class BatchFailureTest : public EachDevice {
                              bulk_ = OpenBulkDevice(number, capacity);
                              return std::make_unique<FaultyBulkDevice>(bulk_, faults_);
                            },
-                           {[this](int number, RsaUse use) {
+                           {[this](int number, DeviceUse use) {
                              return std::make_unique<FaultyRsaDevice>(number, use, how_);
                            }}}));
     engine_->StartDevices();

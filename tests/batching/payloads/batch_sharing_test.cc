@@ -35,7 +35,7 @@ class BatchSharingTest : public EachDevice {
                                                     OpenBulkDevice(number, shape),
                                                     devices_.at(opened_++).bulk);
                                               },
-                                              {[this](int number, RsaUse use) {
+                                              {[this](int number, DeviceUse use) {
                                                 return std::make_unique<FaultyRsaDevice>(
                                                     number, use, devices_.at(opened_rsa_++ % 2));
                                               }}}));

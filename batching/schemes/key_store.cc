@@ -1,27 +1,29 @@
-#include "batching/schemes/rsa/key_store.h"
+#include "batching/schemes/key_store.h"
 
 #include <openssl/sha.h>
 
 #include "batching/schemes/blinding_source.h"
 #include "cuda/base/wiped.h"
-#include "cuda/rsa/key_setup.h"
 
 namespace gpussl {
 
-KeyStore::KeyStore(RsaDevice& device) : device_(device) { DrawFromKernel(salt_); }
+KeyStore::KeyStore(Shelf& shelf) : shelf_(shelf) {
+  DrawFromKernel(salt_);
+  entries_.reserve(kMaxDeviceKeys);
+}
 
 // Unlike EVP's, these functions never call the program's allocator.
-KeyStore::Digest KeyStore::DigestOf(const rsa::PrivateKey& key) const {
+KeyStore::Digest KeyStore::DigestOf(std::span<const uint8_t> key) const {
   Digest digest = {};
   Wiped<SHA256_CTX> hash;
   SHA256_Init(&hash);
   SHA256_Update(&hash, salt_.data(), salt_.size());
-  SHA256_Update(&hash, &key, sizeof(key));
+  SHA256_Update(&hash, key.data(), key.size());
   SHA256_Final(digest.data(), &hash);
   return digest;
 }
 
-KeyStore::Loaded KeyStore::Load(const rsa::PrivateKey& key) {
+KeyStore::Loaded KeyStore::Load(std::span<const uint8_t> key) {
   const Digest digest = DigestOf(key);
   if (const auto found = by_digest_.find(digest); found != by_digest_.end()) {
     AddReference(found->second);
@@ -33,14 +35,12 @@ KeyStore::Loaded KeyStore::Load(const rsa::PrivateKey& key) {
     entries_.emplace_back();
   }
 
-  Wiped<rsa::KeyImage> image;
-  const std::optional<int> size = rsa::PrepareKey(key, image);
-  if (!size) return {Outcome::kKeyInvalid};
   const Index index = free_.back();
-  device_.StoreKey(index, image);
+  const std::optional<Facts> facts = shelf_.Put(index, key);
+  if (!facts) return {Outcome::kKeyInvalid};
   by_digest_.emplace(digest, index);
   free_.pop_back();
-  entries_[index] = {digest, 1, *size, image.exponent_limbs};
+  entries_[index] = {digest, 1, *facts};
   return {Outcome::kDone, index};
 }
 
@@ -54,7 +54,7 @@ bool KeyStore::WipeOneUnused() {
   if (unused_.empty()) return false;
   const Index index = unused_.back();
   unused_.pop_back();
-  device_.WipeKey(index);
+  shelf_.Wipe(index, entries_[index].facts);
   free_.push_back(index);
   return true;
 }
