@@ -29,6 +29,8 @@ class Codec {
     uint16_t tls_version = 0;          // That a premaster secret must hold.
     bool is_raw = false;               // The signature is not to be in DER.
     size_t input_bytes = 0;
+    const Hash* mask_hash = nullptr;  // Of PSS or OAEP, unless it is the usual one.
+    std::span<const uint8_t> label;   // Of OAEP.
   };
 
   // What the key offers.

@@ -119,6 +119,8 @@ class RsaCodec final : public Codec {
       return {ImplicitRejection::DecodeWith(seed, root, output.data())};
     }
     if (wish.padding == Padding::kOaep) {
+      if (!wish.label.empty() || &MaskHash(wish) != wish.hash)
+        return DecodeRareOaep(wish, root, output);
       const auto [valid, length] = DecodeOaep(wish.hash->size, root, output.data());
       return {length, valid};
     }
@@ -138,6 +140,24 @@ class RsaCodec final : public Codec {
 
   [[nodiscard]] size_t SaltBytes(const Wish& wish) const {
     return wish.salt_bytes.value_or(std::max(wish.hash->size, restrictions_.least_salt));
+  }
+
+  [[nodiscard]] const Hash& MaskHash(const Wish& wish) const {
+    if (wish.mask_hash != nullptr) return *wish.mask_hash;
+    return restrictions_.mask_hash != nullptr ? *restrictions_.mask_hash : *wish.hash;
+  }
+
+  // OpenSSL's own decoding is slower, and is in constant time too.
+  [[nodiscard]] Decoded DecodeRareOaep(const Wish& wish, Bytes block,
+                                       std::span<uint8_t> output) const {
+    const ErrorsHidden hidden;
+    const auto size = static_cast<int>(block.size());
+    const int length = RSA_padding_check_PKCS1_OAEP_mgf1(
+        output.data(), size, block.data(), size, size, wish.label.data(),
+        static_cast<int>(wish.label.size()), EncodingsOf(*wish.hash).method.get(),
+        EncodingsOf(MaskHash(wish)).method.get());
+    const auto valid = static_cast<uint32_t>(~length >> 31);
+    return {valid & static_cast<uint32_t>(length), valid};
   }
 
   [[nodiscard]] const char* WhyNotForKey(const Wish& wish) const override {
@@ -164,6 +184,9 @@ class RsaCodec final : public Codec {
         if (hash == nullptr) return "PSS needs a digest";
         if (SaltBytes(wish) < restrictions_.least_salt) {
           return "the key is restricted to a longer salt";
+        }
+        if (restrictions_.mask_hash != nullptr && &MaskHash(wish) != restrictions_.mask_hash) {
+          return "the key is restricted to another mask";
         }
         // The encoding has one bit less than the modulus, and so sometimes one byte less.
         needed += SaltBytes(wish) + (bits_ % 8 == 1 ? 3 : 2);
@@ -211,9 +234,7 @@ class RsaCodec final : public Codec {
     std::array<uint8_t, kMostRsaBits / 8> room;
     const std::span<uint8_t> salt = std::span(room).first(SaltBytes(wish));
     DrawFromKernel(salt);
-    const Hash* const mask_hash = restrictions_.mask_hash;
-    EncodePss(*wish.hash, mask_hash != nullptr ? *mask_hash : *wish.hash, digest, salt, bits_,
-              block);
+    EncodePss(*wish.hash, MaskHash(wish), digest, salt, bits_, block);
     return true;
   }
 
