@@ -5,64 +5,31 @@
 
 #include <thread>
 
-#include "batching/calls/client/keep_trying.h"
+#include "batching/calls/client/held_call.h"
 #include "batching/calls/client/nap.h"
-#include "batching/calls/client/signing_call.h"
 #include "provider/waiting.h"
 
 namespace gpussl {
 namespace {
 
-using Kind = HeldReply::Kind;
+// The caller of a HeldCall. An ASYNC job pauses where a thread would wait.
+struct ThreadOrJob {
+  [[nodiscard]] std::optional<CpuReason> WhyUnrouted(const Scheme& scheme) const {
+    return routing.WhyUnrouted(scheme);
+  }
+  [[nodiscard]] WaitingCall<SigningCall> Start(Offloader& offloader, Key& key,
+                                               uint32_t variant) const {
+    ASYNC_WAIT_CTX* const context = PausableContext();
+    return WaitingCall<SigningCall>(context, offloader, routing.offload, key,
+                                    /*in_job=*/context != nullptr, variant);
+  }
+  void Rest() const {
+    WaitingCall<Nap> nap(PausableContext(), routing.gateway.Get(), kBetweenTries);
+    if (!nap.SubmitAndWait()) std::this_thread::sleep_for(kBetweenTries);
+  }
 
-struct HeldCall {
   Routing& routing;
-  Key& key;
-  const KeyTag& tag;
-  const Request& request;
-  std::span<uint8_t> output;
-
-  // A job may have been resumed in a forked child, which has a session of its own.
-  [[nodiscard]] HeldReply RunOnCpu(Time deadline) const {
-    return routing.gateway.Get().held().RunOnCpu(key, tag, request, output, deadline);
-  }
 };
-
-HeldReply RunUnrouted(const HeldCall& held, CpuReason reason, Time deadline) {
-  HeldReply reply = held.RunOnCpu(deadline);
-  if (reply.kind != Kind::kDone) return reply;
-  // By now the daemon has said more exactly why no kernel takes the key.
-  if (reason == CpuReason::kNoKernel) reason = held.key.WhyCpuOnly().value_or(reason);
-  held.routing.gateway.Get().CountOnCpu(held.key.scheme().algorithm, reason);
-  return reply;
-}
-
-// The daemon's threads take the place that the caller's own has with a key file, so the same
-// measurements choose between them and the device.
-HeldReply RunRouted(const HeldCall& held, Time deadline) {
-  Offloader& offloader = held.routing.gateway.Get();
-  if (HeldReply reply = offloader.held().Load(held.key, held.tag, deadline);
-      reply.kind != Kind::kDone) {
-    return reply;
-  }
-  ASYNC_WAIT_CTX* const context = PausableContext();
-  WaitingCall<SigningCall> call(context, offloader, held.routing.offload, held.key,
-                                /*in_job=*/context != nullptr);
-  if (call->for_device() && call.SubmitAndWait(held.request)) {
-    const Link::Answer answer = call->Collect(held.output);
-    if (IsFinal(answer.outcome)) return HeldReply::RefusalOf(answer);
-    if (!answer.failure) {
-      offloader.held().NoteAnswer();
-      return {.outcome = Outcome::kDone, .size = answer.size};
-    }
-  }
-  return call->RunOnDaemonsCpu([&] { return held.RunOnCpu(deadline); });
-}
-
-void Rest(Routing& routing) {
-  WaitingCall<Nap> nap(PausableContext(), routing.gateway.Get(), kBetweenTries);
-  if (!nap.SubmitAndWait()) std::this_thread::sleep_for(kBetweenTries);
-}
 
 void RaiseError(const KeyTag& tag, int reason, const std::string& why) {
   const std::string_view name = tag.name();
@@ -81,14 +48,9 @@ std::optional<size_t> HeldHandle::Call(const Request& request, std::span<uint8_t
                "this program is named in skip_programs, so it may not connect to the daemon");
     return std::nullopt;
   }
-  const HeldCall held = {routing_, key_, tag_, request, output};
-  const std::optional<CpuReason> why_unrouted =
-      scheme().has_kernel() ? routing_.WhyUnrouted(scheme()) : CpuReason::kNoKernel;
-  const auto attempt = [&](Time deadline) {
-    return why_unrouted ? RunUnrouted(held, *why_unrouted, deadline) : RunRouted(held, deadline);
-  };
-  const HeldReply reply = KeepTrying(routing_.gateway, attempt, [this] { Rest(routing_); });
-  if (reply.kind == Kind::kDone) return reply.size;
+  const HeldCall held = {routing_.gateway, key_, tag_, request, output};
+  const HeldReply reply = held.Run(ThreadOrJob{routing_});
+  if (reply.kind == HeldReply::Kind::kDone) return reply.size;
   RaiseError(tag_, PROV_R_NO_KEY_SET, reply.problem);
   return std::nullopt;
 } catch (const std::exception&) {

@@ -4,11 +4,13 @@ add_library(gpussl_calls STATIC
   client/call.cc
   client/cpu_threads.cc
   client/daemon_connector.cc
+  client/held_call.cc
   client/held_client.cc
   client/held_pipeline.cc
   client/key_proofs.cc
   client/link.cc
   client/link_held_keys.cc
+  client/link_listing.cc
   client/offloader.cc
   client/process.cc
   client/signing_call.cc

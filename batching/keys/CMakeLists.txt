@@ -1,5 +1,6 @@
 add_library(gpussl_keys STATIC
   audit.cc
+  catalog.cc
   claims.cc
   followed_file.cc
   gatekeeper.cc
@@ -9,6 +10,7 @@ add_library(gpussl_keys STATIC
   key_folder.cc
   key_tag.cc
   keyring.cc
+  listing.cc
   reference.cc
   stored_key.cc)
 target_link_libraries(gpussl_keys PUBLIC gpussl_schemes)

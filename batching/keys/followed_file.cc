@@ -5,22 +5,6 @@
 #include "batching/common/system/event_log.h"
 
 namespace gpussl {
-namespace {
-
-// A file system's clock is coarse, so a file that has just changed may change again unmarked.
-constexpr Duration kSettlingTime = 2s;
-
-}  // namespace
-
-FollowedFile::Stamp FollowedFile::Stamp::Of(const struct stat& status) {
-  return {status.st_dev,
-          status.st_ino,
-          status.st_size,
-          status.st_uid,
-          status.st_gid,
-          status.st_mode,
-          1s * status.st_ctim.tv_sec + Duration(status.st_ctim.tv_nsec)};
-}
 
 FollowedFile::~FollowedFile() {
   for (const Working& each : keys_) each.key->Withdraw();
@@ -29,7 +13,7 @@ FollowedFile::~FollowedFile() {
 }
 
 bool FollowedFile::Follow(const struct stat& status) {
-  const bool looks_same = stamp_ == Stamp::Of(status);
+  const bool looks_same = stamp_ == FileStamp::Of(status);
   if (looks_same && is_settled_) return false;
   bool changed = false;
   ClaimEveryEdition(folder_, name_);
@@ -47,14 +31,14 @@ bool FollowedFile::Follow(const struct stat& status) {
 bool FollowedFile::Read() {
   const Duration now = ReadClock(CLOCK_REALTIME);
   const KeyFolder::File file = folder_.ReadFile(name_);
-  const Stamp stamp = Stamp::Of(file.status);
+  const FileStamp stamp = FileStamp::Of(file.status);
   const Edition edition = Edition::Of(file.bytes);
   const bool changed = stamp != stamp_ || edition != edition_;
   if (changed) Adopt(folder_.Parse(name_, file), file.status);
   if (edition_ && edition != edition_) LogEvent("keys", folder_.PathOf(name_) + " has changed");
   stamp_ = stamp;
   edition_ = edition;
-  is_settled_ = std::chrono::abs(now - stamp.changed) > kSettlingTime;
+  is_settled_ = stamp.IsSettledAt(now);
   return changed;
 }
 

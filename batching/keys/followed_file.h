@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "batching/common/system/clock.h"
 #include "batching/keys/claims.h"
+#include "batching/keys/file_stamp.h"
 #include "batching/keys/held_key.h"
 
 namespace gpussl {
@@ -35,19 +35,6 @@ class FollowedFile {
   [[nodiscard]] const KeyUses& uses() const { return *uses_; }
 
  private:
-  // An edit, a new file and a new owner or mode all change this.
-  struct Stamp {
-    static Stamp Of(const struct stat& status);
-    bool operator==(const Stamp&) const = default;
-
-    dev_t device;
-    ino_t inode;
-    off_t size;
-    uid_t owner;
-    gid_t group;
-    mode_t mode;
-    Duration changed;
-  };
   struct Working {
     std::shared_ptr<HeldKey> key;
     Edition pkcs8;
@@ -60,7 +47,7 @@ class FollowedFile {
   const KeyFolder& folder_;
   const std::string name_;
   const std::shared_ptr<KeyUses> uses_ = std::make_shared<KeyUses>();
-  std::optional<Stamp> stamp_;
+  std::optional<FileStamp> stamp_;
   bool is_settled_ = false;  // The file cannot change without changing its stamp.
   std::optional<Edition> edition_;
   std::vector<Working> keys_;

@@ -21,11 +21,11 @@ std::optional<struct statx> StatusOf(const Descriptor& file) {
 }
 
 // Anyone who can enter a folder can open its files with O_PATH.
-bool IsProof(const Descriptor& file, const HeldKey& key) {
+bool IsProof(const Descriptor& file, const auto& is_keys_file) {
   const int flags = fcntl(file.get(), F_GETFL);
   const std::optional<struct statx> status = StatusOf(file);
   return flags >= 0 && (flags & (O_PATH | O_ACCMODE)) == O_RDONLY && status &&
-         key.IsFile(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
+         is_keys_file(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
 }
 
 bool WasReplacedSinceItsOpening(const Descriptor& file) {
@@ -35,7 +35,9 @@ bool WasReplacedSinceItsOpening(const Descriptor& file) {
 
 bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor> proofs) {
   if (MayBeAnyone(user.uid)) return false;
-  const auto proves = [&key](const Descriptor& file) { return IsProof(file, key); };
+  const auto proves = [&key](const Descriptor& file) {
+    return IsProof(file, std::bind_front(&HeldKey::IsFile, &key));
+  };
   return key.Allows(user.uid) || (user.uid == 0 && std::ranges::any_of(proofs, proves));
 }
 
@@ -69,6 +71,31 @@ Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const K
     ledger->Refuse(tag, user, nullptr, error.what());
     return {.outcome = Outcome::kKeyInvalid, .cause = error.what()};
   }
+}
+
+KeyPage ListKeys(Catalog& catalog, const KeyUser& user, std::string_view after) {
+  if (MayBeAnyone(user.uid)) return {};
+  KeyPage page = catalog.PageAfter(after, [&user](const KeyTerms& terms, const FileStamp&) {
+    return std::ranges::count(terms.users, user.uid) != 0;
+  });
+  if (user.uid == 0) page.folders = catalog.folders();
+  return page;
+}
+
+std::optional<KeyPage> ListProvedKey(Catalog& catalog, const KeyUser& user, std::string_view name,
+                                     std::span<const Descriptor> proofs) {
+  const auto is_proved = [&](const KeyTerms& /*terms*/, const FileStamp& stamp) {
+    const auto is_keys_file = [&stamp](dev_t device, ino_t inode) {
+      return device == stamp.device && inode == stamp.inode;
+    };
+    const auto proves = [&](const Descriptor& file) { return IsProof(file, is_keys_file); };
+    return user.uid == 0 && std::ranges::any_of(proofs, proves);
+  };
+  if (std::optional<ListedKey> key = catalog.Find(name, is_proved)) {
+    return KeyPage{.keys = {std::move(*key)}};
+  }
+  if (std::ranges::any_of(proofs, WasReplacedSinceItsOpening)) return std::nullopt;
+  return KeyPage();
 }
 
 }  // namespace gpussl

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "batching/keys/catalog.h"
 #include "batching/keys/grant.h"
 #include "batching/keys/keyring.h"
 
@@ -27,5 +28,13 @@ struct Decision {
 [[nodiscard]] Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger,
                               const KeyTag& tag, const KeyUser& user,
                               std::optional<std::span<const Descriptor>> proofs);
+
+// ListKeys returns the next keys after that name among those whose files name the user.
+[[nodiscard]] KeyPage ListKeys(Catalog& catalog, const KeyUser& user, std::string_view after);
+// ListProvedKey is for root, and lists the key of that name if one of `proofs` is its file. It
+// returns nothing if root should open the file again.
+[[nodiscard]] std::optional<KeyPage> ListProvedKey(Catalog& catalog, const KeyUser& user,
+                                                   std::string_view name,
+                                                   std::span<const Descriptor> proofs);
 
 }  // namespace gpussl

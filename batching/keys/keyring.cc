@@ -91,6 +91,13 @@ std::vector<std::string> Keyring::PathsOf(std::string_view name) const {
   return paths;
 }
 
+std::vector<std::string> Keyring::Folders() const {
+  std::vector<std::string> paths;
+  paths.reserve(sources_.size());
+  for (const Source& source : sources_) paths.push_back(source.path);
+  return paths;
+}
+
 std::string Keyring::UsesInText() const {
   const std::lock_guard lock(mutex_);
   std::string text;

@@ -45,6 +45,8 @@ class Keyring {
   [[nodiscard]] Found Find(const KeyTag& tag);
   // PathsOf says where a file of that name would be, whether or not there is one.
   [[nodiscard]] std::vector<std::string> PathsOf(std::string_view name) const;
+  // Folders has the paths of those that it follows, in the order in which it looks for a name.
+  [[nodiscard]] std::vector<std::string> Folders() const;
   // is_wanted says whether the operator has named a folder, or has put a key in one.
   [[nodiscard]] bool is_wanted() const { return is_wanted_; }
   // UsesInText has a line with the name and the count of each key that is in use.

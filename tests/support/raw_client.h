@@ -8,6 +8,7 @@
 #include "batching/calls/channel/messages.h"
 #include "batching/common/system/mapping.h"
 #include "batching/common/system/unix_socket.h"
+#include "batching/keys/listing.h"
 #include "batching/schemes/rsa/rsa.h"
 #include "tests/support/keys.h"
 
@@ -67,6 +68,22 @@ class RawClient {
                         proofs.value_or(std::vector<int>())),
             "asking for a key");
     return Await(kSlot).outcome;
+  }
+
+  // List does too. With `proofs` it asks for the key of that name, and otherwise for those after
+  // it.
+  KeyPage List(const std::string& name, const std::optional<std::vector<int>>& proofs = {}) {
+    using Kind = SessionMessage::Kind;
+    constexpr uint32_t kSlot = kChannelSlots - 1;
+    KeyTag& tag = Fill(kSlot, 0, {}).held_key = {};
+    name.copy(tag.text, sizeof(tag.text));
+    Require(SendMessage(socket(),
+                        SessionMessage{proofs ? Kind::kListProvedKey : Kind::kListHeldKeys, kSlot},
+                        proofs.value_or(std::vector<int>())) &&
+                Await(kSlot).outcome == Outcome::kDone,
+            "asking for a list");
+    const Bytes output = OutputOf(kSlot);
+    return ParseKeyPage(std::string(output.begin(), output.end()));
   }
 
   void Submit(uint32_t slot_index, uint32_t handle, const Request& request, int alarm = -1) {

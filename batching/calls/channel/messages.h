@@ -70,6 +70,13 @@ struct SessionMessage {
     //   kProofWanted  the paths where the key's file may be, each ended by a zero byte
     kLoadHeldKey,
     kProveHeldKey,  // The same, with descriptors of whichever of those files the sender can read.
+    // The index is a slot whose tag has only a name, which is empty at first. With kDone, its
+    // output
+    // is a KeyPage of the next keys that the sender may use, and may lie in the large buffer.
+    kListHeldKeys,
+    // The same for the key of that very name, from root with descriptors as for kProveHeldKey.
+    // After kNotHeld it may open the files again.
+    kListProvedKey,
   };
 
   Kind kind = Kind::kLoadHeldKey;

@@ -32,7 +32,7 @@ HeldReply HeldReply::RefusalOf(const Link::Answer& answer) {
   return {Kind::kFailed, std::move(problem), answer.outcome};
 }
 
-HeldReply HeldClient::WithGrant(Key& key, const KeyTag& tag, Time deadline, const auto& ask) {
+HeldReply HeldClient::WithLink(Time deadline, const auto& ask) {
   const Guest guest;
   // A link may have been lost long ago, and only a call finds that out.
   for (int losses = 0, loads = 0; losses < 2;) {
@@ -41,8 +41,7 @@ HeldReply HeldClient::WithGrant(Key& key, const KeyTag& tag, Time deadline, cons
     const std::shared_ptr<const Links> links = offloader_.LinksWithDaemon(patience, why_not);
     if (!links) return why_not;
 
-    std::optional<Link::Answer> answer = links->daemon->LoadHeldKey(key, tag, deadline);
-    if (answer && answer->outcome == Outcome::kDone) answer = ask(*links->daemon);
+    const std::optional<Link::Answer> answer = ask(*links->daemon);
     if (!answer) {
       ++losses;
       if (Clock::now() >= deadline) break;
@@ -57,6 +56,27 @@ HeldReply HeldClient::WithGrant(Key& key, const KeyTag& tag, Time deadline, cons
   HeldReply ignored;
   offloader_.LinksWithDaemon(0s, ignored);
   return {Kind::kAway, "the daemon at " + offloader_.target().socket + " does not answer"};
+}
+
+HeldReply HeldClient::WithGrant(Key& key, const KeyTag& tag, Time deadline, const auto& ask) {
+  return WithLink(deadline, [&](Link& link) {
+    std::optional<Link::Answer> answer = link.LoadHeldKey(key, tag, deadline);
+    if (answer && answer->outcome == Outcome::kDone) answer = ask(link);
+    return answer;
+  });
+}
+
+HeldReply HeldClient::Reach(Time deadline) {
+  return WithLink(deadline, [](Link& /*link*/) { return Link::Answer{.outcome = Outcome::kDone}; });
+}
+
+HeldReply HeldClient::List(std::vector<ListedKey>& keys, Time deadline) {
+  // The daemon reads files for each page, however short key_wait is.
+  const Duration patience = std::max<Duration>(offloader_.target().key_wait, 1s);
+  HeldReply reply =
+      WithLink(deadline, [&](Link& link) { return link.ListHeldKeys(keys, patience); });
+  if (reply.kind == Kind::kDone) NoteAnswer();
+  return reply;
 }
 
 HeldReply HeldClient::Load(Key& key, const KeyTag& tag, Time deadline) {

@@ -47,6 +47,11 @@ class HeldClient {
   // RunOnCpu does that too. It writes `output` only if it succeeds, and counts nothing.
   [[nodiscard]] HeldReply RunOnCpu(Key& key, const KeyTag& tag, const Request& request,
                                    std::span<uint8_t> output, Time deadline);
+  // Reach only connects, if need be.
+  [[nodiscard]] HeldReply Reach(Time deadline);
+  // List sets `keys` to those that this process may use, in the order of their names. A long list
+  // may take past the deadline. It throws std::invalid_argument if the daemon's answer is damaged.
+  [[nodiscard]] HeldReply List(std::vector<ListedKey>& keys, Time deadline);
 
   // MayWait is for a caller who has found the daemon away. Once one has waited in vain, none does
   // until the daemon has answered again, so that a server goes on with its other work.
@@ -56,7 +61,8 @@ class HeldClient {
   }
 
  private:
-  // WithGrant returns what ask(link) answers, or why there is no grant to ask with.
+  // These return what ask(link) answers, or why there is no link or no grant to ask with.
+  HeldReply WithLink(Time deadline, const auto& ask);
   HeldReply WithGrant(Key& key, const KeyTag& tag, Time deadline, const auto& ask);
 
   Offloader& offloader_;

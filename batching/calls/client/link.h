@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "batching/calls/channel/advice.h"
 #include "batching/calls/channel/messages.h"
@@ -21,6 +22,9 @@
 #include "batching/schemes/key.h"
 
 namespace gpussl {
+
+struct KeyPage;
+struct ListedKey;
 
 // How long a caller who insists on the device waits for it, or for a family of its kernels.
 inline constexpr Duration kLongestStart = 120s;
@@ -125,6 +129,9 @@ class Link {
   std::optional<Answer> LoadHeldKey(Key& key, const KeyTag& tag, Time deadline);
   std::optional<Answer> RunOnDaemonsCpu(const Key& key, const Request& request,
                                         std::span<uint8_t> output, Time deadline);
+  // ListHeldKeys is like them, but waits `patience` for each page. It sets `keys` to all that this
+  // process may use, and throws std::invalid_argument if a page is damaged.
+  std::optional<Answer> ListHeldKeys(std::vector<ListedKey>& keys, Duration patience);
 
   // Learn takes the device's answer to a request with that key.
   void Learn(Key& key, const Answer& answer);
@@ -142,6 +149,11 @@ class Link {
   [[nodiscard]] Answer ReadAnswer(uint32_t slot, std::span<uint8_t> output) const;
   [[nodiscard]] bool AskMainThread(const SessionMessage& message, std::span<const Descriptor> files,
                                    Time deadline);
+  // AskForPage adds to `whole` if its outcome is kDone.
+  [[nodiscard]] std::optional<Outcome> AskForPage(SessionMessage::Kind kind,
+                                                  const std::string& name,
+                                                  std::span<const Descriptor> proofs,
+                                                  Duration patience, KeyPage& whole);
   [[nodiscard]] std::optional<uint32_t> AwaitSlot(Time deadline);
   [[nodiscard]] Duration Allowance() const;
   [[nodiscard]] Duration Silence(Time now) const;

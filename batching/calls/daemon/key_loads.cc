@@ -3,6 +3,17 @@
 #include "batching/keys/gatekeeper.h"
 
 namespace gpussl {
+namespace {
+
+void Answer(Session& session, uint32_t index, Outcome outcome, std::string_view output = {}) {
+  session.WriteAnswer(index, outcome,
+                      {reinterpret_cast<const uint8_t*>(output.data()), output.size()});
+  std::atomic<uint32_t>& state = session.channel()->slots[index].state;
+  state = kReturned;
+  FutexWakeAll(state, Sharing::kOtherProcesses);
+}
+
+}  // namespace
 
 void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
                  const std::shared_ptr<Ledger>& ledger, const KeyUser& user,
@@ -20,11 +31,23 @@ void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
   if (decision.outcome == Outcome::kProofWanted) {
     for (const std::string& path : keyring.PathsOf(tag.name())) output.append(path) += '\0';
   }
-  session.WriteAnswer(
-      index, decision.outcome,
-      {reinterpret_cast<const uint8_t*>(output.data()), std::min(output.size(), kBufferBytes)});
-  slot.state = kReturned;
-  FutexWakeAll(slot.state, Sharing::kOtherProcesses);
+  Answer(session, index, decision.outcome, std::string_view(output).substr(0, kBufferBytes));
+}
+
+void ListHeldKeys(Session& session, uint32_t index, Catalog& catalog, const KeyUser& user,
+                  std::optional<std::span<const Descriptor>> proofs) {
+  // A page is short but for its last key, whose file has more bytes than its entry.
+  static_assert(2 * kLargestStoredKey <= kLargeBufferBytes);
+  const KeyTag tag = session.TakeSlot(index).held_key;
+  std::optional<KeyPage> page;
+  try {
+    page = proofs ? ListProvedKey(catalog, user, tag.name(), *proofs)
+                  : ListKeys(catalog, user, tag.name());
+  } catch (const std::system_error&) {
+    return Answer(session, index, Outcome::kBusy);
+  }
+  if (!page) return Answer(session, index, Outcome::kNotHeld);
+  Answer(session, index, Outcome::kDone, FormatKeyPage(*page));
 }
 
 }  // namespace gpussl

@@ -1,10 +1,11 @@
-// Answers a client that asks for a held key.
+// Answers a client that asks for a held key, or for a list of them.
 #pragma once
 
 #include <optional>
 #include <span>
 
 #include "batching/calls/executors/session.h"
+#include "batching/keys/catalog.h"
 #include "batching/keys/grant.h"
 #include "batching/keys/keyring.h"
 
@@ -15,5 +16,9 @@ namespace gpussl {
 void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
                  const std::shared_ptr<Ledger>& ledger, const KeyUser& user,
                  std::optional<std::span<const Descriptor>> proofs);
+
+// ListHeldKeys does the same for kListHeldKeys or, with `proofs`, for kListProvedKey.
+void ListHeldKeys(Session& session, uint32_t index, Catalog& catalog, const KeyUser& user,
+                  std::optional<std::span<const Descriptor>> proofs);
 
 }  // namespace gpussl

@@ -211,8 +211,9 @@ bool Sessions::Hear(Client& client) {
   }
   const bool is_whole =
       packet.kind == Packet::Kind::kData && packet.size == sizeof(message) && packet.sender;
-  const bool may_have_files = is_whole && message.kind == Kind::kProveHeldKey &&
-                              packet.sender->uid == 0 && disposer_.waiting() < kMostFilesToClose;
+  const bool is_proof = message.kind == Kind::kProveHeldKey || message.kind == Kind::kListProvedKey;
+  const bool may_have_files =
+      is_whole && is_proof && packet.sender->uid == 0 && disposer_.waiting() < kMostFilesToClose;
   if (!is_whole || (!packet.files.empty() && !may_have_files)) {
     session.Keep(std::move(packet.files));
     if (packet.kind == Packet::Kind::kClosed) return false;
@@ -236,6 +237,12 @@ bool Sessions::Hear(Client& client) {
       return true;
     case Kind::kProveHeldKey:
       LoadHeldKey(session, message.index, keyring_, ledger_, user, *files);
+      return true;
+    case Kind::kListHeldKeys:
+      ListHeldKeys(session, message.index, catalog_, user, std::nullopt);
+      return true;
+    case Kind::kListProvedKey:
+      ListHeldKeys(session, message.index, catalog_, user, *files);
       return true;
   }
   throw ProtocolError("it sent an unknown message");

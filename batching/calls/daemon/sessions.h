@@ -10,6 +10,7 @@
 #include "batching/calls/daemon/disposer.h"
 #include "batching/calls/daemon/roster.h"
 #include "batching/calls/executors/cpu_executor.h"
+#include "batching/keys/catalog.h"
 #include "batching/keys/grant.h"
 #include "batching/keys/keyring.h"
 
@@ -75,6 +76,7 @@ class Sessions {
 
   const Devices& devices_;
   Keyring& keyring_;
+  Catalog catalog_{keyring_.Folders()};
   const std::shared_ptr<Ledger> ledger_;
   Disposer& disposer_;
   Status& status_;

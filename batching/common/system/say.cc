@@ -15,6 +15,7 @@ namespace gpussl {
 namespace {
 
 std::atomic<bool> is_guest = false;
+std::atomic<bool> is_silent = false;
 std::atomic<ino_t> first_standard_error = 0;
 
 // A server that redirects standard error to its log opens that for appending.
@@ -51,8 +52,10 @@ void NoteStandardError() {
   is_guest = true;
 }
 
+void KeepSilent() { is_silent = true; }
+
 void Say(std::string_view message) {
-  if (!IsStandardErrorForMessages()) return;
+  if (is_silent || !IsStandardErrorForMessages()) return;
   WriteWithoutSignals(STDERR_FILENO, "gpussl: " + std::string(message) + "\n");
 }
 

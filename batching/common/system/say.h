@@ -18,6 +18,9 @@ void WriteWithoutSignals(int fd, std::string_view text);
 // merely got the number 2, after the program closed its standard error.
 void NoteStandardError();
 
+// KeepSilent is for a guest that may not print at all. From then on Say does nothing.
+void KeepSilent();
+
 // Say writes one line to standard error.
 void Say(std::string_view message);
 

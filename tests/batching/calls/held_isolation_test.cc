@@ -141,6 +141,28 @@ TEST_P(HeldIsolationTest, RootHasAKeyOnlyWhereItCanReadItsFile) {
   ExpectServed(in_a_container);
 }
 
+TEST_P(HeldIsolationTest, AListHasOnlyTheKeysThatItsUserCouldLoad) {
+  RawClient client(daemon_.socket());
+  {
+    const AsUser user(kBob);
+    const KeyPage page = client.List("");
+    ASSERT_EQ(page.keys.size(), 1U);
+    EXPECT_EQ(page.keys[0].name, "bob");
+    EXPECT_EQ(FingerprintOf(page.keys[0].public_info), bobs_tag_.fingerprint);
+    EXPECT_TRUE(page.folders.empty());
+    EXPECT_EQ(client.List("bob"), KeyPage());
+  }
+  EXPECT_EQ(client.List(""), KeyPage{.folders = {daemon_.folder()}});
+  const Descriptor anothers = OpenFileOf("alice");
+  const Descriptor only_seen = OpenFileOf("bob", O_PATH);
+  for (const char* name : {"bob", "nobody", "../keys/alice"}) {
+    EXPECT_EQ(client.List(name, {{anothers.get(), only_seen.get()}}), KeyPage());
+  }
+  EXPECT_EQ(client.List("alice", {{anothers.get()}}).keys.at(0).name, "alice");
+  const AsUser user(kBob);
+  EXPECT_EQ(client.List("alice", std::vector<int>()), KeyPage());
+}
+
 TEST_P(HeldIsolationTest, AProcessThatDropsRootGetsOnlyItsNewUsersKeys) {
   daemon_.Key({"allow", "bob", "root"});
   RawClient once_root(daemon_.socket());

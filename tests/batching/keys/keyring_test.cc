@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "batching/keys/catalog.h"
 #include "tests/support/context.h"
 #include "tests/support/each_device.h"
 #include "tests/support/waiting.h"
@@ -94,6 +95,58 @@ TEST_F(KeyringTest, AKeyIsReadAndClaimedAtItsFirstUse) {
   keyring_.reset();
   EXPECT_TRUE(!key->Open() && !key->Allows(kAlice) && key->terms() != terms);
   EXPECT_FALSE(IsFolderClaimed(*folder_) || IsOtherEditionClaimed(*folder_, "www", std::nullopt));
+}
+
+TEST_F(KeyringTest, ACatalogPagesThroughWhatItMayShow) {
+  std::vector<std::string> expected;
+  stored_.current.chain = {std::string(40 << 10, 'c'), "its issuer's"};
+  for (int i = 10; i < 40; ++i) {
+    stored_.terms.users = {i % 3 == 0 ? kAlice : kBob};
+    Put(path_, "key" + std::to_string(i), stored_);
+    if (i % 3 != 0) expected.push_back("key" + std::to_string(i));
+  }
+  std::ofstream(path_ / "key20damaged.key") << "gpussl held key 2\nallow 60002\n";
+  const fs::path credentials = files_ / "credentials";
+  fs::create_directory(credentials);
+  Put(credentials, "key10", {{.users = {kAlice}}, NewVersion()});
+  std::erase(expected, "key10");
+
+  Catalog catalog({credentials, files_ / "absent", path_});
+  const auto is_bobs = [](const KeyTerms& terms, const FileStamp& /*file*/) {
+    return terms.users == std::vector{kBob};
+  };
+  std::vector<std::string> names;
+  int pages = 0;
+  for (KeyPage page = {.has_more = true}; page.has_more; ++pages) {
+    page = catalog.PageAfter(names.empty() ? "" : names.back(), is_bobs);
+    EXPECT_EQ(ParseKeyPage(FormatKeyPage(page)), page);
+    for (const ListedKey& key : page.keys) {
+      names.push_back(key.name);
+      EXPECT_TRUE(key.chain == stored_.current.chain);
+      EXPECT_EQ(FingerprintOf(key.public_info), tag_.fingerprint);
+    }
+  }
+  EXPECT_EQ(names, expected);
+  EXPECT_GE(pages, 3);
+
+  // This keeps the inode and the size, and often the time.
+  stored_.terms.users = {kAlice};
+  WriteInPlace(path_ / "key11.key", stored_);
+  EXPECT_FALSE(catalog.Find("key11", is_bobs));
+  EXPECT_FALSE(IsOtherEditionClaimed(*folder_, "key13", std::nullopt));
+}
+
+TEST(KeyPageTest, OneThatIsCutShortOrOutOfOrderIsRefused) {
+  KeyPage page = {{{"a", "half", {"one", "two"}, true}, {"b"}}, true, {"/keys"}};
+  const std::string bytes = FormatKeyPage(page);
+  EXPECT_EQ(ParseKeyPage(bytes), page);
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_THROW(std::ignore = ParseKeyPage(bytes.substr(0, size)), std::invalid_argument);
+  }
+  for (const char* name : {"a", "c/d"}) {
+    page.keys[1].name = name;
+    EXPECT_THROW(std::ignore = ParseKeyPage(FormatKeyPage(page)), std::invalid_argument);
+  }
 }
 
 TEST_F(KeyringTest, AClaimEndsOnlyWhenTheNewTermsHold) {

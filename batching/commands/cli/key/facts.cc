@@ -3,8 +3,8 @@
 #include <map>
 
 #include "batching/commands/cli/key/users.h"
-#include "batching/common/system/public_info.h"
 #include "batching/common/system/text.h"
+#include "batching/keys/catalog.h"
 #include "batching/schemes/private_key.h"
 
 namespace gpussl::cli {
@@ -39,15 +39,12 @@ KeyFacts FactsOf(const StoredKey::Version& key, const std::string& in_words) try
   throw std::runtime_error("cannot use " + in_words + ": " + error.what());
 }
 
-std::string TruePublicInfoOf(const StoredKey::Version& key, const std::string& in_words) {
+std::string TruePublicInfoOf(const StoredKey::Version& key, const std::string& in_words) try {
   KeyFacts facts = FactsOf(key, in_words);
   if (facts.scheme->other_oid == nullptr) return std::move(facts.public_info);
-  const uint8_t* at = key.pkcs8->data();
-  const OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
-      d2i_PKCS8_PRIV_KEY_INFO(nullptr, &at, std::ssize(*key.pkcs8)));
-  const PkeyPtr whole(info ? EVP_PKCS82PKEY(info.get()) : nullptr);
-  if (!whole) throw std::runtime_error("cannot use " + in_words + ": it is damaged");
-  return PublicInfoOf(whole.get());
+  return RestrictedPublicInfo(*key.pkcs8);
+} catch (const std::invalid_argument& error) {
+  throw std::runtime_error("cannot use " + in_words + ": " + error.what());
 }
 
 std::optional<KeyFacts> FactsIfKnown(const StoredKey::Version& key) try {
