@@ -14,13 +14,16 @@ def names(text):
 # Their time does not depend on their operands.
 ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD IADD3 IDP IMAD IMMA IMNMX ISETP LEA LOP3 MOV
 P2R PLOP3 POPC PRMT R2P R2UR REDUX S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
+# A division is made of these, and only a public number may be divided.
+DIVISION = names("F2I I2F IABS MUFU")
 LOADS = names("LD LDC LDCU LDG LDL LDS")
 STORES = names("ST STG STL STS")
 # All that these read is seen.
 CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
 EXIT FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""")
 ENDS = names("BPT BRA BRX CALL EXIT RET")  # Unless guarded, these do not go on to the next.
-KNOWN = {*ARITHMETIC, *LOADS, *STORES, *CONTROL, "ATOMG", "B2R", "IGMMA", "SHFL"}
+OTHERS = names("ATOMG B2R IGMMA RED REDG SHFL")
+KNOWN = {*ARITHMETIC, *DIVISION, *LOADS, *STORES, *CONTROL, *OTHERS}
 
 # A place is a register, a word of the stack, or this.
 SECRET = "memory"
@@ -110,9 +113,13 @@ def decode_arithmetic(instruction, name, modifiers, operands):
         instruction.seen = places(next(each for each in sources if "gdesc" in each), 4)
         written, read = places(results[0], int(modifiers[0].split("x")[1]) // 2), [SECRET]
     elif name == "B2R":
-        # A whole block votes only on whether a result passed its check, and on which of two blocks
-        # came first. Both are public.
+        # A whole block votes only on whether a result passed its check or was rejected, and on
+        # which of several blocks came first. All are public.
         read = []
+    elif name == "PRMT" and "F4E" in modifiers:  # The mark of Reveal.
+        read = []
+    elif name in DIVISION:
+        instruction.seen = read
     elif name == "ATOMG":
         instruction.seen, read = places(sources[0]), [SECRET]
     instruction.moves = [(to, read) for to in written]
@@ -133,6 +140,8 @@ def decode(text):
         conditional = guard or (name == "BRA" and (instruction.seen or modifiers))
         conditional = conditional or (name == "EXIT" and rest)
         instruction.falls_through = bool(conditional) or name not in ENDS
+    elif name in ("RED", "REDG"):
+        instruction.seen = places(rest.split(",")[0])
     else:
         operands = [each.strip().replace(".reuse", "") for each in rest.split(",")]
         decoder = decode_memory if name in LOADS + STORES else decode_arithmetic
@@ -142,31 +151,34 @@ def decode(text):
 
 def parse(listing):
     """Returns the instructions of one kernel, with their targets as indices."""
-    instructions, labels = [], {}
+    routines, labels = {"": []}, {}
+    routine = routines[""]
     for line in listing.splitlines():
         if label := re.fullmatch(r"(\S+):", line):
-            labels[label[1]] = len(instructions)
+            if label[1].startswith("$"):
+                routine = routines[label[1]] = []
+            labels[label[1]] = len(routine)
         elif found := re.match(r"\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", line):
             text = REMARK.sub("", found[1])
-            instructions.append(decode(" ".join(text.split())))
-    for each in instructions:
-        each.targets = [labels[name] for name in each.targets]
+            routine.append(decode(" ".join(text.split())))
+
+    instructions = []
+
     # Each call gets a copy of its subroutine, so that it returns to that call alone.
-    for index, each in enumerate(list(instructions)):
-        if "CALL" in each.text and "$" in each.text:
-            each.targets = [append_copy(instructions, each.targets[0], index + 1)]
+    def append_copy(name, back):
+        start = len(instructions)
+        instructions.extend(replace(each) for each in routines[name])
+        for index, each in enumerate(instructions[start:], start):
+            if "RET." in each.text:
+                each.targets = [back]
+            elif "CALL." in each.text and each.targets[0] in routines:
+                each.targets = [append_copy(each.targets[0], index + 1)]
+            else:
+                each.targets = [start + labels[target] for target in each.targets]
+        return start
+
+    append_copy("", None)
     return instructions
-
-
-def append_copy(instructions, first, back):
-    start = len(instructions)
-    for original in instructions[first:start]:
-        targets = [target - first + start for target in original.targets]
-        returns = original.text.startswith("RET")
-        instructions.append(replace(original, targets=[back] if returns else targets))
-        if returns:
-            return start
-    raise ValueError("a subroutine does not return")
 
 
 def listings_in(binary):

@@ -1,7 +1,7 @@
 """Follows secrets along every path through a kernel.
 
 Whatever is loaded from global or shared memory is secret, unless LoadPublic loaded it. So is
-whatever follows from a secret.
+whatever follows from a secret, until it passes through Reveal.
 """
 
 import heapq
