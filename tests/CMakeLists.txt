@@ -5,9 +5,11 @@ add_library(gpussl_test_support STATIC
   support/callers.cc
   support/context.cc
   support/direct_device.cc
+  support/direct_family.cc
   support/evp.cc
   support/key_kinds.cc
   support/keys.cc
+  support/plain_mldsa.cc
   support/streams.cc
   support/subprocess.cc
   support/tls_pair.cc)

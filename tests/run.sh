@@ -197,7 +197,7 @@ commands_of_openssl() {
 stage_newest-openssl() {
   require_openssl 3
   build_everything
-  on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test
+  on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test mldsa_test
   commands_of_openssl newest3
 }
 

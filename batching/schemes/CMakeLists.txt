@@ -6,6 +6,7 @@ add_library(gpussl_schemes STATIC
   family.cc
   hashes.cc
   key_store.cc
+  mldsa/family.cc
   mldsa/mldsa.cc
   private_key.cc
   rsa/blocks.cc

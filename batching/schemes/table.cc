@@ -6,6 +6,7 @@
 #include "batching/schemes/ecdsa/ecdsa.h"
 #include "batching/schemes/eddsa/eddsa.h"
 #include "batching/schemes/family.h"
+#include "batching/schemes/mldsa/family.h"
 #include "batching/schemes/mldsa/mldsa.h"
 #include "batching/schemes/payload_kernels.h"
 #include "batching/schemes/rsa/kernel.h"
@@ -15,7 +16,13 @@
 namespace gpussl {
 namespace {
 
-enum KernelFamily : int { kRsaFamily, kKernelFamilies };
+enum KernelFamily : int {
+  kRsaFamily,
+  kMldsa44Family,
+  kMldsa65Family,
+  kMldsa87Family,
+  kKernelFamilies
+};
 static_assert(kKernelFamilies <= kMostKernelFamilies);
 
 // Add a row at the end.
@@ -29,9 +36,9 @@ constexpr Scheme kSchemes[] = {
     EcdsaRow("p384", "P-384", "secp384r1", 384, 770us),
     EcdsaRow("p521", "P-521", "secp521r1", 521, 300us),
     Ed25519Row(),
-    MldsaRow("mldsa44", "ML-DSA-44", "2.16.840.1.101.3.4.3.17", 128, 2420, 600us),
-    MldsaRow("mldsa65", "ML-DSA-65", "2.16.840.1.101.3.4.3.18", 192, 3309, 1000us),
-    MldsaRow("mldsa87", "ML-DSA-87", "2.16.840.1.101.3.4.3.19", 256, 4627, 1200us),
+    MldsaRow("mldsa44", "ML-DSA-44", "2.16.840.1.101.3.4.3.17", 128, 2420, 600us, kMldsa44Family),
+    MldsaRow("mldsa65", "ML-DSA-65", "2.16.840.1.101.3.4.3.18", 192, 3309, 1000us, kMldsa65Family),
+    MldsaRow("mldsa87", "ML-DSA-87", "2.16.840.1.101.3.4.3.19", 256, 4627, 1200us, kMldsa87Family),
 };
 static_assert(std::size(kSchemes) <= kMostSchemes);
 static_assert(std::ranges::all_of(kSchemes, [](const Scheme& row) {
@@ -100,6 +107,10 @@ SigningKernels KernelsOf(Device& device, const Tuning& tuning) {
 
 const Family& FamilyNumbered(int number) {
   switch (number) {
+    case kMldsa44Family:
+    case kMldsa65Family:
+    case kMldsa87Family:
+      return MldsaFamily(number - kMldsa44Family);
     default:
       throw DeviceError("there is no such family of kernels");
   }

@@ -1,5 +1,6 @@
 gpussl_suite(kernel_test)
 set_tests_properties(kernel_test PROPERTIES COST 100)  # The longest start first.
+gpussl_suite(mldsa_test)
 gpussl_suite(cards_test)
 target_include_directories(cards_test SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 

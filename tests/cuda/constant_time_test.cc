@@ -6,16 +6,20 @@
 #include <gtest/gtest.h>
 #include <valgrind/memcheck.h>
 
+#include <cstring>
 #include <thread>
 
 #include "batching/common/devices/open.h"
+#include "batching/schemes/mldsa/mldsa.h"
 #include "batching/schemes/rsa/implicit_rejection.h"
 #include "batching/schemes/rsa/oaep.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
+#include "tests/support/direct_family.h"
 #include "tests/support/evp.h"
 #include "tests/support/key_holder.h"
+#include "tests/support/plain_mldsa.h"
 #include "tests/support/streams.h"
 #include "tests/support/waiting.h"
 
@@ -168,6 +172,30 @@ TEST_F(ConstantTimeTest, RejectionSeedOfAHeldKey) {
   VALGRIND_MAKE_MEM_UNDEFINED(block.data(), block.size());
   ImplicitRejection::DecodeWith(seed, block, output.data());
   ExpectOnlyPlantedLeak(output[0]);
+}
+
+// With the key whose seed is zeros, each mu has one attempt rejected for its hints, and others for
+// z or r0. Of a key, only rho and tr are public.
+TEST_F(ConstantTimeTest, MldsaKeySetUpAndEachPlanOfEachSet) {
+  constexpr uint16_t kStartsOfMu[] = {1915, 1439, 100};
+  for (int set = 0; set < 3; ++set) {
+    const PlainMldsa::Parameters& parameters = PlainMldsa::kSets[set];
+    DirectFamily device(*SchemeNamed(parameters.name), kEmulator, 2);
+    Bytes key = PlainMldsa(parameters, Bytes(32)).PrivateKey();
+    VALGRIND_MAKE_MEM_UNDEFINED(&key[32], 32);
+    VALGRIND_MAKE_MEM_UNDEFINED(&key[128], key.size() - 128);
+    VALGRIND_MAKE_MEM_UNDEFINED(device.seed().data(), device.seed().size());
+    const void* const image = device.Upload(device.ImageOf(key));
+    Bytes mu(64);
+    std::memcpy(mu.data(), &kStartsOfMu[set], sizeof(uint16_t));
+    for (int plan = 0; plan < device.plans(); ++plan) {
+      device.Stage(0, image, mu, kMldsaDeterministic);
+      device.Stage(1, image, mu);
+      device.Run(plan, plan + 1);
+      ASSERT_TRUE(device.Passed(plan));
+      ExpectOnlyPlantedLeak(device.OutputOf(plan)[parameters.digest_bytes]);
+    }
+  }
 }
 
 TEST_F(ConstantTimeTest, OaepDecoding) {

@@ -1,5 +1,7 @@
 #include "batching/schemes/mldsa/mldsa.h"
 
+#include <openssl/core_names.h>
+
 #include <algorithm>
 
 #include "batching/common/system/private_context.h"
@@ -9,15 +11,32 @@
 namespace gpussl {
 namespace {
 
+// EncodingOf returns the standard's encoding, which OpenSSL keeps even if the file had only a seed.
+WipedBytes EncodingOf(const EVP_PKEY* key) {
+  size_t size = 0;
+  EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_PRIV_KEY, nullptr, 0, &size);
+  WipedBytes encoding(std::min(size, kLongestDeviceKey));
+  if (size == 0 || EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_PRIV_KEY, encoding.data(),
+                                                   encoding.size(), &size) != 1) {
+    throw std::bad_alloc();
+  }
+  return encoding;
+}
+
 class MldsaKey final : public EvpKey {
  public:
-  MldsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) : EvpKey(scheme, info) {}
+  MldsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info)
+      : EvpKey(scheme, info), encoding_(EncodingOf(key())) {}
 
   [[nodiscard]] Outcome Check(const Request& request, bool /*sign_only*/) const override {
     const bool is_valid = request.operation == Operation::kSign &&
-                          request.variant <= kMldsaDeterministic &&
-                          request.input.size() == kMuBytes;
+                          request.variant < kMldsaVariants && request.input.size() == kMuBytes;
     return is_valid ? Outcome::kDone : Outcome::kBadInput;
+  }
+
+  [[nodiscard]] size_t CopyForDevice(DeviceKeyBytes& to) const override {
+    std::ranges::copy(encoding_, to.begin());
+    return encoding_.size();
   }
 
  private:
@@ -29,6 +48,8 @@ class MldsaKey final : public EvpKey {
                                      OSSL_PARAM_END};
     return SignWhole(request.input, parameters, output);
   }
+
+  const WipedBytes encoding_;
 };
 
 class MldsaCodec final : public Codec {

@@ -8,6 +8,7 @@
 namespace gpussl {
 
 inline constexpr uint32_t kMldsaDeterministic = 1;  // A variant. The usual one is hedged.
+inline constexpr uint32_t kMldsaVariants = 2;
 inline constexpr size_t kMuBytes = 64;
 using Mu = std::array<uint8_t, kMuBytes>;
 
@@ -18,7 +19,7 @@ using Mu = std::array<uint8_t, kMuBytes>;
                                                     std::span<const uint8_t> public_key);
 
 constexpr Scheme MldsaRow(std::string_view name, const char* title, const char* oid, int bits,
-                          size_t signature_bytes, Duration nominal_cost) {
+                          size_t signature_bytes, Duration nominal_cost, int kernel_family) {
   return {.name = name,
           .title = title,
           .algorithm = kMldsa,
@@ -31,7 +32,10 @@ constexpr Scheme MldsaRow(std::string_view name, const char* title, const char* 
           .longest_output = signature_bytes,
           .nominal_cost = nominal_cost,
           .open = OpenMldsaKey,
-          .codec = MakeMldsaCodec};
+          .codec = MakeMldsaCodec,
+          .kernel_family = kernel_family,
+          .secret_bits = bits,
+          .kernel_variants = kMldsaVariants};
 }
 
 // A MuHasher turns one message into mu. It needs no ML-DSA of OpenSSL's, and throws std::bad_alloc.

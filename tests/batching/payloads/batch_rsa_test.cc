@@ -2,6 +2,7 @@
 #include <openssl/x509.h>
 
 #include "tests/support/batch_fixture.h"
+#include "tests/support/key_kinds.h"
 
 namespace gpussl::test {
 namespace {
@@ -114,8 +115,9 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
     keys[0].Drop(name);  // This one is for the CPU.
   }
   std::vector<uint32_t> handles(keys.size());
-  std::ranges::transform(keys, handles.begin(),
-                         [&](const RawKey& key) { return Import({stock_, key}); });
+  std::ranges::transform(keys, handles.begin(), [&](const RawKey& key) {
+    return Import({stock_, key});
+  });
   std::vector<Item> items(on_gpu() ? 10'000 : 30);
   for (size_t i = 0; i < items.size(); ++i) {
     items[i] =
@@ -219,6 +221,27 @@ TEST_P(BatchRsaTest, AKeyIsDescribedAndRefusesWhatItsKindLacks) {
   }
   Check(gpussl_key_forget(engine(), handle));
   EXPECT_EQ(gpussl_key_describe(engine(), handle, &facts), GPUSSL_BAD_ARGUMENT);
+}
+
+TEST_P(BatchRsaTest, OnePayloadMixesMldsaKeysOfEachSet) {
+  if (OpenSSL_version_num() < 0x30500000) GTEST_SKIP() << "ML-DSA needs OpenSSL 3.5";
+  std::vector<Party> parties;
+  std::vector<uint32_t> handles;
+  for (const char* kind : {"ML_DSA_44", "ML_DSA_65", "ML_DSA_65", "ML_DSA_87"}) {
+    const Party& party = parties.emplace_back(stock_, NewKey(stock_, kind));
+    Check(gpussl_key_import(engine(), party.key.get(), &handles.emplace_back()));
+  }
+  std::vector<Item> items(on_gpu() ? 1500 : 12);
+  for (size_t i = 0; i < items.size(); ++i) {
+    items[i] = RsaItem(GPUSSL_SIGN_MESSAGE, handles[i % handles.size()], GPUSSL_PADDING_NONE,
+                       RandomBytes(i * 37 % 300));
+  }
+  for (const gpussl_memory memory : {kOrdinaryMemory, GPUSSL_MEMORY_DEVICE}) {
+    const std::vector<Outcome> got = Run(items, {memory, memory});
+    for (size_t i = 0; i < items.size(); i += i < 12 ? 1 : 13) {
+      ASSERT_TRUE(VerifiesWhole(parties[i % parties.size()], items[i].input, got[i].output)) << i;
+    }
+  }
 }
 
 GPUSSL_ON_EACH_BACK_END(BatchRsaTest);

@@ -1,10 +1,40 @@
-// Kernels that the check of the machine code must refuse, and one that it must pass.
+// Kernels that the check of the machine code must refuse, and some that it must pass.
+#include "cuda/mldsa/attempt.h"
 #include "cuda/simt/intrinsics.h"
 
 extern "C" {
 
 __global__ void Clean(const uint32_t* count, uint32_t* secrets) {
   for (uint32_t i = gpussl::simt::LoadPublic(*count); i != 0; --i) secrets[i] *= secrets[i - 1];
+}
+
+__global__ void CleanOnceRevealed(const uint32_t* table, uint32_t* secrets) {
+  secrets[0] = table[gpussl::simt::Reveal(secrets[threadIdx.x] >> 28)];
+}
+
+// Reveal gives a public copy, and what it was given stays secret.
+__global__ void LeakBesideReveal(const uint32_t* table, uint32_t* secrets) {
+  const uint32_t secret = secrets[threadIdx.x];
+  secrets[0] = table[gpussl::simt::Reveal(secret & 1)] + table[secret >> 28];
+}
+
+__global__ void LeakByDivision(uint32_t* secrets) { secrets[0] = threadIdx.x / secrets[1]; }
+
+// Each lane would show whether its own coefficients of z and r0 are in bounds.
+__global__ void LeakByRejection(gpussl::mldsa::KeyImage<gpussl::mldsa::Set<1>>* key) {
+  using namespace gpussl::mldsa;
+  __shared__ Exchange exchange;
+  gpussl::simt::GpuGroup group;
+  const Ring ring(group, exchange, kTwiddles);
+  const Signer signer(ring, *key, Fault::kNone);
+  const Poly y = ring.Load(key->t0[0]);
+  if (signer.TooLarge(y, y, signer.Product(0, y))) key->seed[0] = 0;
+}
+
+// The secret passes through a subroutine's shuffles.
+__global__ void LeakByHash(const uint32_t* table, uint32_t* secrets) {
+  gpussl::simt::GpuGroup group;
+  secrets[0] = table[gpussl::mldsa::PermuteAcross(group, secrets[threadIdx.x]) % 16];
 }
 
 __global__ void LeakByTable(const uint32_t* table, uint32_t* secrets) {
