@@ -1,12 +1,17 @@
-// The RSA kernels alone: whole operations from the launch to the last verdict, with no scheduler.
+// The signing kernels alone: whole operations from the launch to the last verdict, with no
+// scheduler.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <cstring>
 #include <iostream>
+#include <map>
+#include <set>
 
 #include "batching/common/devices/open.h"
 #include "cuda/rsa/key_setup.h"
 #include "tests/support/direct_device.h"
+#include "tests/support/direct_family.h"
 
 namespace gpussl::test {
 namespace {
@@ -71,6 +76,61 @@ void Register(RsaDevice* device, const std::string& name, rsa::Plan plan,
   }
 }
 
+// MostTasks keeps the outputs within 32 MiB.
+int MostTasks(const Scheme& scheme, const Limits& limits) {
+  return std::min(1536 * limits.multiprocessors,
+                  static_cast<int>((32 << 20) / scheme.longest_output));
+}
+
+// One launch, from the host's memory to the host's memory, with the nonce and the check.
+void Signatures(benchmark::State& state, const Scheme* scheme, int device_number, int most,
+                int plan, int count) {
+  static auto& opened = *new std::map<std::pair<const Scheme*, int>, DirectFamily>;
+  const auto [found, is_new] =
+      opened.try_emplace({scheme, device_number}, *scheme, device_number, most);
+  DirectFamily& device = found->second;
+  if (is_new) {
+    const void* const key = device.Upload(device.family().Sample(scheme->kernel_size).image);
+    Bytes input(64);
+    for (int i = 0; i < most; ++i) {
+      std::memcpy(input.data(), &i, sizeof(i));
+      device.Stage(i, key, input);
+    }
+  }
+  device.Run(plan, count);
+  for ([[maybe_unused]] auto iteration : state) {
+    ++device.seed()[0];
+    device.Run(plan, count);
+  }
+  for (int i = 0; i < count; ++i) {
+    if (!device.Passed(i)) return state.SkipWithError("a signature failed its check");
+  }
+  state.SetItemsProcessed(state.iterations() * count);
+}
+
+void RegisterFamilies(int device_number) {
+  const Processor::Info info = ProcessorsOf(device_number)(1)->info();
+  for (const Scheme& scheme : Schemes()) {
+    if (!scheme.has_kernel() || scheme.input == InputKind::kBlock) continue;
+    const int most = info.is_emulator ? 1 : MostTasks(scheme, info.limits);
+    const auto plans =
+        FamilyNumbered(scheme.kernel_family).PlansFor(scheme.kernel_size, info.limits, most);
+    for (int plan = 0; plan < std::ssize(plans); ++plan) {
+      const std::string name = std::string(info.is_emulator ? "emulator_" : "") +
+                               (plan == 0 ? "latency" : "throughput") + "_plan/" +
+                               std::string(scheme.name) + "/";
+      const int wave = plans[plan].wave;
+      for (const int count : std::set{1, wave, plan == 0 ? 4 * wave : most}) {
+        if (count > std::min(most, plans[plan].most_tasks)) continue;
+        benchmark::RegisterBenchmark((name + std::to_string(count)).c_str(), Signatures, &scheme,
+                                     device_number, most, plan, count)
+            ->UseRealTime()
+            ->Unit(benchmark::kMillisecond);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace gpussl::test
 
@@ -89,11 +149,13 @@ int main(int argc, char** argv) {
     test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput,
                    {1, 128, 256, 512, 8192});
     test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 65536});
+    test::RegisterFamilies(kFirstUsableGpu);
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";
   }
   const std::unique_ptr<RsaDevice> emulator = OpenRsaDevice(kEmulator, DeviceUse::kCalls);
   test::Register(emulator.get(), "emulator", rsa::Plan::kLatency, {1});
+  test::RegisterFamilies(kEmulator);
   for (const int bits : {2048, 4096}) {
     benchmark::RegisterBenchmark(("key_setup/rsa" + std::to_string(bits)).c_str(), test::KeySetup,
                                  bits)

@@ -4,6 +4,8 @@ add_library(gpussl_cuda STATIC
   device/key_table.cc
   device/launch_builder.cc
   device/plans.cc
+  ec/setup.cc
+  emulator/ecdsa_kernels.cc
   emulator/emulated_processor.cc
   emulator/emulator_bulk_device.cc
   emulator/emulator_rsa_device.cc
@@ -24,7 +26,7 @@ target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLU
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 target_link_libraries(gpussl_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-set(kernels gpu/bulk_kernels.cu gpu/mldsa_kernels.cu gpu/rsa_kernels.cu)
+set(kernels gpu/bulk_kernels.cu gpu/ecdsa_kernels.cu gpu/mldsa_kernels.cu gpu/rsa_kernels.cu)
 if(GPUSSL_KERNELS_FROM)
   list(TRANSFORM kernels PREPEND ${GPUSSL_KERNELS_FROM}/cuda/CMakeFiles/gpussl_cuda.dir/)
   list(TRANSFORM kernels APPEND .o)
@@ -37,7 +39,7 @@ target_sources(gpussl_cuda PRIVATE ${kernels})
 # The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
 set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")
-set_source_files_properties(emulator/mldsa_kernels.cc PROPERTIES
+set_source_files_properties(ec/setup.cc emulator/ecdsa_kernels.cc emulator/mldsa_kernels.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector")
 if(GPUSSL_SANITIZE)
   # The rest of such a build may not be optimised at all.

@@ -10,6 +10,7 @@ add_library(gpussl_test_support STATIC
   support/key_kinds.cc
   support/keys.cc
   support/plain_mldsa.cc
+  support/plain_ecdsa.cc
   support/streams.cc
   support/subprocess.cc
   support/tls_pair.cc)

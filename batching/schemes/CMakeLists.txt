@@ -1,6 +1,7 @@
 add_library(gpussl_schemes STATIC
   codec.cc
   ecdsa/ecdsa.cc
+  ecdsa/family.cc
   eddsa/eddsa.cc
   evp_key.cc
   family.cc

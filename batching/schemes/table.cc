@@ -4,6 +4,7 @@
 #include <string>
 
 #include "batching/schemes/ecdsa/ecdsa.h"
+#include "batching/schemes/ecdsa/family.h"
 #include "batching/schemes/eddsa/eddsa.h"
 #include "batching/schemes/family.h"
 #include "batching/schemes/mldsa/family.h"
@@ -21,6 +22,7 @@ enum KernelFamily : int {
   kMldsa44Family,
   kMldsa65Family,
   kMldsa87Family,
+  kEcdsaFamily,
   kKernelFamilies
 };
 static_assert(kKernelFamilies <= kMostKernelFamilies);
@@ -32,9 +34,9 @@ constexpr Scheme kSchemes[] = {
     RsaRow("rsa3072", "RSA-3072", 3072, 1400us, kRsaFamily),
     RsaRow("rsa4096", "RSA-4096", 4096, 3000us, kRsaFamily),
     RsaRow("rsa", "RSA", kMostRsaBits, 3000us, Scheme::kNoKernel),
-    EcdsaRow("p256", "P-256", "prime256v1", 256, 25us),
-    EcdsaRow("p384", "P-384", "secp384r1", 384, 770us),
-    EcdsaRow("p521", "P-521", "secp521r1", 521, 300us),
+    EcdsaRow("p256", "P-256", "prime256v1", 256, 25us, kEcdsaFamily),
+    EcdsaRow("p384", "P-384", "secp384r1", 384, 770us, kEcdsaFamily),
+    EcdsaRow("p521", "P-521", "secp521r1", 521, 300us, Scheme::kNoKernel),
     Ed25519Row(),
     MldsaRow("mldsa44", "ML-DSA-44", "2.16.840.1.101.3.4.3.17", 128, 2420, 600us, kMldsa44Family),
     MldsaRow("mldsa65", "ML-DSA-65", "2.16.840.1.101.3.4.3.18", 192, 3309, 1000us, kMldsa65Family),
@@ -111,6 +113,8 @@ const Family& FamilyNumbered(int number) {
     case kMldsa65Family:
     case kMldsa87Family:
       return MldsaFamily(number - kMldsa44Family);
+    case kEcdsaFamily:
+      return EcdsaFamily();
     default:
       throw DeviceError("there is no such family of kernels");
   }

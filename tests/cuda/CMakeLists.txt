@@ -1,6 +1,10 @@
 gpussl_suite(kernel_test)
 set_tests_properties(kernel_test PROPERTIES COST 100)  # The longest start first.
 gpussl_suite(mldsa_test)
+gpussl_suite(ecdsa_test)
+target_sources(ecdsa_test PRIVATE chosen_nonces.cc)
+set_source_files_properties(chosen_nonces.cc PROPERTIES
+  COMPILE_OPTIONS "-fno-strict-aliasing;-O1" SKIP_PRECOMPILE_HEADERS ON)
 gpussl_suite(cards_test)
 target_include_directories(cards_test SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 

@@ -80,6 +80,24 @@ TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
   }
 }
 
+// The digest is public, and so is the verdict.
+TEST_F(ConstantTimeTest, EcdsaKeySetUpAndEachPlan) {
+  for (const char* name : {"p256", "p384"}) {
+    const Scheme& scheme = *SchemeNamed(name);
+    DirectFamily device(scheme, kEmulator, 1);
+    Bytes scalar = RandomBytes(scheme.bits / 8);
+    scalar[0] = 1;
+    VALGRIND_MAKE_MEM_UNDEFINED(scalar.data(), scalar.size());
+    VALGRIND_MAKE_MEM_UNDEFINED(device.seed().data(), device.seed().size());
+    for (int plan = 0; plan < device.plans(); ++plan) {
+      device.Stage(0, device.Upload(device.ImageOf(scalar)), RandomBytes(30));
+      device.Run(plan, 1);
+      EXPECT_TRUE(device.Passed(0));
+      ExpectOnlyPlantedLeak(device.OutputOf(0)[9]);
+    }
+  }
+}
+
 TEST_F(ConstantTimeTest, EachAesAndHmacOperation) {
   using bulk::Op;
   const auto device = OpenBulkDevice(kEmulator, {1, 16, 4096, 4096});

@@ -13,6 +13,7 @@
 #include "cuda/rsa/key_setup.h"
 #include "provider/rsa/pkcs1_decoding.h"
 #include "tests/support/direct_device.h"
+#include "tests/support/direct_family.h"
 #include "tests/support/each_device.h"
 #include "tests/support/evp.h"
 #include "tests/support/key_holder.h"
@@ -100,6 +101,50 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
   ExpectOnlyPlantedLeak("RSA-1024, wide plan", [&](bool planted) {
     return compare(1024, rsa::Plan::kWide, 10000, planted);
   });
+}
+
+// The first class has one key. With `fixes_nonce` it also has one seed and one digest. The planted
+// leak is a `delay` for the second class.
+void CompareSignatures(const Scheme& scheme, int device_number, bool fixes_nonce, Duration delay) {
+  struct Case {
+    Bytes image, seed, input;
+  };
+  DirectFamily device(scheme, device_number, 1);
+  const auto fresh = [&] {
+    DeviceKeyBytes key;
+    const size_t size = OpenPrivateKey(GenerateKey(scheme).get())->CopyForDevice(key);
+    return Case{device.ImageOf(std::span(key).first(size)), RandomBytes(device.seed().size()),
+                RandomBytes(64)};
+  };
+  const Case fixed = fresh();
+  Inputs<Case> inputs([&](bool random) { return random ? fresh() : fixed; });
+  void* const key = device.Upload(fixed.image);
+  for (int plan = 0; plan < device.plans(); ++plan) {
+    ExpectOnlyPlantedLeak(
+        std::string(scheme.title) + ", plan " + std::to_string(plan), [&](bool planted) {
+          Duration extra = {};
+          const auto prepare = [&](bool random) {
+            const Case& next = inputs.Next(random);
+            device.processor().Upload(key, std::as_bytes(std::span(next.image)));
+            std::ranges::copy(fixes_nonce ? next.seed : RandomBytes(next.seed.size()),
+                              device.seed().begin());
+            device.Stage(0, key, next.input);
+            extra = planted && random ? delay : 0ns;
+          };
+          return Compare(plan == 0 ? 3000 : 1500, prepare, [&] {
+            device.Run(plan, 1);
+            Require(device.Passed(0), "the check");
+            for (const Time end = Clock::now() + extra; Clock::now() < end;) {
+            }
+          });
+        });
+  }
+}
+
+TEST_P(TimingOnGpu, EcdsaFixedAgainstRandom) {
+  for (const char* name : {"p256", "p384"}) {
+    CompareSignatures(*SchemeNamed(name), device_number(), /*fixes_nonce=*/true, 1us);
+  }
 }
 
 // The planted leak is one more AES block for the random keys.

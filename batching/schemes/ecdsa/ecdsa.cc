@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <stdexcept>
 
 #include "batching/common/system/private_context.h"
 #include "batching/schemes/codec.h"
@@ -22,7 +23,15 @@ constexpr size_t kLongestDer = LongestEcdsaDer(2 * 66);
 
 class EcdsaKey final : public EvpKey {
  public:
-  EcdsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info) : EvpKey(scheme, info) {}
+  EcdsaKey(const Scheme& scheme, const PKCS8_PRIV_KEY_INFO& info)
+      : EvpKey(scheme, info), scalar_(scheme.longest_output / 2) {
+    BIGNUM* number = nullptr;
+    EVP_PKEY_get_bn_param(key(), OSSL_PKEY_PARAM_PRIV_KEY, &number);
+    const BignumPtr d(number);
+    if (!d || BN_bn2binpad(d.get(), scalar_.data(), static_cast<int>(scalar_.size())) < 0) {
+      throw std::bad_alloc();
+    }
+  }
 
   [[nodiscard]] Outcome Check(const Request& request, bool /*sign_only*/) const override {
     // An older OpenSSL would ignore the wish, and take a fresh nonce.
@@ -31,6 +40,12 @@ class EcdsaKey final : public EvpKey {
     const bool is_valid = request.operation == Operation::kSign && has_variant &&
                           request.input.size() <= kLongestEcdsaDigest;
     return is_valid ? Outcome::kDone : Outcome::kBadInput;
+  }
+
+  // The kernels take the scalar, big-endian and as long as the order.
+  [[nodiscard]] size_t CopyForDevice(DeviceKeyBytes& to) const override {
+    std::ranges::copy(scalar_, to.begin());
+    return scalar_.size();
   }
 
  private:
@@ -72,6 +87,7 @@ class EcdsaKey final : public EvpKey {
     return EVP_PKEY_CTX_set_params(context.get(), parameters) == 1 ? std::move(context) : nullptr;
   }
 
+  WipedBytes scalar_;
   mutable Spares<PkeyCtxPtr> contexts_;
 };
 
@@ -132,18 +148,33 @@ std::unique_ptr<PrivateKey> OpenEcdsaKey(const Scheme& scheme, const PKCS8_PRIV_
   return std::make_unique<EcdsaKey>(scheme, info);
 }
 
+// OpenSSL's encoder allocates five times, and takes longer than all else that the host does for a
+// GPU's signature.
 size_t EcdsaToDer(std::span<const uint8_t> raw, std::span<uint8_t> der) {
-  const auto half = static_cast<int>(raw.size() / 2);
-  BignumPtr r(BN_bin2bn(raw.data(), half, nullptr));
-  BignumPtr s(BN_bin2bn(raw.data() + half, half, nullptr));
-  const SignaturePtr signature(ECDSA_SIG_new());
-  if (!r || !s || !signature) throw std::bad_alloc();
-  ECDSA_SIG_set0(signature.get(), r.release(), s.release());
-  std::array<uint8_t, kLongestDer> whole;
-  uint8_t* end = whole.data();
-  const int size = i2d_ECDSA_SIG(signature.get(), &end);
-  if (size <= 0 || static_cast<size_t>(size) > der.size()) throw std::bad_alloc();
-  std::copy(whole.data(), end, der.begin());
+  constexpr uint8_t kSequence = V_ASN1_SEQUENCE | V_ASN1_CONSTRUCTED;
+  constexpr size_t kLongestShortLength = 127;
+  std::span<const uint8_t> numbers[] = {raw.first(raw.size() / 2), raw.last(raw.size() / 2)};
+  const auto length_of = [](std::span<const uint8_t> number) {
+    return number.size() + (number[0] >> 7);
+  };
+  size_t length = 0;
+  for (std::span<const uint8_t>& number : numbers) {
+    while (number.size() > 1 && number[0] == 0) number = number.subspan(1);
+    length += 2 + length_of(number);
+  }
+  const size_t size = length + (length > kLongestShortLength ? 3 : 2);
+  if (size > der.size()) throw std::length_error("there is no room for a signature");
+
+  uint8_t* at = der.data();
+  *at++ = kSequence;
+  if (length > kLongestShortLength) *at++ = 0x81;
+  *at++ = static_cast<uint8_t>(length);
+  for (const std::span<const uint8_t> number : numbers) {
+    *at++ = V_ASN1_INTEGER;
+    *at++ = static_cast<uint8_t>(length_of(number));
+    *at = 0;  // It stays only before a top bit, which would be a sign.
+    at = std::copy(number.begin(), number.end(), at + (number[0] >> 7));
+  }
   return size;
 }
 

@@ -115,9 +115,8 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
     keys[0].Drop(name);  // This one is for the CPU.
   }
   std::vector<uint32_t> handles(keys.size());
-  std::ranges::transform(keys, handles.begin(), [&](const RawKey& key) {
-    return Import({stock_, key});
-  });
+  std::ranges::transform(keys, handles.begin(),
+                         [&](const RawKey& key) { return Import({stock_, key}); });
   std::vector<Item> items(on_gpu() ? 10'000 : 30);
   for (size_t i = 0; i < items.size(); ++i) {
     items[i] =
@@ -181,13 +180,13 @@ TEST_P(BatchRsaTest, OnePayloadMixesKindsOfKeysAndWholeMessages) {
   for (const gpussl_memory memory : {kOrdinaryMemory, GPUSSL_MEMORY_DEVICE}) {
     const std::vector<Outcome> got =
         Payload(engine(), items, {memory, memory, /*in_place=*/true}).Run();
-    ExpectServed(2, /*on_the_cpu=*/2);
+    ExpectServed(3, /*on_the_cpu=*/1);
     EXPECT_TRUE(verifies(ecdsa, "SHA384", 0, got[0]));
     EXPECT_TRUE(verifies(party_, "SHA224", 1, got[1]));
     EXPECT_TRUE(verifies(eddsa, nullptr, 2, got[2]));
     EXPECT_EQ(got[3], Expected(stock_, items[3]));
   }
-  EXPECT_EQ(NumberIn(CountersOf(StatsOf(engine()), "ecdsa"), "no_kernel"), 2U);
+  EXPECT_EQ(NumberIn(CountersOf(StatsOf(engine()), "eddsa"), "no_kernel"), 2U);
 }
 
 TEST_P(BatchRsaTest, AKeyIsDescribedAndRefusesWhatItsKindLacks) {

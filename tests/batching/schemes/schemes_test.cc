@@ -1,6 +1,7 @@
 // Each row of the table of schemes does what OpenSSL verifies, and refuses what it must.
 #include <gtest/gtest.h>
 #include <openssl/core_names.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 
 #include <random>
@@ -61,6 +62,30 @@ bool Verifies(const Scheme& scheme, EVP_PKEY* key, const Bytes& message, Bytes s
                                  nullptr, key, nullptr) == 1 &&
          EVP_DigestVerify(context.get(), signature.data(), signature.size(), message.data(),
                           message.size()) == 1;
+}
+
+TEST(SchemesTest, EcdsasDerIsOpenSsls) {
+  std::mt19937 random(22);  // NOLINT(cert-msc51-cpp): the same cases each time.
+  for (int round = 0; round < 3000; ++round) {
+    const int half = std::array{32, 48, 66}[round % 3];
+    Bytes raw(2 * half);
+    for (const int start : {0, half}) {
+      const auto zeros = static_cast<int>(random() % 2 == 0 ? random() % 8 : random() % (half + 1));
+      std::generate_n(raw.begin() + start + zeros, half - zeros, std::ref(random));
+      if (half == 66) raw[start] &= 1;
+    }
+    const OsslPtr<ECDSA_SIG, ECDSA_SIG_free> pair(ECDSA_SIG_new());
+    ECDSA_SIG_set0(pair.get(), BN_bin2bn(raw.data(), half, nullptr),
+                   BN_bin2bn(&raw[half], half, nullptr));
+    Bytes expected(i2d_ECDSA_SIG(pair.get(), nullptr));
+    uint8_t* at = expected.data();
+    i2d_ECDSA_SIG(pair.get(), &at);
+
+    Bytes der(expected.size());
+    ASSERT_EQ(EcdsaToDer(raw, der), expected.size());
+    ASSERT_EQ(der, expected);
+    ASSERT_THROW(EcdsaToDer(raw, std::span(der).subspan(1)), std::length_error);
+  }
 }
 
 TEST(SchemesTest, EachRowSignsWhatOpenSslVerifiesOrSaysWhichOpenSslItNeeds) {

@@ -1,4 +1,5 @@
 // Kernels that the check of the machine code must refuse, and some that it must pass.
+#include "cuda/ec/windows.h"
 #include "cuda/mldsa/attempt.h"
 #include "cuda/simt/intrinsics.h"
 
@@ -66,6 +67,22 @@ __global__ void LeakByTensorCore(uint32_t* secrets) {
   gpussl::simt::SumFragment sum = {};
   gpussl::simt::GpuGroup().Mma(sum, {{1, 2, 3, secrets[1]}}, {{threadIdx.x, 5}});
   secrets[sum.word[3]] = 0;
+}
+
+// A digit of the nonce picks its term, as a plain table would have it.
+__global__ void LeakByWindow(const uint32_t* table, gpussl::ec::Slot<8>* scalar) {
+  using namespace gpussl::ec;
+  using W = Windows<P256, 8>;
+  W::Recode(Modulo<P256, kN>::Trim(scalar[0].Get()), scalar[1]);
+  scalar[0].word[0] = table[W::DigitOf(scalar[1], threadIdx.x).entry];
+}
+
+// The secret comes back from a subroutine, which is clean itself.
+__global__ void LeakByProduct(const uint32_t* table, gpussl::ec::Slot<8>* secret) {
+  using namespace gpussl::ec;
+  using P = Modulo<P256, kP>;
+  const uint32_t open = P::Multiply({{threadIdx.x}}, P::Square()).word[0];
+  secret->word[0] = table[open + P::Multiply(secret->Get(), P::Square()).word[3] % 16];
 }
 
 __global__ void LeakByStack(uint32_t* secrets) {
