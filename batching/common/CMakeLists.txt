@@ -7,6 +7,7 @@ add_library(gpussl_common STATIC
   system/cores.cc
   system/cpu_quota.cc
   system/event_log.cc
+  system/exit_delay.cc
   system/files.cc
   system/held_descriptor.cc
   system/mapping.cc

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "batching/common/system/exit_delay.h"
 #include "batching/common/system/guest.h"
 
 namespace gpussl::payloads {
@@ -53,6 +54,7 @@ HaltAtExit::HaltAtExit(Queue& queue) : queue_(queue), registry_(OwnRegistry()) {
   // OpenSSL would do this, and add its handler, at the first fetch by one of the queue's threads.
   OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_CIPHERS | OPENSSL_INIT_ADD_ALL_DIGESTS, nullptr);
   HaltBeforeCleanupOf(StartingStep::kOpenSsl);
+  ExitDelay::CoverThisThread();
   const std::lock_guard lock(registry_.mutex);
   registry_.queues.push_back(&queue_);
 }

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "batching/common/stats/json_writer.h"
+#include "batching/common/system/exit_delay.h"
 #include "batching/payloads/at_exit.h"
 
 namespace gpussl::payloads {
@@ -41,6 +42,7 @@ Devices::Devices(const Options& options, const Openers& openers) {
 }
 
 void Devices::Open(const Placement& placement, size_t pool_mib, const Openers& openers) {
+  const ExitDelay delay;
   Device device = {.near_cores = MoveNear(placement.number, placement.cores)};
   device.bulk = openers.bulk(placement.number, CapacityFor(pool_mib));
   HaltBeforeCleanupOf(StartingStep::kBulkDevice);

@@ -32,6 +32,7 @@ std::optional<CpuReason> Call::ChooseLink(bool daemon_only) {
   const auto why_not = [&](Link& link) {
     if (mode_ == Offload::kAlways && link.board().retries == 0) {
       AwaitStart(link.board(), start_ + kLongestStart, link.sharing());
+      start_ = Clock::now();
     }
     return link.WhyUnavailable(start_);
   };

@@ -44,7 +44,7 @@ class Call {
 
   Offloader& offloader_;
   const Offload mode_;
-  const Time start_;
+  Time start_;  // It leaves out any wait for the device to start, so that the deadline does too.
   std::shared_ptr<const Links> links_;
   Link* link_ = nullptr;
   std::optional<CpuReason> why_cpu_;

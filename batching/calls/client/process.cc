@@ -12,6 +12,7 @@
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/stats/stats_file.h"
 #include "batching/common/system/cpu_quota.h"
+#include "batching/common/system/exit_delay.h"
 #include "batching/common/system/guest.h"
 
 namespace gpussl {
@@ -88,6 +89,7 @@ bool Process::HasMemoryOf(uint64_t serial) const {
 void Process::NoteCaller() {
   if (pthread_getspecific(caller_key) != this && pthread_setspecific(caller_key, this) == 0) {
     ++callers_;
+    ExitDelay::CoverThisThread();
   }
 }
 
@@ -132,9 +134,9 @@ bool Process::ClaimEmbeddedDevice() {
 }
 
 Device Process::OpenEmbeddedDevice(int number) {
+  const ExitDelay delay;
   Device device = device_opener.load()(number);
-  // Exit handlers run in reverse, and CUDA has just added its own. The earlier one of ours covers
-  // an exit during the start.
+  // Exit handlers run in reverse, and CUDA has just added its own.
   if (std::atexit(StopEmbeddedDevices) != 0) throw DeviceError("the process is exiting");
   return device;
 }

@@ -56,7 +56,9 @@ std::optional<CpuReason> SigningCall::Route(uint32_t variant) {
   if (cpu_only) return cpu_only;
   if (mode_ == Offload::kAlways) {
     if (const auto reason = ChooseLink(/*daemon_only=*/key_.is_held())) return reason;
-    return link_->WhyNoKernels(key_.scheme(), start_, start_ + kLongestStart);
+    const auto reason = link_->WhyNoKernels(key_.scheme(), start_, start_ + kLongestStart);
+    start_ = Clock::now();
+    return reason;
   }
 
   Router& router = offloader_.router();

@@ -230,6 +230,42 @@ TEST_P(FailureTest, AbandonedJobsGiveBackTheirDescriptors) {
   EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
 }
 
+TEST_P(FailureTest, WaitForTheStartIsNoPartOfADeadline) {
+  Process::SetDeviceOpener([](int number) {
+    Device device = WithLatency(OpenDevice(number), 1ms);
+    std::this_thread::sleep_for(2500ms);
+    return device;
+  });
+  Open(/*deadline_ms=*/2000);
+  ExpectSigns("device");
+}
+
+// CUDA adds exit handlers as it starts, which crash if they run before it has finished.
+TEST_P(FailureTest, ExitWaitsForAStartBeforeItRunsTheDriversHandlers) {
+  enum Stage : int { kBefore, kStarting, kStarted };
+  static std::atomic<Stage> stage = kBefore;
+  const auto scenario = [this](bool from_main_thread) {
+    Process::SetDeviceOpener([](int /*number*/) -> Device {
+      std::atexit([] { _exit(stage == kStarted ? 0 : 1); });
+      std::this_thread::sleep_for(300ms);
+      stage = kStarting;
+      std::this_thread::sleep_for(300ms);
+      stage = kStarted;
+      throw DeviceError("no device, says the test");
+    });
+    Open();
+    std::thread([this] { std::ignore = SignsCorrectly(*party_, raw_); }).detach();
+    const auto leave = [] {
+      Eventually([] { return stage != kBefore; });
+      std::exit(2);
+    };
+    from_main_thread ? leave() : std::thread(leave).join();
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(true), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(scenario(false), testing::ExitedWithCode(0), "");
+}
+
 // A scheduler that slept until a launch was due would not answer within this test's time limit.
 TEST_P(FailureTest, LatencyThatWasMeasuredAtABadMomentFollowsRealLaunches) {
   // A launch may also be over before the scheduler looks, as it is after a preemption.
