@@ -19,7 +19,8 @@ namespace {
 
 constexpr Duration kTick = 100ms;
 constexpr Duration kStartingTick = 10ms;
-constexpr Duration kIdleTick = 500ms;  // While no client makes a call.
+constexpr Duration kNewLoadTick = 40ms;
+constexpr Duration kIdleTick = 500ms;  // While there is no client.
 constexpr Duration kLongestStart = 120s;
 
 // The text travels in a file, so that a slow reader cannot hold the daemon up.
@@ -62,8 +63,9 @@ void Daemon::Serve() {
     const Time now = Clock::now();
     if (now >= next_tick) {
       Tick(now);
-      next_tick = now + (starting_ ? kStartingTick : idle_ ? kIdleTick : kTick);
+      next_tick = now + UntilNextTick();
     }
+    next_tick = std::min(next_tick, now + UntilNextTick());  // A client may have come.
     if (!AwaitEvents(next_tick - now)) break;
   }
   NotifySystemd("STOPPING=1");
@@ -125,6 +127,12 @@ void Daemon::Greet(Descriptor& socket, const Hello& hello, bool by_file) {
   SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kOtherVersion});
 }
 
+Duration Daemon::UntilNextTick() {
+  if (starting_) return kStartingTick;
+  if (view_.load_is_new()) return kNewLoadTick;
+  return view_.load_is_high() || !sessions_->roster().empty() ? kTick : kIdleTick;
+}
+
 void Daemon::Tick(Time now) {
   reception_.Tick();
   sessions_->Sweep();
@@ -164,7 +172,6 @@ void Daemon::PublishHostView(Time now) {
   const HostSample sample = sessions_->roster().TakeSample(now);
   view_.Update(sample);
   running_.contended_cores = view_.contended() ? sample.cores : 0;
-  idle_ = sample.callers == 0 && !view_.load_is_high();
   devices_->Publish(view_, sample, now);
 }
 

@@ -45,6 +45,7 @@ class Daemon {
   void Greet(Descriptor& socket, const Hello& hello, bool by_file);
   [[nodiscard]] Status CurrentStatus() const;
 
+  [[nodiscard]] Duration UntilNextTick();
   void Tick(Time now);
   void EndSecond(Time now);
   void LogTroubles();
@@ -65,7 +66,6 @@ class Daemon {
   FreshStart fresh_start_;
   bool starting_ = true;
   HostView view_;
-  bool idle_ = true;
   Time last_second_ = started_;
 };
 

@@ -21,6 +21,7 @@ class Roster {
   // The session must last until Remove. `report` is null if the client's is of another version.
   Entry Add(const Session& session, Report* report, const Peer& peer);
   void Remove(Entry entry);
+  [[nodiscard]] bool empty() const { return clients_.empty(); }
 
   [[nodiscard]] HostSample TakeSample(Time now);
   // EndSecond returns what all clients have done since its last call.

@@ -202,6 +202,15 @@ TEST(HostViewTest, ManyLightWorkersAddUp) {
   EXPECT_FALSE(view.contended());
 }
 
+TEST(HostViewTest, SuddenLoadIsContendedAtItsFirstWholeSample) {
+  HostView view = After({100ms});
+  view.Update({100ms, 60ms, 0ms, 32, 4, 0.01});  // It began late in this one.
+  EXPECT_TRUE(view.load_is_new());
+  view.Update({40ms, 80ms, 0ms, 32, 4, 0.95});
+  EXPECT_TRUE(view.contended());
+  EXPECT_FALSE(After({100ms, 200ms, 0ms, 32, 4, 0.95}, view).load_is_new());
+}
+
 TEST(HostViewTest, OffloadDoesNotEndItsOwnCause) {
   const HostView saturated = After({100ms, 200ms, 0ms, 32, 4, 0.95});
   EXPECT_TRUE(saturated.cores_are_full());
