@@ -34,6 +34,7 @@ add_library(gpussl_provider_objects OBJECT
   rsa/signature.cc
   wrapped/capabilities.cc
   wrapped/keymgmt.cc
+  wrapped/own_key.cc
   wrapped/signature.cc
   wrapped/signer.cc)
 target_link_libraries(gpussl_provider_objects PUBLIC gpussl_calls ${CMAKE_DL_LIBS})

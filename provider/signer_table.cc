@@ -8,7 +8,7 @@
 namespace gpussl {
 
 std::unique_ptr<Signer> NewSigner(const WrappedKey& key) {
-  switch (key.held->scheme().algorithm) {
+  switch ((key.held ? key.held->scheme() : *key.own.SchemeWithKernel()).algorithm) {
     case kEcdsa:
       return NewEcdsaSigner(key);
     case kEddsa:

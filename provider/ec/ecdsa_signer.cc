@@ -1,7 +1,6 @@
 #include "provider/ec/ecdsa_signer.h"
 
 #include <openssl/core_names.h>
-#include <openssl/err.h>
 #include <openssl/params.h>
 #include <openssl/proverr.h>
 
@@ -82,9 +81,7 @@ class EcdsaSigner final : public Signer {
   [[nodiscard]] Signed SignDigest(Bytes digest, std::span<uint8_t> signature) const {
     if (settings_.digest_size != 0 && digest.size() != settings_.digest_size) return std::nullopt;
     if (settings_.nonce_type == kRfc6979 && settings_.digest_nid == NID_undef) {
-      ERR_raise_data(ERR_LIB_PROV, PROV_R_MISSING_MESSAGE_DIGEST,
-                     "a deterministic nonce needs a digest");
-      return std::nullopt;
+      return Fail(PROV_R_MISSING_MESSAGE_DIGEST, "a deterministic nonce needs a digest");
     }
     std::array<uint8_t, kLongestRaw> raw = {};
     const Signed size =

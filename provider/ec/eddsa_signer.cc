@@ -21,11 +21,6 @@ std::optional<EddsaInstance> InstanceNamed(std::string_view name) {
   return std::nullopt;
 }
 
-std::nullopt_t Fail(int reason) {
-  ERR_raise(ERR_LIB_PROV, reason);
-  return std::nullopt;
-}
-
 class EddsaSigner final : public Signer {
  public:
   using Signer::Signer;

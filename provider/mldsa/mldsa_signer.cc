@@ -1,6 +1,6 @@
 #include "provider/mldsa/mldsa_signer.h"
 
-#include <openssl/err.h>
+#include <openssl/core_names.h>
 #include <openssl/params.h>
 #include <openssl/proverr.h>
 
@@ -45,8 +45,7 @@ class MldsaSigner final : public Signer {
       return Send(hasher.Finish(), signature);
     }
     if (input.size() == kMuBytes) return Send(input, signature);
-    ERR_raise(ERR_LIB_PROV, PROV_R_BAD_LENGTH);
-    return std::nullopt;
+    return Fail(PROV_R_BAD_LENGTH);
   }
 
   bool Update(Bytes part) override {
@@ -65,11 +64,12 @@ class MldsaSigner final : public Signer {
 
  private:
   [[nodiscard]] MuHasher NewHasher() const {
-    const EVP_PKEY* const half = key().public_key.get();
-    size_t size = 0;
-    if (EVP_PKEY_get_raw_public_key(half, nullptr, &size) != 1) throw std::bad_alloc();
-    std::vector<uint8_t> raw(size);
-    if (EVP_PKEY_get_raw_public_key(half, raw.data(), &size) != 1) throw std::bad_alloc();
+    constexpr size_t kLongestPublicKey = 2592;
+    std::vector<uint8_t> raw(kLongestPublicKey);
+    OSSL_PARAM request[] = {
+        OSSL_PARAM_octet_string(OSSL_PKEY_PARAM_PUB_KEY, raw.data(), raw.size()), OSSL_PARAM_END};
+    if (key().stock->get_params(key().stock_key.get(), request) != 1) throw std::bad_alloc();
+    raw.resize(request[0].return_size);
     MuHasher hasher(raw);
     if (encodes_ != 0) hasher.AddContext(context_.bytes());
     return hasher;
@@ -78,9 +78,8 @@ class MldsaSigner final : public Signer {
   [[nodiscard]] Signed Send(Bytes mu, std::span<uint8_t> signature) const {
     if (!has_own_entropy_)
       return Call(deterministic_ == 1 ? kMldsaDeterministic : 0, mu, signature);
-    ERR_raise_data(ERR_LIB_PROV, PROV_R_NOT_SUPPORTED,
-                   "the gpussl daemon draws its own randomness, and takes no test-entropy");
-    return std::nullopt;
+    return Fail(PROV_R_NOT_SUPPORTED,
+                "the gpussl daemon draws its own randomness, and takes no test-entropy");
   }
 
   // These three are as OpenSSL's parameters give them.

@@ -1,15 +1,18 @@
 // gpussl's key data for every scheme but RSA.
 //
-// OpenSSL has no hook inside these keys, so ours is a wrapper around the default provider's. It is
-// there for references. An ordinary key gets one only if OpenSSL happens to bring it to gpussl.
+// OpenSSL has no hook inside these keys, so ours is a wrapper around the default provider's. A
+// reference loads as one. An ordinary key stays the default provider's, and OpenSSL keeps a copy of
+// it in one of these once it has come to gpussl's signature.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "batching/common/system/ossl_ptr.h"
 #include "provider/held_call.h"
 #include "provider/instance.h"
 #include "provider/stock_keymgmt.h"
+#include "provider/wrapped/own_key.h"
 
 namespace gpussl {
 
@@ -38,6 +41,22 @@ struct WrappedKey : InOpenSslHeap {
   // These two are null unless the daemon holds the key.
   std::unique_ptr<HeldHandle> held;
   PkeyPtr public_key;
+
+  OwnKey own{*instance->routing, *stock, stock_key.get()};
+  // OpenSSL drops its copy of a key that changes, even while an operation still uses that.
+  mutable std::atomic<int> owners = 1;
 };
+
+struct DropOwner {
+  void operator()(const WrappedKey* key) const {
+    if (--key->owners == 0) delete key;
+  }
+};
+using SharedKey = std::unique_ptr<const WrappedKey, DropOwner>;
+
+inline SharedKey Share(const WrappedKey* key) {
+  if (key != nullptr) ++key->owners;
+  return SharedKey(key);
+}
 
 }  // namespace gpussl

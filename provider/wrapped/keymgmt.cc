@@ -22,7 +22,7 @@ std::unique_ptr<WrappedKey> Wrapped(const StockKeymgmt& stock, Instance& instanc
   if (!key) return nullptr;
   std::atomic<bool>& has_any = Stock::Get().has_been_wrapped[&stock - Stock::Get().keymgmt.data()];
   if (!has_any.load(std::memory_order_relaxed)) has_any = true;
-  return std::make_unique<WrappedKey>(WrappedKey{{}, &stock, &instance, std::move(key)});
+  return std::unique_ptr<WrappedKey>(new WrappedKey{{}, &stock, &instance, std::move(key)});
 }
 
 void Hold(WrappedKey& key, const KeyTag& tag, const Scheme& scheme, const EVP_PKEY* public_key) {
@@ -67,7 +67,7 @@ void* Dup(const void* data, int selection) {
   return copy.release();
 }
 
-void Free(void* data) { delete static_cast<WrappedKey*>(data); }
+void Free(void* data) { const SharedKey owner(static_cast<WrappedKey*>(data)); }
 
 int Has(const void* data, int selection) {
   if (data == nullptr) return 0;
@@ -101,7 +101,8 @@ int RefuseChange() {
 }
 
 int SetParams(void* data, const OSSL_PARAM params[]) {
-  const WrappedKey& key = WrappedKey::From(data);
+  WrappedKey& key = WrappedKey::From(data);
+  key.own.Forget();
   if (key.held && OSSL_PARAM_locate_const(params, OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY) != nullptr) {
     return RefuseChange();
   }
@@ -110,7 +111,8 @@ int SetParams(void* data, const OSSL_PARAM params[]) {
 
 int Import(void* data, int selection, const OSSL_PARAM params[]) {
   if (data == nullptr) return 0;
-  const WrappedKey& key = WrappedKey::From(data);
+  WrappedKey& key = WrappedKey::From(data);
+  key.own.Forget();
   return key.held ? RefuseChange() : key.stock->import_key(key.stock_key.get(), selection, params);
 }
 

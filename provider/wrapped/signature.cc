@@ -2,6 +2,7 @@
 
 #include <openssl/proverr.h>
 
+#include "batching/common/system/errors_hidden.h"
 #include "provider/queries.h"
 #include "provider/relay.h"
 #include "provider/version.h"
@@ -52,20 +53,47 @@ class Signature : public InOpenSslHeap {
     return Find<Function>(stock.algorithm->table, id);
   }
 
-  // Begin follows the default provider's own initialisation. With no `key`, the last one stays.
-  int Begin(Task task, const void* key, const OSSL_PARAM* params) {
-    if (task == Task::kVerify || key != nullptr) signer.reset();
-    if (task != Task::kVerify && key != nullptr && WrappedKey::From(key).held) {
-      signer = NewSigner(WrappedKey::From(key));
+  // Begin follows the default provider's own initialisation. With no `new_key`, the last one stays.
+  int Begin(Task task, const void* new_key, const OSSL_PARAM* params) {
+    if (task == Task::kVerify || new_key != nullptr) {
+      signer.reset();
+      key.reset();
     }
-    if (!signer) return 1;
-    if (!signer->Begin(stock, task == Task::kSignDigest)) return 0;
-    signer->Set(stock, params);
+    if (task != Task::kVerify && new_key != nullptr) {
+      const WrappedKey& given = WrappedKey::From(new_key);
+      if (given.held || given.own.SchemeWithKernel() != nullptr) key = Share(&given);
+    }
+    hashed_bytes = 0;
+    is_prepared = key && (key->held || !key->own.WhyNeverSent());
+    return Prepare([&] {
+      if (!signer) signer = NewSigner(*key);
+      if (!signer->Begin(stock, task == Task::kSignDigest)) return false;
+      signer->Set(stock, params);
+      return true;
+    });
+  }
+
+  // Prepare does a step of the signer's. With the program's own key, one that fails only leaves the
+  // signature to the default provider.
+  int Prepare(const auto& step) {
+    if (!is_prepared) return 1;
+    if (key->held) return step() ? 1 : 0;
+    const ErrorsHidden hidden;
+    try {
+      is_prepared = step();
+    } catch (const std::exception&) {
+      is_prepared = false;
+    }
     return 1;
   }
 
+  [[nodiscard]] bool is_held() const { return key && key->held; }
+
   StockSignature stock;
-  std::unique_ptr<Signer> signer;  // Null unless a held key is to sign.
+  SharedKey key;  // Null unless it is to sign, and is held or has kernels.
+  std::unique_ptr<Signer> signer;
+  bool is_prepared = false;  // The signer has seen all of this operation.
+  size_t hashed_bytes = 0;
 };
 
 void* New(const StockAlgorithm& algorithm, void* provider_context, const char* query) {
@@ -81,7 +109,10 @@ void* Dup(void* context) {
   const Signature& original = Signature::From(context);
   const StockSignature& stock = original.stock;
   auto copy = std::make_unique<Signature>(*stock.algorithm, *stock.instance, stock.query);
-  if (original.signer) copy->signer = original.signer->Copy();
+  copy->key = Share(original.key.get());
+  copy->is_prepared = original.is_prepared;
+  copy->hashed_bytes = original.hashed_bytes;
+  if (original.is_prepared) copy->signer = original.signer->Copy();
   copy->stock.context =
       original.Theirs<OSSL_FUNC_signature_dupctx_fn>(OSSL_FUNC_SIGNATURE_DUPCTX)(stock.context);
   return copy->stock.context != nullptr ? copy.release() : nullptr;
@@ -118,9 +149,14 @@ int Set(void* context, const OSSL_PARAM params[]) {
   const int status =
       Forward<OSSL_FUNC_SIGNATURE_SET_CTX_PARAMS, OSSL_FUNC_signature_set_ctx_params_fn>::Call(
           context, params);
-  const Signature& signature = Signature::From(context);
-  if (status == 1 && signature.signer) signature.signer->Set(signature.stock, params);
-  return status;
+  Signature& signature = Signature::From(context);
+  // The default provider may have taken some of the parameters before the one that it refused.
+  if (status != 1 && !signature.is_held()) signature.is_prepared = false;
+  if (status != 1) return status;
+  return signature.Prepare([&] {
+    signature.signer->Set(signature.stock, params);
+    return true;
+  });
 }
 
 template <int kId>
@@ -131,39 +167,74 @@ const OSSL_PARAM* List(const StockAlgorithm& algorithm, void* context, void* pro
 }
 
 // With no `out`, the program asks only how long a signature can be.
-int Produce(const Signer& signer, uint8_t* out, size_t* length, size_t room, const auto& sign) {
-  if (out != nullptr && room < signer.room()) {
-    ERR_raise(ERR_LIB_PROV, PROV_R_OUTPUT_BUFFER_TOO_SMALL);
-    return 0;
+int Measure(const Signature& signature, size_t* length) {
+  *length = signature.signer->room();
+  return 1;
+}
+
+// `sign` asks the signer, and `forward` the default provider.
+int Produce(const Signature& signature, uint8_t* out, size_t* length, size_t room, const auto& sign,
+            const auto& forward) {
+  if (!signature.key || out == nullptr) return forward();
+  Signer* const signer = signature.is_prepared ? signature.signer.get() : nullptr;
+  const bool fits = signer != nullptr && room >= signer->room();
+  const auto write = [&] {
+    const Signer::Signed size = sign(*signer, std::span(out, signer->room()));
+    if (size) *length = *size;
+    return size.has_value();
+  };
+  if (signature.is_held()) {
+    if (!fits) ERR_raise(ERR_LIB_PROV, PROV_R_OUTPUT_BUFFER_TOO_SMALL);
+    return fits && write() ? 1 : 0;
   }
-  const Signer::Signed size = out != nullptr ? sign(std::span(out, signer.room())) : signer.room();
-  if (size) *length = *size;
-  return size ? 1 : 0;
+  const auto on_device = [&](const Sender& sender) {
+    signer->SendThrough(&sender);
+    return write();
+  };
+  if (!fits) return signature.key->own.Sign({}, std::cref(forward));
+  return signature.key->own.Sign(std::cref(on_device), std::cref(forward));
 }
 
 template <int kId>
 int Sign(void* context, uint8_t* out, size_t* length, size_t room, const uint8_t* in,
          size_t in_length) {
-  Signer* const signer = Signature::From(context).signer.get();
-  if (signer == nullptr)
-    return Forward<kId, SignFn>::Call(context, out, length, room, in, in_length);
-  return Produce(*signer, out, length, room,
-                 [&](std::span<uint8_t> to) { return signer->Sign({in, in_length}, to); });
+  const Signature& signature = Signature::From(context);
+  if (signature.is_held() && out == nullptr) return Measure(signature, length);
+  return Produce(
+      signature, out, length, room,
+      [&](Signer& signer, std::span<uint8_t> to) { return signer.Sign({in, in_length}, to); },
+      [&] { return Forward<kId, SignFn>::Call(context, out, length, room, in, in_length); });
 }
 
+// Where the program's own key will sign is decided at the end, so both sides hash the message.
 template <int kId>
 int Update(void* context, const uint8_t* in, size_t in_length) {
-  Signer* const signer = Signature::From(context).signer.get();
-  if (signer == nullptr) return Forward<kId, UpdateFn>::Call(context, in, in_length);
-  return signer->Update({in, in_length}) ? 1 : 0;
+  Signature& signature = Signature::From(context);
+  if (!signature.is_held()) {
+    const int status = Forward<kId, UpdateFn>::Call(context, in, in_length);
+    signature.is_prepared = signature.is_prepared && status == 1 &&
+                            signature.key->own.IsWorthHashing(signature.hashed_bytes += in_length);
+    if (status != 1) return status;
+  }
+  return signature.Prepare([&] { return signature.signer->Update({in, in_length}); });
 }
 
 template <int kId>
 int Final(void* context, uint8_t* out, size_t* length, size_t room) {
-  Signer* const signer = Signature::From(context).signer.get();
-  if (signer == nullptr) return Forward<kId, FinalFn>::Call(context, out, length, room);
-  return Produce(*signer, out, length, room,
-                 [&](std::span<uint8_t> to) { return signer->Finish(to); });
+  const Signature& signature = Signature::From(context);
+  if (signature.is_held() && out == nullptr) return Measure(signature, length);
+  const auto finish = [&](Signer& signer, std::span<uint8_t> to) {
+    const Signer::Signed size = signer.Finish(to);
+    if (size && !signature.is_held()) {
+      // Given no room, the default provider ends its own message and signs nothing.
+      const ErrorsHidden hidden;
+      size_t unused = 0;
+      Forward<kId, FinalFn>::Call(context, out, &unused, 0);
+    }
+    return size;
+  };
+  return Produce(signature, out, length, room, finish,
+                 [&] { return Forward<kId, FinalFn>::Call(context, out, length, room); });
 }
 
 // These make the entries of the templates above.
@@ -237,9 +308,8 @@ std::optional<bool> IsPreferred(const StockAlgorithm& stock) {
     if (scheme == nullptr) continue;
     const char* const usual =
         kind.operation_name != nullptr ? kind.operation_name(OSSL_OP_SIGNATURE) : nullptr;
-    // Copying a key on a curve builds its group anew, which every client that verifies would feel.
     if (stock.name() == (usual != nullptr ? usual : scheme->type)) {
-      return OpenSslIsAtLeast(3, 4) && scheme->curve == nullptr;
+      return OpenSslIsAtLeast(3, 4) || scheme->has_kernel();
     }
     if (list_types != nullptr && FirstName(kind.names) == list_types()[0]) return true;
   }

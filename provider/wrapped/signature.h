@@ -1,4 +1,5 @@
-// Signatures with wrapped keys. The default provider does all but a held key's signing.
+// Signatures with wrapped keys. The default provider does all but the signing that goes to the
+// daemon or to a device.
 #pragma once
 
 #include <vector>
@@ -7,12 +8,13 @@
 
 namespace gpussl {
 
-// OpenSSL usually tries the preferred provider's signature, and then that of the key's own. So
-// gpussl need not be preferred, and ordinary keys never come to it. But from OpenSSL 3.4 a program
-// may fetch a signature by name, and then there is no second try.
+// OpenSSL usually tries the preferred provider's signature, and then that of the key's own. So a
+// held key would come to gpussl anyway, but an ordinary key with kernels only if gpussl is
+// preferred. And from OpenSSL 3.4 a program may fetch a signature by name, and then there is no
+// second try.
 //
-// These two Adapters share the algorithms between them: those that should be preferred for that
-// reason, and the rest. Each ordinary key that a preferred one uses is copied once.
+// These two Adapters share the algorithms between them: those that should be preferred for those
+// reasons, and the rest. Each ordinary key that a preferred one uses is copied once.
 std::vector<OSSL_DISPATCH> AdaptNamedSignature(const StockAlgorithm& stock, void* stock_context);
 std::vector<OSSL_DISPATCH> AdaptOtherSignature(const StockAlgorithm& stock, void* stock_context);
 

@@ -1,5 +1,7 @@
 #include "provider/wrapped/signer.h"
 
+#include <openssl/core_names.h>
+#include <openssl/err.h>
 #include <openssl/params.h>
 
 #include <vector>
@@ -23,6 +25,17 @@ const OSSL_PARAM* StockSignature::Taken(const OSSL_PARAM* params, const char* na
       list != nullptr &&
       OSSL_PARAM_locate_const(list(context, instance->default_context), name) != nullptr;
   return is_known ? given : nullptr;
+}
+
+Signer::Signer(const WrappedKey& key)
+    : key_(key), scheme_(key.held ? key.held->scheme() : *key.own.SchemeWithKernel()) {
+  OSSL_PARAM request[] = {OSSL_PARAM_size_t(OSSL_PKEY_PARAM_MAX_SIZE, &room_), OSSL_PARAM_END};
+  if (key.stock->get_params(key.stock_key.get(), request) != 1) throw std::bad_alloc();
+}
+
+Signer::Signed Signer::Fail(int reason, const char* why) const {
+  if (key_.held) ERR_raise_data(ERR_LIB_PROV, reason, why != nullptr ? "%s" : nullptr, why);
+  return std::nullopt;
 }
 
 void ContextString::Set(const StockSignature& stock, const OSSL_PARAM* params) {

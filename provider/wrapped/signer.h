@@ -1,7 +1,8 @@
 // What turns one signing operation of OpenSSL's into a Request, for a wrapped key.
 //
-// The default provider's own context runs beside it, with the public half. That one accepts or
-// refuses each parameter and answers each question, so a Signer sees only what is valid.
+// The default provider's own context runs beside it, with the program's own key or a held key's
+// public half. That one accepts or refuses each parameter and answers each question, so a Signer
+// sees only what is valid.
 #pragma once
 
 #include <memory>
@@ -25,16 +26,17 @@ struct StockSignature {
   const char* query;  // For digests. It may be null.
 };
 
-// A new Signer signs as its algorithm does with no parameters. Its methods that fail have raised
-// the error that the default provider would, and all may throw std::bad_alloc.
+// A new Signer signs as its algorithm does with no parameters. For a held key, its methods that
+// fail have raised the error that the default provider would. For the program's own, that provider
+// is asked next. All may throw std::bad_alloc.
 class Signer : public InOpenSslHeap {
  public:
   using Bytes = std::span<const uint8_t>;
   // A signature's length, or nothing for a failure.
   using Signed = std::optional<size_t>;
 
-  // OpenSSL keeps the key for as long as the operation.
-  explicit Signer(const WrappedKey& key) : key_(key) {}
+  // The key is held, or has a scheme with kernels. It must outlive the Signer.
+  explicit Signer(const WrappedKey& key);
   Signer& operator=(const Signer&) = delete;
   virtual ~Signer() = default;
 
@@ -50,19 +52,28 @@ class Signer : public InOpenSslHeap {
   [[nodiscard]] virtual bool Update(Bytes /*part*/) { return false; }
   [[nodiscard]] virtual Signed Finish(std::span<uint8_t> /*signature*/) { return std::nullopt; }
 
-  [[nodiscard]] size_t room() const { return EVP_PKEY_get_size(key_.public_key.get()); }
+  // SendThrough comes before each Sign or Finish with the program's own key.
+  void SendThrough(const Sender* sender) { sender_ = sender; }
+
+  [[nodiscard]] size_t room() const { return room_; }
 
  protected:
   Signer(const Signer&) = default;
 
   [[nodiscard]] const WrappedKey& key() const { return key_; }
-  [[nodiscard]] const Scheme& scheme() const { return key_.held->scheme(); }
+  [[nodiscard]] const Scheme& scheme() const { return scheme_; }
   [[nodiscard]] Signed Call(uint32_t variant, Bytes input, std::span<uint8_t> output) const {
-    return key_.held->Call({Operation::kSign, variant, input}, output);
+    const Request request = {Operation::kSign, variant, input};
+    return key_.held ? key_.held->Call(request, output) : (*sender_)(request, output);
   }
+  // Fail takes one of OpenSSL's PROV_R_ reasons.
+  [[nodiscard]] Signed Fail(int reason, const char* why = nullptr) const;
 
  private:
   const WrappedKey& key_;
+  const Scheme& scheme_;
+  size_t room_ = 0;
+  const Sender* sender_ = nullptr;
 };
 
 // The context string that EdDSA and ML-DSA bind to a signature.
@@ -76,7 +87,6 @@ class ContextString {
   size_t size_ = 0;
 };
 
-// NewSigner takes a held key.
 [[nodiscard]] std::unique_ptr<Signer> NewSigner(const WrappedKey& key);
 
 // IsPairedWithDaemon has the daemon sign once, and verifies that.

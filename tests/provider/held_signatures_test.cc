@@ -1,65 +1,17 @@
 // A reference of any kind signs as its key's file does, in every way that OpenSSL offers.
-#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <openssl/err.h>
-#include <openssl/params.h>
 #include <openssl/ssl.h>
 
 #include "batching/schemes/private_key.h"
 #include "tests/support/key_holder.h"
 #include "tests/support/key_kinds.h"
+#include "tests/support/signature_params.h"
 
 namespace gpussl::test {
 namespace {
 
 using testing::IsSubstring;
-
-bool OpenSslHas(unsigned long minor) { return OpenSSL_version_num() >= (0x300 + minor) << 20; }
-
-OSSL_PARAM Text(const char* name, const char* value) {
-  return OSSL_PARAM_construct_utf8_string(name, const_cast<char*>(value), 0);
-}
-OSSL_PARAM Octets(const char* name, const Bytes& value) {
-  return OSSL_PARAM_construct_octet_string(name, const_cast<uint8_t*>(value.data()), value.size());
-}
-OSSL_PARAM Number(const char* name, bool value) {
-  static int values[] = {0, 1};
-  return OSSL_PARAM_construct_int(name, &values[value ? 1 : 0]);
-}
-
-struct List : std::vector<OSSL_PARAM> {
-  List(std::initializer_list<OSSL_PARAM> params) : vector(params) { push_back(OSSL_PARAM_END); }
-};
-
-// How a program of OpenSSL 3.4 or later gives its input to a signature that it has fetched by name.
-enum class Given : uint8_t { kDigest, kMessage, kParts };
-
-// The same binary runs on every OpenSSL 3, so it looks for those functions at run time.
-template <typename... Args>
-int CallNewer(const char* name, Args... args) {
-  return reinterpret_cast<int (*)(Args...)>(dlsym(RTLD_DEFAULT, name))(args...);
-}
-
-Observed SignByName(const Party& party, const char* name, Given given, const Bytes& input,
-                    const List& params) {
-  return Observe(party.key.get(), [&](uint8_t* output, size_t* length) {
-    const OsslPtr<EVP_SIGNATURE, EVP_SIGNATURE_free> algorithm(
-        EVP_SIGNATURE_fetch(party.context, name, party.query));
-    const PkeyCtxPtr first(EVP_PKEY_CTX_new_from_pkey(party.context, party.key.get(), nullptr));
-    if (CallNewer(given == Given::kDigest ? "EVP_PKEY_sign_init_ex2" : "EVP_PKEY_sign_message_init",
-                  first.get(), algorithm.get(), params.data()) != 1) {
-      return -100;
-    }
-    if (given != Given::kParts) {
-      return EVP_PKEY_sign(first.get(), output, length, input.data(), input.size());
-    }
-    const size_t half = input.size() / 2;
-    CallNewer("EVP_PKEY_sign_message_update", first.get(), input.data(), half);
-    const PkeyCtxPtr second(EVP_PKEY_CTX_dup(first.get()));
-    CallNewer("EVP_PKEY_sign_message_update", second.get(), &input[half], input.size() - half);
-    return CallNewer("EVP_PKEY_sign_message_final", second.get(), output, length);
-  });
-}
 
 // The suite has one daemon, which holds one key of each kind that a test has asked for.
 class HeldSignatureTest : public testing::Test {
