@@ -13,6 +13,7 @@ target_link_libraries(bulk_benchmark PRIVATE gpussl_bench gpussl_batch_support g
 
 add_executable(rsa_benchmark rsa/against.cc rsa/caller.cc rsa/crypto_mb.cc rsa/held_keys.cc
   rsa/in_process.cc rsa/load.cc rsa/main.cc rsa/offered_load.cc rsa/other_processes.cc rsa/payloads.cc
+  rsa/schemes.cc
   ${PROJECT_SOURCE_DIR}/batching/commands/cli/measure_device.cc)
 target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gpussl_library ${CMAKE_DL_LIBS})
 add_dependencies(rsa_benchmark gpussl sign_once)

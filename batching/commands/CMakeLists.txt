@@ -40,6 +40,7 @@ add_executable(gpussl
   cli/main.cc
   cli/measure_cpu.cc
   cli/measure_device.cc
+  cli/measure_scheme.cc
   cli/metrics_server.cc
   cli/rivals.cc
   cli/saved_settings.cc

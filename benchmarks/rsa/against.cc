@@ -37,8 +37,9 @@ void Compare(const Bench& bench, const char* way, const Subject& ours, const Sub
     least_share = std::min(least_share, result.device_share);
     return result;
   };
+  // This starts the device, and gives it time to take each key.
   for (const Subject* subject : {&ours, &theirs}) {
-    Measure(*subject, each.operation, each.callers, 300ms, 1ms, in_turn);  // Starts the device.
+    Measure(*subject, each.operation, each.callers, 300ms + each.keys * 400us, 1ms, in_turn);
   }
   std::array<std::vector<double>, 6> columns;
   for (int round = 0; round < (in_turn ? 3 : 5); ++round) {

@@ -19,8 +19,13 @@ class alignas(64) Caller {
   [[nodiscard]] const std::vector<Duration>& latencies() const { return latencies_; }
 
  private:
+  [[nodiscard]] int SignWhole();
+
+  const Context& context_;
+  EVP_PKEY* const key_;
   const bool signs_;
-  const PkeyCtxPtr own_, peer_;
+  const PkeyCtxPtr own_, peer_;  // Null for a key that signs only whole messages.
+  const MdCtxPtr whole_;
   const Bytes message_;
   Bytes input_, output_;
   size_t length_ = 0;

@@ -20,6 +20,12 @@ Duration ProcessCpuTime() {
   return std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec);
 }
 
+Split CountsOf(const Subject& subject) {
+  const EVP_PKEY* const key = subject.keys.at(0).get();
+  if (EVP_PKEY_is_a(key, "RSA") == 1) return subject.context.counts("rsa");
+  return subject.context.counts(EVP_PKEY_is_a(key, "EC") == 1 ? "ecdsa" : "mldsa");
+}
+
 }  // namespace
 
 const char* NameOf(Operation operation) {
@@ -47,7 +53,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
   }
   // The callers keep the window themselves: under load, no other thread runs on time.
   std::atomic<Time> opens = Time();
-  const Split counts_before = subject.context.counts();
+  const Split counts_before = CountsOf(subject);
   std::atomic<Duration> cpu_at_open = 0ns;
   std::atomic<Duration> cpu_at_close = 0ns;
   const auto note_once = [](std::atomic<Duration>& mark) {
@@ -74,7 +80,7 @@ Measurement Measure(const Subject& subject, Operation operation, Callers callers
     for (const Duration latency : caller.latencies()) latencies.push_back(Seconds(latency).count());
   }
   const auto done = static_cast<double>(latencies.size());
-  const Split counts = subject.context.counts() - counts_before;
+  const Split counts = CountsOf(subject) - counts_before;
   return {.rate = done / Seconds(window).count(),
           .median_ms = 1e3 * Median(std::move(latencies)),
           .cpu_us = 1e6 * Seconds(cpu_at_close.load() - cpu_at_open.load()).count() / done,

@@ -16,6 +16,8 @@ int main(int argc, char** argv) {
       {"against", test::AgainstSection},
       {"daemon", test::DaemonSection},
       {"held", test::HeldSection},
+      {"schemes", test::SchemesSection},
+      {"rival", test::RivalSection},
       {"batch", test::BatchSection},
       {"peers", test::PeersSection},
       {"sizes", test::SizesSection},

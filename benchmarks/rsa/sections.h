@@ -27,5 +27,7 @@ void SpeedSection(const Bench& bench);
 void OnceSection(const Bench& bench);
 void DaemonSection(const Bench& bench);
 void HeldSection(const Bench& bench);
+void SchemesSection(const Bench& bench);
+void RivalSection(const Bench& bench);
 
 }  // namespace gpussl::test

@@ -24,21 +24,27 @@ groups:
           summary: Device {{ $labels.device }} on {{ $labels.instance }} has failed or hung.
 
       # The CPU is meant to serve at low load, and where it is quicker. So this needs either work that
-      # fell back for another reason, or clients that are short of cores.
+      # fell back for another reason, or clients that are short of cores. The CPU is always meant to
+      # serve some curves, so ECDSA counts only where it has fallen back.
       - alert: GpusslOffloadStopped
         expr: |
-          sum without (algorithm, path) (rate(gpussl_operations_total{algorithm="rsa", path="device"}[2m]))
-            < 0.05 * sum without (algorithm, path) (rate(gpussl_operations_total{algorithm="rsa"}[2m]))
+          sum without (algorithm, path) (
+            rate(gpussl_operations_total{algorithm=~"rsa|ecdsa|mldsa", path="device"}[2m])
+          ) < 0.05 * sum without (algorithm, path, reason) (
+            rate(gpussl_operations_total{algorithm=~"rsa|mldsa"}[2m])
+            or rate(gpussl_operations_total{algorithm="ecdsa", path="device"}[2m])
+            or rate(gpussl_cpu_operations_total{algorithm="ecdsa", reason!~"low_load|cpu_quicker|no_kernel"}[2m])
+          )
           and (
-            sum without (algorithm, reason) (rate(
-              gpussl_cpu_operations_total{algorithm="rsa", reason!~"low_load|cpu_quicker|measuring"}[2m]
-            )) > 10
+            sum without (algorithm, reason) (rate(gpussl_cpu_operations_total{
+              algorithm=~"rsa|ecdsa|mldsa", reason!~"low_load|cpu_quicker|measuring|no_kernel"
+            }[2m])) > 10
             or (gpussl_load_high == 1 and gpussl_cores_contended == 1)
           )
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} is busy with RSA, and under 5% of it runs on the GPU."
+          summary: "{{ $labels.instance }} is busy with private keys, and under 5% of that runs on the GPU."
 
       - alert: GpusslFailedCheck
         expr: increase(gpussl_device_failed_checks_total[15m]) > 0

@@ -42,7 +42,8 @@ def sign(folder, variables, user=None):
 def test_check_proves_each_size_on_the_device(device, folder):
     result = check(folder, CONFIGURATION, "--require-device", GPUSSL_DEVICE=device)
     assert result.returncode == 0, result.stdout
-    assert result.stdout.count("correctly on the device") == 4
+    assert result.stdout.count("signs and decrypts correctly on the device") == 4
+    assert "P-384 signs correctly on the device" in result.stdout
     assert ("not a GPU" in result.stdout) == (device == "emulator")
 
 

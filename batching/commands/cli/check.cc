@@ -16,6 +16,7 @@
 #include "batching/common/stats/cpu_reason.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/common/system/text.h"
+#include "batching/schemes/scheme.h"
 
 namespace gpussl::cli {
 namespace {
@@ -37,10 +38,9 @@ Bytes Apply(const Loaded& loaded, EVP_PKEY* key, const char* query,
   return output;
 }
 
-constexpr uint64_t kOperationsPerSize = 2;
+constexpr const char* kStock = "provider=default";
 
 bool AgreesWithDefault(const Loaded& loaded, size_t bits) {
-  constexpr const char* kStock = "provider=default";
   const PkeyPtr key(EVP_PKEY_Q_keygen(loaded.context(), kStock, "RSA", bits));
   Bytes message(32);
   if (!key || RAND_bytes_ex(loaded.context(), message.data(), message.size(), 0) != 1) {
@@ -55,6 +55,26 @@ bool AgreesWithDefault(const Loaded& loaded, size_t bits) {
   return sign(nullptr) == sign(kStock) &&
          Apply(loaded, key.get(), nullptr, EVP_PKEY_decrypt_init, EVP_PKEY_decrypt,
                RSA_PKCS1_OAEP_PADDING, ciphertext) == message;
+}
+
+bool DefaultVerifies(const Loaded& loaded, const Scheme& scheme) {
+  const PkeyPtr key(EVP_PKEY_Q_keygen(loaded.context(), kStock, scheme.type, scheme.curve));
+  if (!key) throw std::runtime_error("cannot generate a key: " + TakeOpenSslErrors());
+  const Bytes message(32, 1);
+  Bytes signature(EVP_PKEY_get_size(key.get()));
+  size_t length = signature.size();
+  const MdCtxPtr signer(EVP_MD_CTX_new());
+  const MdCtxPtr verifier(EVP_MD_CTX_new());
+  if (EVP_DigestSignInit_ex(signer.get(), nullptr, nullptr, loaded.context(), nullptr, key.get(),
+                            nullptr) != 1 ||
+      EVP_DigestSign(signer.get(), signature.data(), &length, message.data(), message.size()) !=
+          1 ||
+      EVP_DigestVerifyInit_ex(verifier.get(), nullptr, nullptr, loaded.context(), kStock, key.get(),
+                              nullptr) != 1) {
+    throw std::runtime_error("a signature failed: " + TakeOpenSslErrors());
+  }
+  return EVP_DigestVerify(verifier.get(), signature.data(), length, message.data(),
+                          message.size()) == 1;
 }
 
 // CheckDevices returns whether one is ready.
@@ -77,10 +97,14 @@ bool CheckDevices(const Loaded& forced, bool required, Findings& findings) {
   return any_ready;
 }
 
-// The counters name only the reasons that have occurred, and RSA's come first.
-std::string ReasonsIn(const Loaded& forced) {
+// The counters name only the reasons that have occurred.
+std::string ReasonsIn(const Loaded& forced, std::string_view algorithm) {
   std::string counters = forced.Lines("stats").at(0);
-  counters.resize(counters.find(R"("aes")"));
+  counters.erase(0, counters.find('"' + std::string(algorithm) + '"'));
+  const auto* const next = std::ranges::find(kAlgorithmNames, algorithm) + 1;
+  if (next != kAlgorithmNames.end()) {
+    counters.resize(counters.find('"' + std::string(*next) + '"'));
+  }
   std::string reasons;
   for (const auto& [name, meaning] : kCpuReasons) {
     if (counters.find('"' + std::string(name) + '"') == std::string::npos) continue;
@@ -93,18 +117,22 @@ void CheckResults(const std::string& path, bool required, Findings& findings) {
   setenv("GPUSSL_OFFLOAD", "always", 1);
   const Loaded forced(path);
   std::optional<bool> on_device;
-  for (const size_t bits : {1024, 2048, 3072, 4096}) {
-    const std::string name = "RSA-" + std::to_string(bits);
-    const uint64_t before = forced.DeviceOperations();
-    const bool right = AgreesWithDefault(forced, bits);
+  for (const Scheme& scheme : Schemes()) {
+    if (!scheme.has_kernel() || OpenSSL_version_num() < scheme.least_openssl) continue;
+    const std::string name(scheme.title);
+    const std::string_view algorithm = kAlgorithmNames[scheme.algorithm];
+    const bool decrypts = scheme.input == InputKind::kBlock;
+    const uint64_t expected = forced.DeviceOperations(algorithm) + (decrypts ? 2 : 1);
+    const bool right =
+        decrypts ? AgreesWithDefault(forced, scheme.bits) : DefaultVerifies(forced, scheme);
     if (!on_device) on_device = CheckDevices(forced, required, findings);
     if (!right) {
       findings.Fail(name + " differs from the default provider; disable gpussl and report this");
-    } else if (*on_device && forced.DeviceOperations() != before + kOperationsPerSize) {
-      findings.Fail(name + " fell back to the CPU, because " + ReasonsIn(forced) +
+    } else if (*on_device && forced.DeviceOperations(algorithm) != expected) {
+      findings.Fail(name + " fell back to the CPU, because " + ReasonsIn(forced, algorithm) +
                     ". Look for other work on the GPU with nvidia-smi, and for errors in dmesg");
     } else {
-      Findings::Pass(name + " signs and decrypts correctly on the " +
+      Findings::Pass(name + (decrypts ? " signs and decrypts" : " signs") + " correctly on the " +
                      (*on_device ? "device" : "CPU"));
     }
   }

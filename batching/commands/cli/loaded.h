@@ -64,9 +64,10 @@ class Loaded {
     return lines;
   }
 
-  [[nodiscard]] uint64_t DeviceOperations() const {
+  [[nodiscard]] uint64_t DeviceOperations(std::string_view algorithm) const {
+    const std::string name = std::string(algorithm) + ".device";
     uint64_t count = 0;
-    OSSL_PARAM request[] = {OSSL_PARAM_uint64("rsa.device", &count), OSSL_PARAM_END};
+    OSSL_PARAM request[] = {OSSL_PARAM_uint64(name.c_str(), &count), OSSL_PARAM_END};
     OSSL_PROVIDER_get_params(provider_, request);
     return count;
   }

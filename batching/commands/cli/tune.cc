@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "batching/calls/client/target.h"
+#include "batching/calls/routing/policy.h"
 #include "batching/commands/cli/measure.h"
+#include "batching/commands/cli/measure_scheme.h"
 #include "batching/commands/cli/options.h"
 #include "batching/common/devices/open.h"
 #include "batching/common/system/cores.h"
@@ -33,7 +35,7 @@ class Steps {
   }
 
  private:
-  static constexpr int kSteps = rsa::kSizes + 4;
+  static constexpr int kSteps = rsa::kSizes + 5;
   int step_ = 0;
 };
 
@@ -77,20 +79,48 @@ std::string Batch(uint32_t batch) {
   return batch == kNeverWorthwhile ? "never" : std::to_string(batch);
 }
 
-void PrintGains(const Tuning& tuning, double handshake) {
+struct Gain {
+  std::string name;
+  SchemeCosts costs;
+  uint32_t lowest_batch;
+};
+
+// Only RSA has plans whose choice a tuning file improves. The rest are measured to be shown.
+std::vector<Gain> GainsOf(const Tuning& tuning, int device_number) {
+  std::vector<Gain> gains;
+  for (const Scheme& scheme : Schemes()) {
+    if (!scheme.has_kernel() || OpenSSL_version_num() < scheme.least_openssl) continue;
+    if (scheme.algorithm == kRsa) {
+      const RsaTuning& rsa = tuning.rsa[scheme.kernel_size];
+      const SchemeCosts costs = {rsa.cpu_ns / 1e9, rsa.device_ns / 1e9, 1.0 * rsa.device_per_s};
+      gains.push_back({std::string(scheme.title), costs, rsa.lowest_batch});
+    } else {
+      const SchemeCosts costs = MeasureScheme(scheme, device_number);
+      const bool is_cheap =
+          std::chrono::duration<double>(costs.cpu_seconds) < kLeastWorthOffloading;
+      const bool is_slow = costs.device_rate * costs.cpu_seconds < 1;
+      gains.push_back({std::string(scheme.title), costs,
+                       is_cheap || is_slow ? kNeverWorthwhile
+                                           : Whole(costs.device_seconds / costs.cpu_seconds + 1)});
+    }
+  }
+  return gains;
+}
+
+void PrintGains(const Tuning& tuning, const std::vector<Gain>& gains, double handshake) {
   const int cores = CountProcessCores();
   std::printf("\n%-9s %8s %8s %12s %10s %10s %11s %8s\n", "", "core ms", "GPU ms",
               (std::to_string(cores) + " cores /s").c_str(), "GPU /s", "wins from", "handshakes",
               "workers");
-  for (int size = 0; size < rsa::kSizes; ++size) {
-    const RsaTuning& rsa = tuning.rsa[size];
-    const double cpu = rsa.cpu_ns / 1e9;
-    const double device = rsa.device_ns / 1e9;
+  for (const auto& [name, costs, lowest_batch] : gains) {
+    const auto [cpu, device, rate] = costs;
     const ServerCosts server = {.cores = cores, .signature = cpu, .rest = handshake};
-    const GpuCosts gpu = {.latency = device, .peak_rate = 1.0 * rsa.device_per_s};
-    const double gain = RateWithGpu(server, gpu, TunedWorkers(cores)) / RateOnCpu(server);
-    std::printf("RSA-%-5d %8.2f %8.2f %12.0f %10u %10s %10.1fx %8d\n", BitsOf(size), 1e3 * cpu,
-                1e3 * device, cores / cpu, rsa.device_per_s, Batch(rsa.lowest_batch).c_str(), gain,
+    const GpuCosts gpu = {.latency = device, .peak_rate = rate};
+    const double gain = lowest_batch == kNeverWorthwhile
+                            ? 1
+                            : RateWithGpu(server, gpu, TunedWorkers(cores)) / RateOnCpu(server);
+    std::printf("%-9s %8.2f %8.2f %12.0f %10.0f %10s %10.1fx %8d\n", name.c_str(), 1e3 * cpu,
+                1e3 * device, cores / cpu, rate, Batch(lowest_batch).c_str(), gain,
                 gain > 1 ? TunedWorkers(cores) : cores);
   }
   std::printf(
@@ -135,6 +165,8 @@ int Tune(Arguments arguments) {
     steps.Begin("RSA-" + std::to_string(BitsOf(size)));
     file.tuning.rsa[size] = TuneRsa(*calls, *payloads, size);
   }
+  steps.Begin("other kinds of key");
+  const std::vector<Gain> gains = GainsOf(file.tuning, number);
   steps.Begin("AES");
   file.tuning.aes = TuneBulk(number, GPUSSL_AES_CBC_ENCRYPT);
   steps.Begin("HMAC");
@@ -145,7 +177,7 @@ int Tune(Arguments arguments) {
   replacement.Write(FormatTuning(file));
   replacement.Commit();
   std::printf("%s; %s\n", file.cpu.c_str(), file.gpu.c_str());
-  PrintGains(file.tuning, handshake);
+  PrintGains(file.tuning, gains, handshake);
   std::printf("\nWrote %s. Programs and the daemon read it when they start a device.\n",
               path.c_str());
   return 0;
