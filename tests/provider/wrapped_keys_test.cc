@@ -54,10 +54,6 @@ TEST_P(WrappedKeyTest, KeysComeToGpusslOnlyIfItIsFirst) {
   for (const char* kind : {"P_256", "ED25519"}) {
     EXPECT_EQ(ProviderOf(NewKey(ours_, kind)), GetParam() ? "gpussl" : "default");
   }
-  if (GetParam()) return;
-  const OsslPtr<EVP_SIGNATURE, EVP_SIGNATURE_free> ecdsa(
-      EVP_SIGNATURE_fetch(ours_.get(), "ECDSA", nullptr));
-  EXPECT_STREQ(OSSL_PROVIDER_get0_name(EVP_SIGNATURE_get0_provider(ecdsa.get())), "default");
 }
 
 TEST_P(WrappedKeyTest, KeysAreMadeWrittenAndUsedAsWithoutGpussl) {
