@@ -234,6 +234,7 @@ class Signer {
     Poly y = ring_.template Unpack<S::kMaskBits>(mask.word);
     GPUSSL_UNROLL
     for (int r = 0; r < kHeld; ++r) y.at[r] = S::kGamma1 - y.at[r];
+    y.at[0] ^= Damage(Fault::kWholeMask);
     return y;
   }
 

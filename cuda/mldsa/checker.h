@@ -6,7 +6,10 @@
 // digest is the signature's and w1' is w1, the signature verifies, however w1 was made.
 //
 // The check reads z and the hints from the signature's bytes, and only the public part of the key.
-// It cannot see a fault that leaves a valid signature, such as a mask that is not the right one.
+//
+// A fault in y or w can leave a signature that verifies. That harms nothing if it is hedged, since
+// no other has its mask. A deterministic one has a twin with nearly the same mask and another c,
+// and the two give away s1. So for those the check makes its own w1, from its own seed on.
 //
 // Lanes: every lane of the warp must make each call.
 #pragma once
@@ -16,6 +19,11 @@
 #include "cuda/mldsa/attempt.h"
 
 namespace gpussl::mldsa {
+
+// The variant is public.
+GPUSSL_DEVICE bool CommitsAgain(const Request& request) {
+  return simt::Reveal(request.variant) == kDeterministic;
+}
 
 // UseHint is the standard's, for a `w` that is below 33 q / 64 in size and a hint of 0 or 1.
 template <typename S>

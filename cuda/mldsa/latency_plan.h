@@ -36,7 +36,7 @@ struct LatencyMemory {
   Request requests[kReaders];
   Mask masks[S::kColumns];
   Commitment<S> w1;
-  uint64_t seed[kMaskSeedWords];
+  uint64_t seeds[kReaders][kMaskSeedWords];
   uint64_t digests[kReaders][S::kDigestBytes / 8];
   uint64_t squeezed[kReaders][kRate];
   Challenge challenges[kReaders];
@@ -91,22 +91,24 @@ class LatencyBlock {
 
   GPUSSL_DEVICE void Prepare() {
     const int lane = ring_.lane();
-    if (row_ == 0) {
-      if (lane < kRequestQuads) ReadQuad(memory_.requests, arguments_, task_, lane);
-      group_.WarpBarrier();
-      const Request& request = memory_.requests[kSigner];
-      const uint64_t word = PermuteAcross(group_, SeedInput(lane, KeyOf<S>(request), request));
-      if (lane < kMaskSeedWords) memory_.seed[lane] = word;
-    } else {
+    if (row_ != 0) {
       Copy(memory_.twiddles, kTwiddles, group_.thread() - simt::kWarp, kThreads - simt::kWarp);
+    } else if (lane < kRequestQuads) {
+      ReadQuad(memory_.requests, arguments_, task_, lane);
+    }
+    group_.Barrier();
+    if (row_ < kReaders) {
+      const Request& request = memory_.requests[row_];
+      const uint64_t word = PermuteAcross(group_, SeedInput(lane, KeyOf<S>(request), request));
+      if (lane < kMaskSeedWords) memory_.seeds[row_][lane] = word;
     }
     group_.Barrier();
   }
 
   // MakeMask is for the warp of a column.
-  GPUSSL_DEVICE void MakeMask(int attempt) {
+  GPUSSL_DEVICE void MakeMask(int reader, int attempt) {
     const int lane = ring_.lane();
-    uint64_t word = MaskInput<S>(lane, memory_.seed[lane % kMaskSeedWords], attempt, row_);
+    uint64_t word = MaskInput<S>(lane, memory_.seeds[reader][lane % kMaskSeedWords], attempt, row_);
     GPUSSL_NO_UNROLL
     for (int block = 0; block < kMaskBlocks; ++block) {
       word = PermuteAcross(group_, word);
@@ -143,23 +145,34 @@ class LatencyBlock {
     }
   }
 
-  // Attempt returns whether it was accepted. The signature is then in shared memory.
+  // Attempt returns whether it was accepted. The signature is then in shared memory, with the
+  // check's digest and challenge.
   GPUSSL_DEVICE bool Attempt(int attempt) {
-    const Signer<S, Group> signer(ring_, KeyOf<S>(memory_.requests[kSigner]), fault_);
-    Poly y = {};
-    if (row_ < S::kColumns) {
-      MakeMask(attempt);
-      y = signer.ReadMask(memory_.masks[row_]);
-      ring_.Store(memory_.columns[row_], signer.TransformMask(y));
+    GPUSSL_NO_UNROLL
+    for (int reader = kSigner;; reader = kChecker) {
+      const Signer<S, Group> signer(ring_, KeyOf<S>(memory_.requests[reader]),
+                                    reader == kSigner ? fault_ : Fault::kNone);
+      Poly y = {};
+      if (row_ < S::kColumns) {
+        MakeMask(reader, attempt);
+        y = signer.ReadMask(memory_.masks[row_]);
+        ring_.Store(memory_.columns[row_], signer.TransformMask(y));
+      }
+      group_.Barrier();
+      Poly y_hat[S::kColumns];
+      GPUSSL_UNROLL
+      for (int i = 0; i < S::kColumns; ++i) y_hat[i] = ring_.Load(memory_.columns[i]);
+      const Poly w = signer.Commit(row_, y_hat, memory_.w1);
+      group_.Barrier();
+      if (row_ < kReaders) Hash(row_);
+      group_.Barrier();
+      if (reader == kChecker) return true;
+      if (!Respond(signer, y, w)) return false;
+      if (!CommitsAgain(memory_.requests[kChecker])) return true;
     }
-    group_.Barrier();
-    Poly y_hat[S::kColumns];
-    GPUSSL_UNROLL
-    for (int i = 0; i < S::kColumns; ++i) y_hat[i] = ring_.Load(memory_.columns[i]);
-    const Poly w = signer.Commit(row_, y_hat, memory_.w1);
-    group_.Barrier();
-    if (row_ < kReaders) Hash(row_);
-    group_.Barrier();
+  }
+
+  GPUSSL_DEVICE bool Respond(const Signer<S, Group>& signer, const Poly& y, const Poly& w) {
     const Poly c_hat = signer.TransformChallenge(memory_.challenges[kSigner]);
     const Poly product = signer.Product(row_, c_hat);
     if (AnyRevealed(signer.TooLarge(y, w, product))) return false;

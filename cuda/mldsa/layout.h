@@ -45,7 +45,8 @@ struct alignas(16) Signature {
 enum class Fault : uint32_t {
   kNone,
   kMessage,
-  kMask,
+  kMask,       // In w, and not in z.
+  kWholeMask,  // In both, which leaves a signature that verifies.
   kCommitment,
   kChallenge,
   kProduct,

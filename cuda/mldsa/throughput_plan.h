@@ -109,9 +109,10 @@ class ThroughputWarp {
   GPUSSL_DEVICE bool AnyRevealed(bool vote) {
     return simt::Reveal(static_cast<uint32_t>(group_.Ballot(vote) != 0)) != 0;
   }
-  GPUSSL_DEVICE Signer<S, Group> SignerOf(int slot) {
+  GPUSSL_DEVICE Signer<S, Group> SignerOf(int slot, int reader) {
+    const Fault fault = FaultOf(arguments_, ValueIn(slot, slot_task_));
     return {ring_, *simt::AtAddress<KeyImage<S>>(ShuffleWord(group_, slot_key_, slot)),
-            FaultOf(arguments_, ValueIn(slot, slot_task_))};
+            reader == kSigner ? fault : Fault::kNone};
   }
 
   // Neighbouring lanes read neighbouring quads, since the requests may have to cross the bus.
@@ -138,11 +139,6 @@ class ThroughputWarp {
     const int seats = simt::CountOnes(seated_);
     slot_seat_ = simt::NthOne(seated_, lane() % seats);
     slot_task_ = ValueIn(slot_seat_, seat_task_);
-    slot_key_ = simt::RevealAddress(bench_.seats[slot_seat_][kSigner].key);
-    MakeMasks(ValueIn(slot_seat_, seat_tried_) + lane() / seats);
-    seat_tried_ += (kSlots - 1 - CountBelow(seated_)) / seats + 1;
-    GPUSSL_NO_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) Commit(slot);
 
     uint32_t open = seated_;  // The seats that have no accepted attempt.
     uint32_t passed = 0;      // The seats whose signatures are written.
@@ -150,7 +146,17 @@ class ThroughputWarp {
     GPUSSL_NO_UNROLL
     for (int reader = kSigner; reader < kReaders && slots != 0; ++reader) {
       group_.WarpBarrier();
-      Hash(bench_.seats[slot_seat_][reader]);
+      const Request& request = bench_.seats[slot_seat_][reader];
+      slot_key_ = simt::RevealAddress(request.key);
+      const uint32_t again = group_.Ballot(CommitsAgain(request));
+      const uint32_t to_commit = reader == kSigner ? slots : slots & again;
+      if (to_commit != 0) MakeMasks(request, ValueIn(slot_seat_, seat_tried_) + lane() / seats);
+      GPUSSL_NO_UNROLL
+      for (uint32_t left = to_commit; left != 0; left &= left - 1) {
+        Commit(simt::NthOne(left), reader);
+      }
+      group_.WarpBarrier();
+      Hash(request);
       group_.WarpBarrier();
       GPUSSL_NO_UNROLL
       for (uint32_t left = slots; left != 0; left &= left - 1) {
@@ -167,6 +173,7 @@ class ThroughputWarp {
     }
 
     group_.WarpBarrier();
+    seat_tried_ += (kSlots - 1 - CountBelow(seated_)) / seats + 1;
     const bool stays =
         HasOwnBit(open) && seat_tried_ < MostAttempts(FaultOf(arguments_, seat_task_));
     if (HasOwnBit(seated_) && !stays) {
@@ -177,13 +184,11 @@ class ThroughputWarp {
   }
 
   // In MakeMasks and Hash, lane i works for slot i.
-  GPUSSL_DEVICE void MakeMasks(int attempt) {
+  GPUSSL_DEVICE void MakeMasks(const Request& request, int attempt) {
     const KeyImage<S>& key = *simt::AtAddress<KeyImage<S>>(slot_key_);
     uint64_t state[kStateWords];
     GPUSSL_UNROLL
-    for (int i = 0; i < kStateWords; ++i) {
-      state[i] = SeedInput(i, key, bench_.seats[slot_seat_][kSigner]);
-    }
+    for (int i = 0; i < kStateWords; ++i) state[i] = SeedInput(i, key, request);
     Permute(state);
     uint64_t seed[kMaskSeedWords];
     GPUSSL_UNROLL
@@ -250,8 +255,8 @@ class ThroughputWarp {
   }
 
   // The rest take the whole warp.
-  GPUSSL_DEVICE void Commit(int index) {
-    const Signer<S, Group> signer = SignerOf(index);
+  GPUSSL_DEVICE void Commit(int index, int reader) {
+    const Signer<S, Group> signer = SignerOf(index, reader);
     Slot<S>& slot = bench_.slots[index];
     GPUSSL_NO_UNROLL
     for (int i = 0; i < S::kColumns; ++i) {
@@ -262,13 +267,14 @@ class ThroughputWarp {
     for (int i = 0; i < S::kColumns; ++i) y_hat[i] = ring_.Load(memory_.y_hat[i]);
     GPUSSL_NO_UNROLL
     for (int row = 0; row < S::kRows; ++row) {
-      ring_.Store(slot.w[row], signer.Commit(row, y_hat, slot.w1));
+      const Poly w = signer.Commit(row, y_hat, slot.w1);
+      if (reader == kSigner) ring_.Store(slot.w[row], w);
     }
   }
 
   // Respond returns whether the attempt was accepted. The signature is then in its slot.
   GPUSSL_DEVICE bool Respond(int index) {
-    const Signer<S, Group> signer = SignerOf(index);
+    const Signer<S, Group> signer = SignerOf(index, kSigner);
     Slot<S>& slot = bench_.slots[index];
     const Poly c_hat = signer.TransformChallenge(memory_.challenges[index]);
     GPUSSL_NO_UNROLL

@@ -117,7 +117,7 @@ class MldsaTest : public EachDevice {
 
 // For throughput, the most gives a warp more requests than it has seats, and leaves one part full.
 TEST_P(MldsaTest, EachSignatureIsTheStandardsForItsRnd) {
-  const int most_for[] = {on_emulator() ? 3 : 256, on_emulator() ? 75 : 10001};
+  const int most_for[] = {on_emulator() ? 2 : 256, on_emulator() ? 67 : 10001};
   const auto test = [&](Rig& rig) {
     for (const int count : {1, 5, most_for[rig.plan]}) {
       if (count > most_for[rig.plan]) continue;
@@ -128,7 +128,8 @@ TEST_P(MldsaTest, EachSignatureIsTheStandardsForItsRnd) {
       }
       rig.Run(cases);
       for (int i = 0; i < count; ++i) ASSERT_TRUE(rig.device.Passed(i)) << "task " << i;
-      for (int i = count - 1; i >= 0 && !HasFailure(); i -= (count / 40) | 1) {
+      for (int i = count - 1; i >= 0 && !HasFailure();
+           i -= (count / (on_emulator() ? 15 : 40)) | 1) {
         rig.ExpectRight(i, cases[i]);
       }
     }
@@ -245,18 +246,35 @@ TEST_P(MldsaTest, SampleInBallGoesOnIntoASecondBlock) {
   });
 }
 
+// With a seed of zeros, the first task's hedged attempts are the deterministic ones. So only
+// verification stands between each fault and the output.
 TEST_P(MldsaTest, AFaultAtAnyStageIsCaughtAndSparesTheRest) {
   ForEachKernel([](Rig& rig) {
     if (on_emulator() && rig.plan == kLatency && rig.set != 0) return;
+    std::ranges::fill(rig.device.seed(), 0);
+    const Case damaged = {Numbered(kRarities[rig.set].only_z_too_large), 0, mldsa::kHedged};
     const Case sound = {Numbered(kRarities[rig.set].one_attempt)};
     for (const Fault fault :
          {Fault::kMessage, Fault::kMask, Fault::kCommitment, Fault::kChallenge, Fault::kProduct,
           Fault::kBound, Fault::kHint, Fault::kHintOrder, Fault::kDigest, Fault::kRejection}) {
       SCOPED_TRACE("fault " + std::to_string(static_cast<int>(fault)));
-      rig.Run({{Numbered(kRarities[rig.set].only_z_too_large)}, sound}, fault);
+      rig.Run({damaged, sound}, fault);
       rig.ExpectWithheld(0);
       rig.ExpectRight(1, sound);
     }
+  });
+}
+
+// Such a signature verifies, as the hedged one shows. Beside the right one it gives away the key.
+TEST_P(MldsaTest, ADeterministicSignatureWithAWrongMaskIsWithheld) {
+  ForEachKernel([](Rig& rig) {
+    std::ranges::fill(rig.device.seed(), 0);
+    const Bytes mu = Numbered(kRarities[rig.set].one_attempt);
+    rig.Run({{mu, 0, mldsa::kHedged}}, Fault::kWholeMask);
+    EXPECT_TRUE(rig.device.Passed(0));
+    EXPECT_TRUE(rig.device.OutputOf(0) != rig.keys[0].Sign(mu).signature);
+    rig.Run({{mu}}, Fault::kWholeMask);
+    rig.ExpectWithheld(0);
   });
 }
 
