@@ -123,8 +123,10 @@ stage_machine-code() {
 }
 
 stage_timing() {
+  require_openssl 3
   build_everything
-  build/tests/timing_check
+  build/tests/timing_check --gtest_filter='-*Mldsa*'
+  LD_LIBRARY_PATH=$TOOLS/openssl-3/lib build/tests/timing_check --gtest_filter='*Mldsa*'
 }
 
 # Older sanitizers cannot cope with the address randomisation of recent kernels.
@@ -162,6 +164,8 @@ stage_compute-sanitizer() {
   local check=(compute-sanitizer --error-exitcode 1 --tool)
   "${check[@]}" memcheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*EveryPath*'
   "${check[@]}" memcheck build/tests/batch_values_test --gtest_brief=1 --gtest_filter='Gpu/*'
+  "${check[@]}" memcheck build/tests/mldsa_test --gtest_brief=1 --gtest_filter='Gpu/*KnownAnswers*'
+  "${check[@]}" racecheck build/tests/mldsa_test --gtest_brief=1 --gtest_filter='Gpu/*KnownAnswers*'
   "${check[@]}" racecheck build/tests/kernel_test --gtest_brief=1 --gtest_filter='Gpu/*Truncated*'
 }
 

@@ -147,6 +147,15 @@ TEST_P(TimingOnGpu, EcdsaFixedAgainstRandom) {
   }
 }
 
+// The number of attempts is public, so both classes draw fresh masks, and only the keys differ. It
+// also makes the times vary, so the planted leak is larger.
+TEST_P(TimingOnGpu, MldsaFixedAgainstRandom) {
+  if (OpenSSL_version_num() < 0x30500000) GTEST_SKIP() << "ML-DSA needs OpenSSL 3.5";
+  for (const char* name : {"mldsa44", "mldsa65", "mldsa87"}) {
+    CompareSignatures(*SchemeNamed(name), device_number(), /*fixes_nonce=*/false, 10us);
+  }
+}
+
 // The planted leak is one more AES block for the random keys.
 TEST_P(TimingOnGpu, RecordFixedAgainstRandom) {
   const auto device = OpenBulkDevice(device_number(), {1, 16, 4096, 4096});

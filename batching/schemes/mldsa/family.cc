@@ -15,8 +15,8 @@ static_assert(kMuBytes == sizeof(mldsa::Request::mu));
 
 // The latency plan keeps room for each attempt's signature, and beyond this it wastes too many.
 constexpr int kMostForLatency = 256;
-// A request keeps about this many blocks busy, since most of the later ones skip their attempts.
-constexpr int kBusyBlocksEach = 10;
+// In a full launch most blocks skip their attempts, so a request takes about the mean number.
+constexpr int kBusyBlocksEach = 5;
 
 template <typename S>
 class FamilyOf final : public Family {
