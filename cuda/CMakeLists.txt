@@ -19,6 +19,7 @@ add_library(gpussl_cuda STATIC
   mldsa/key_setup.cc
   rsa/basis.cc
   rsa/key_setup.cc
+  rsa/latency_basis.cc
   rsa/prime_field.cc
   rsa/wide_basis.cc
   rsa/word_field.cc)

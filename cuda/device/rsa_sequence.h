@@ -15,14 +15,15 @@ namespace gpussl::rsa {
 
 template <typename S>
 struct LatencyKernel {
-  using Memory = LatencyMemory<S>;
-  static constexpr int kThreads = LatencyShape<S::kIndex>::kThreads;
+  using L = LatencyShape<S::kIndex>;
+  using Memory = LatencyMemory<L>;
+  static constexpr int kThreads = kLatencyThreads;
   static constexpr int kResidentBlocks = kLatencyParameters[S::kIndex].resident_blocks;
   static constexpr int Blocks(const Arguments& arguments) { return 2 * arguments.count; }
 
   template <typename Group>
   GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
-    HalfOperation<S, Group>(group, arguments, memory).Run();
+    HalfOperation<L, Group>(group, arguments, memory).Run();
   }
 };
 

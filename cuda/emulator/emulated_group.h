@@ -15,15 +15,18 @@ namespace gpussl {
 
 // What the threads of one block share.
 struct EmulatedBlock {
-  static constexpr int kMostTiles = 2;
-  static constexpr int kMostDepth = 144;
-
   // Where a warp's lanes leave their operands. Calls alternate between two, since a lane leaves
   // its next operand before the later lanes have read the last.
   struct Mailbox {
     uint32_t words[simt::kWarp];
-    alignas(64) int16_t left[kMostTiles * 16 * kMostDepth];
-    int16_t right[8 * kMostDepth];
+    simt::Quad quads[simt::kWarp];
+  };
+
+  // Where each lane of a warp has its share of a matrix product.
+  struct Fragments {
+    simt::SumFragment* sums;
+    const simt::LeftFragment* left;
+    const simt::RightFragment* right;
   };
 
   Fibers& fibers;
@@ -32,6 +35,7 @@ struct EmulatedBlock {
   bool trapped = false;
   uint32_t any = 0;
   Mailbox mailboxes[2] = {};
+  Fragments fragments[simt::kWarp] = {};
 };
 
 class EmulatedGroup {
@@ -78,6 +82,16 @@ class EmulatedGroup {
     return sum;
   }
 
+  template <typename T>
+  T SwapLanes(T value, int mask) {
+    static_assert(sizeof(T) <= sizeof(simt::Quad));
+    Mailbox& mailbox = NextMailbox();
+    std::memcpy(&mailbox.quads[lane()], &value, sizeof(T));
+    WarpBarrier();
+    std::memcpy(&value, &mailbox.quads[lane() ^ mask], sizeof(T));
+    return value;
+  }
+
   void Mma(simt::SumFragment& c, simt::LeftFragment a, simt::RightFragment b) {
     Product<2, 1>(&c, &a, &b);
   }
@@ -103,41 +117,60 @@ class EmulatedGroup {
     return mailbox;
   }
 
-  // Product's indices are fixed and it is most of the emulator's work, so the sanitizers leave it
-  // alone.
+  // The last lane of the warp to arrive multiplies for all of them.
   template <int kWords, int kTiles>
-  __attribute__((noinline, no_sanitize("address", "thread", "undefined"))) void Product(
-      simt::SumFragment* c, const simt::LeftFragment* a, const simt::RightFragment* b) {
-    constexpr int kDepth = 16 * kWords;
-    static_assert(kTiles <= EmulatedBlock::kMostTiles && kDepth <= EmulatedBlock::kMostDepth);
-    constexpr uint32_t kEvenBytes = 0x00ff00ff;
-    Mailbox& mailbox = block_.mailboxes[turn_ ^= 1];
-    auto* const left = reinterpret_cast<int16_t(*)[kDepth]>(mailbox.left);
-    auto* const right = reinterpret_cast<int16_t(*)[kDepth]>(mailbox.right);
-    const int g = thread_ >> 2 & 7;
-    const int t = thread_ & 3;
-    for (int line = 0; line <= 2 * kTiles; ++line) {
-      int16_t* const to = line < 2 * kTiles ? left[8 * line + g] : right[g];
-      for (int i = 0; i < kWords; ++i) {
-        const uint32_t word =
-            line < 2 * kTiles ? a[line / 2 * ((kWords + 1) / 2) + i / 2].word[i % 2 * 2 + line % 2]
-                              : b[i / 2].word[i % 2];
-        // The bytes change order, but alike in both operands.
-        const uint64_t wide = (word & kEvenBytes) | uint64_t{word >> 8 & kEvenBytes} << 32;
-        __builtin_memcpy(&to[16 * i + 4 * t], &wide, sizeof(wide));
+  void Product(simt::SumFragment* c, const simt::LeftFragment* a, const simt::RightFragment* b) {
+    block_.fragments[lane()] = {c, a, b};
+    if (lane() == simt::kWarp - 1) MultiplyForWarp<kWords>(block_.fragments, kTiles);
+    WarpBarrier();
+  }
+
+  // Its indices are fixed and it is most of the emulator's work, so the sanitizers leave it alone.
+  template <int kWords>
+  __attribute__((noinline, no_sanitize("address", "thread", "undefined"))) static void
+  MultiplyForWarp(const EmulatedBlock::Fragments* lanes, int tiles) {
+    // The bytes of a row or a column change order, but alike in both operands.
+    constexpr int kSteps = (kWords + 1) / 2;
+    constexpr int kHalf = 8 * kWords;
+    uint32_t words[2][4 * kWords];
+    alignas(16) uint16_t halves[2][kHalf];
+    alignas(16) int16_t left[2][2 * kHalf];
+    alignas(16) int16_t right[8][2 * kHalf];
+    for (int column = 0; column < 8; ++column) {
+      for (int t = 0; t < 4; ++t) {
+        __builtin_memcpy(&halves[0][2 * kWords * t], lanes[4 * column + t].right, 4 * kWords);
+      }
+      for (int k = 0; k < kHalf; ++k) {
+        right[column][k] = static_cast<int16_t>(halves[0][k] & 0xff);
+        right[column][kHalf + k] = static_cast<int16_t>(halves[0][k] >> 8);
       }
     }
-    WarpBarrier();
-    for (int tile = 0; tile < kTiles; ++tile) {
-      int32_t sums[4] = {};
-#pragma GCC unroll 1
-      for (int k = 0; k < kDepth; ++k) {
-        sums[0] += left[16 * tile + g][k] * right[2 * t][k];
-        sums[1] += left[16 * tile + g][k] * right[2 * t + 1][k];
-        sums[2] += left[16 * tile + g + 8][k] * right[2 * t][k];
-        sums[3] += left[16 * tile + g + 8][k] * right[2 * t + 1][k];
+    for (int line = 0; line < 8 * tiles; ++line) {
+      const EmulatedBlock::Fragments* const four = lanes + line % 8 * 4;
+      for (int t = 0; t < 4; ++t) {
+        const simt::LeftFragment* const from = four[t].left + line / 8 * kSteps;
+        for (int i = 0; i < 2 * kWords; ++i)
+          words[i % 2][kWords * t + i / 2] = from[i / 4].word[i % 4];
       }
-      for (int i = 0; i < 4; ++i) c[tile].word[i] += static_cast<uint32_t>(sums[i]);
+      __builtin_memcpy(halves, words, sizeof(words));
+      for (int row = 0; row < 2; ++row) {
+        for (int k = 0; k < kHalf; ++k) {
+          left[row][k] = static_cast<int16_t>(halves[row][k] & 0xff);
+          left[row][kHalf + k] = static_cast<int16_t>(halves[row][k] >> 8);
+        }
+      }
+      for (int t = 0; t < 4; ++t) {
+        int32_t sums[4] = {};
+#pragma GCC unroll 1
+        for (int k = 0; k < 2 * kHalf; ++k) {
+          sums[0] += left[0][k] * right[2 * t][k];
+          sums[1] += left[0][k] * right[2 * t + 1][k];
+          sums[2] += left[1][k] * right[2 * t][k];
+          sums[3] += left[1][k] * right[2 * t + 1][k];
+        }
+        for (int i = 0; i < 4; ++i)
+          four[t].sums[line / 8].word[i] += static_cast<uint32_t>(sums[i]);
+      }
     }
   }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 
+#include "cuda/rsa/latency_basis.h"
 #include "cuda/rsa/wide_basis.h"
 #include "cuda/rsa/word_field.h"
 
@@ -89,46 +90,6 @@ void FillResidue(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
   };
 }
 
-// FillLatencyResidue chooses n_j and the scale s_j, as reducer.h describes them. For primes that
-// are 11 modulo 24, a root is a power.
-void FillLatencyResidue(int size, Primes primes, size_t j, Basis& basis) {
-  const uint32_t m = primes[j];
-  const WordField field(m);
-  const int radix = kLatencyParameters[size].radix;
-  const auto root = [&](uint32_t count) {
-    const uint32_t divisor = field.Times(count, field.Product(primes));
-    return field.Power(field.Times(field.Words(radix - 1), field.Inverse(divisor)),
-                       radix == 3 ? (2 * m - 1) / 3 : (m + 1) / 4);
-  };
-  const uint32_t count = radix == 3 || field.Power(field.Product(primes), (m - 1) / 2) == 1 ? 1 : 2;
-
-  LatencyTables& tables = basis.tables->latency;
-  LatencyConstants& constants = tables.by_residue[j] = {.prime = field.prime(), .one = root(count)};
-  for (uint32_t k = 0; k < std::size(constants.powers); ++k)
-    constants.powers[k] = field.Power(2, 16 * k);
-  constants.limb_scale = field.Times(constants.one, field.Words(2 * PrimeLimbs(size) + 1));
-  constants.count = count;
-  tables.counts[j / 4] |= count << 8 * (j % 4);
-
-  const uint32_t to_own = field.Times(constants.one, field.Words(PrimeLimbs(size) + 3));
-  basis.latency_factors.push_back({.prime = constants.prime,
-                                   .inverse = InverseOfOdd(m),
-                                   .to_own = to_own,
-                                   .to_diagonal = field.Times(to_own, count)});
-}
-
-void FillInverses(Primes primes, LatencyTables& tables) {
-  for (size_t j = 0; j < primes.size(); ++j) {
-    const WordField field(primes[j]);
-    const std::vector<uint32_t> inverses =
-        field.Cofactors(primes, field.Times(field.Words(2), field.Inverse(field.Product(primes))));
-    for (size_t i = 0; i < primes.size(); ++i) {
-      tables.inverses[j / 8 % 2][i / 16][j / 16 * simt::kWarp + j % 8 * 4 + i % 16 / 4]
-          .word[i % 4] = field.Times(inverses[i], tables.by_residue[i].count);
-    }
-  }
-}
-
 // FillWeightsFrom makes one base's words of FromBase's weights.
 void FillWeightsFrom(Primes sources, Primes targets, uint32_t Residue::*word, const Tables& tables,
                      Tables::Weights* weights) {
@@ -150,24 +111,19 @@ Basis MakeBasis(int size) {
   const std::vector<uint32_t> primes = ChoosePrimes(kParameters[size]);
   const Primes base_a = Primes(primes).first(primes.size() / 2);
   const Primes base_b = Primes(primes).last(primes.size() / 2);
-  const std::vector<uint32_t> base_m =
-      LargestPrimes(kLatencyBits, kLatencyParameters[size].residues, 11, 24);
 
   Basis basis = {.factors = std::vector<SetupFactors>(primes.size()),
                  .a_limbs = LimbsOfProduct(base_a),
-                 .m_limbs = LimbsOfProduct(base_m),
                  .tables = std::make_unique<Tables>()};
   for (size_t i = 0; i < base_a.size(); ++i) FillResidue(size, base_a, base_b, i, basis);
   FillExtension(base_a, base_b, 1, basis.tables->to_b);
   FillExtension(base_b, base_a, 2, basis.tables->to_a);
   FillWeights(primes, *basis.tables);
 
-  for (size_t j = 0; j < base_m.size(); ++j) FillLatencyResidue(size, base_m, j, basis);
-  FillInverses(base_m, basis.tables->latency);
+  FillLatencyBasis(size, basis);
   Tables& tables = *basis.tables;
   const Primes wide_b = base_b.first(kWideParameters[size].residues);
   for (const auto& [base, word] : {std::pair(base_a, &Residue::a), {base_b, &Residue::b}}) {
-    FillWeightsFrom(base_m, base, word, tables, tables.from_latency);
     FillWeightsFrom(wide_b, base, word, tables, tables.from_wide);
   }
   FillWideTables(size, base_a, base_b, tables);

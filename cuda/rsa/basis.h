@@ -21,13 +21,18 @@ struct SetupFactors {
   uint32_t to_crt_weight;
 };
 
-// The same for one prime m of the latency plan's base. The `to_` factors take a prime-sized number
-// whose 64-bit digits were absorbed modulo m^2, and then reduced once modulo m.
+// The same for one prime m of the latency plan's base.
 struct LatencyFactors {
   Prime prime;
+  int slot;
   uint64_t inverse;  // Of m, modulo 2^64.
+  uint32_t one;
+  // Gives set-up's form of a prime-sized number whose 64-bit digits were absorbed modulo m^2, and
+  // then reduced once modulo m.
+  uint32_t to_form;
   uint32_t to_own;
   uint32_t to_diagonal;
+  uint32_t to_crt_factor;
 };
 
 struct Basis {

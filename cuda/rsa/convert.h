@@ -36,27 +36,23 @@ GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const ResidueConstants& c
 // Bounds: each digit is below 2 m_i <= 2^31, so four products sum to less than 2^62. Taking 2^kBits
 //         for each prime loses under 288 * 2^-kGapBits < 1 / 8 of the excess, and the number is
 //         below M / 4, so an offset of 1 / 2 rounds exactly.
-// Lanes:  every lane of the warp must make this call. With kShared, numbers n and n + 2 bring the
-//         same digits, and each sums half of them.
-template <int kDigits, int kBits, bool kShared, typename Group>
+template <int kDigits, int kBits, typename Group>
 GPUSSL_DEVICE Residue FromBase(Group& group, const ResidueConstants& constants,
                                const Tables::Weights* weights, const uint32_t* digits) {
-  constexpr int kShare = kShared ? kDigits / 2 : kDigits;
   constexpr uint32_t kOne = 1 << (kBits - 8);
-  static_assert(kShare % 4 == 0);
+  static_assert(kDigits % 4 == 0);
   const int residue = group.thread() / kNumbers;
-  const int start = kShared ? group.thread() / 2 % 2 * kShare : 0;
-  uint32_t total = start == 0 ? kOne / 2 : 0;
+  uint32_t total = kOne / 2;
   uint64_t a = 0;
   uint64_t b = 0;
   GPUSSL_UNROLL_BY_8
-  for (int first = 0; first < kShare; first += 4) {
+  for (int first = 0; first < kDigits; first += 4) {
     uint64_t part_a = 0;
     uint64_t part_b = 0;
     GPUSSL_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const uint32_t digit = digits[start + first + i];
-      const Residue weight = weights[start + first + i][residue];
+      const uint32_t digit = digits[first + i];
+      const Residue weight = weights[first + i][residue];
       part_a = Mad(digit, weight.a, part_a);
       part_b = Mad(digit, weight.b, part_b);
       total += digit >> 8;
@@ -65,15 +61,10 @@ GPUSSL_DEVICE Residue FromBase(Group& group, const ResidueConstants& constants,
     b += Reduce(part_b, constants.b);
   }
 
-  const auto with_other = [&](uint32_t x) {
-    if constexpr (kShared) x += group.Shuffle(x, group.thread() % simt::kWarp ^ 2);
-    return x;
-  };
-  total = with_other(total);
   GPUSSL_ASSERT_BELOW((total - 3 * kOne / 8) % kOne, kOne / 8 + kOne / 4);
-  const uint32_t excess = start == 0 ? total / kOne : 0;
+  const uint32_t excess = total / kOne;
   const auto whole = [&](uint64_t sum, uint32_t minus_m, Prime prime) {
-    return with_other(Canonical(Reduce(sum + Reduce(Mad(excess, minus_m), prime), prime), prime));
+    return Canonical(Reduce(sum + Reduce(Mad(excess, minus_m), prime), prime), prime);
   };
   const Residue minus_m = weights[kDigits][residue];
   return {whole(a, minus_m.a, constants.a), whole(b, minus_m.b, constants.b)};
@@ -84,6 +75,26 @@ struct Column {
   uint32_t word[3];
 };
 
+// ColumnSum adds up to 2^31 parts of a Column.
+class ColumnSum {
+ public:
+  GPUSSL_DEVICE explicit ColumnSum(Column start = {})
+      : low_(start.word[0]), high_(uint64_t{start.word[2]} << 32 | start.word[1]) {}
+
+  GPUSSL_DEVICE void Add(uint64_t part) {
+    low_ += static_cast<uint32_t>(part);
+    high_ += part >> 32;
+  }
+  GPUSSL_DEVICE Column column() const {
+    const uint64_t high = high_ + (low_ >> 32);
+    return {{static_cast<uint32_t>(low_), static_cast<uint32_t>(high),
+             static_cast<uint32_t>(high >> 32)}};
+  }
+
+ private:
+  uint64_t low_, high_;
+};
+
 // SumColumn and JoinColumns find the number whose residue modulo each prime of both bases is
 // digit * A * B / prime, by the Chinese remainder theorem.
 //
@@ -92,12 +103,7 @@ struct Column {
 template <typename S>
 GPUSSL_DEVICE Column SumColumn(const Tables& tables, const uint32_t* digits, int limb) {
   constexpr uint32_t kOne = 1 << (kBaseBits - 3);
-  uint64_t low = 0;
-  uint64_t high = 0;
-  const auto add = [&](uint64_t part) {
-    low += static_cast<uint32_t>(part);
-    high += part >> 32;
-  };
+  ColumnSum column;
   // The sum overshoots by the whole part of the sum of digit / prime, times A * B. Taking 2^29 for
   // each prime loses under 144 * 2^-kGapBits < 1 / 16, so an offset of 1 / 2 rounds exactly.
   uint64_t total = kOne / 2;
@@ -112,34 +118,33 @@ GPUSSL_DEVICE Column SumColumn(const Tables& tables, const uint32_t* digits, int
         part = Mad(digits[eight + i], tables.weights[eight + i][limb], part);
         sum += digits[eight + i];
       }
-      add(part);
+      column.Add(part);
       total += sum >> 3;
     }
   }
   GPUSSL_ASSERT_BELOW((total - 7 * kOne / 16) % kOne, kOne / 16 + (kOne >> 16));
-  add(Mad(static_cast<uint32_t>(total / kOne), tables.weights[2 * S::kResidues][limb]));
-  high += low >> 32;
-  return {
-      {static_cast<uint32_t>(low), static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)}};
+  column.Add(Mad(static_cast<uint32_t>(total / kOne), tables.weights[2 * S::kResidues][limb]));
+  return column.column();
 }
 
 // Lanes: every lane of one warp must make this call.
-template <typename S, typename Group>
-GPUSSL_DEVICE simt::WarpNumber<S::kLaneLimbs> JoinColumns(Group& group, const Column* columns) {
-  const int first = group.thread() % simt::kWarp * S::kLaneLimbs;
-  simt::WarpNumber<S::kLaneLimbs> parts[3];
+template <int kLimbs, int kLaneLimbs = kLimbs / simt::kWarp + 1, typename Group>
+GPUSSL_DEVICE simt::WarpNumber<kLaneLimbs> JoinColumns(Group& group,
+                                                       const Column (&columns)[kLimbs]) {
+  const int first = group.thread() % simt::kWarp * kLaneLimbs;
+  simt::WarpNumber<kLaneLimbs> parts[3];
   GPUSSL_UNROLL
-  for (int i = 0; i < 3 * S::kLaneLimbs; ++i) {
+  for (int i = 0; i < 3 * kLaneLimbs; ++i) {
     const int limb = first + i / 3;
-    const bool inside = limb >= i % 3 && limb < S::kResultLimbs;
+    const bool inside = limb >= i % 3 && limb < kLimbs;
     parts[i % 3].limb[i / 3] = inside ? columns[limb - i % 3].word[i % 3] : 0;
   }
   simt::Add(group, parts[0], parts[1], 0);
   simt::Add(group, parts[0], parts[2], 0);
   // The sum wraps, as the negative row expects.
   GPUSSL_UNROLL
-  for (int i = 0; i < S::kLaneLimbs; ++i) {
-    if (first + i >= S::kResultLimbs) parts[0].limb[i] = 0;
+  for (int i = 0; i < kLaneLimbs; ++i) {
+    if (first + i >= kLimbs) parts[0].limb[i] = 0;
   }
   return parts[0];
 }

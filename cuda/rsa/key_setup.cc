@@ -16,7 +16,7 @@ namespace {
 __extension__ using Wide = unsigned __int128;
 
 // A number times 2^32, fully reduced modulo each prime of a basis.
-using Words = Wiped<std::array<uint32_t, std::max(2 * Largest::kResidues, kMaxLatencyResidues)>>;
+using Words = Wiped<std::array<uint32_t, std::max(2 * Largest::kResidues, kMaxSlots)>>;
 
 uint32_t Minus(uint32_t x, uint32_t y, Prime prime) {
   return Canonical(x + prime.value - y, prime);
@@ -70,14 +70,25 @@ class Converter {
 
 // One half of a key modulo one prime of the basis, each value times 2^32.
 struct HalfWords {
-  uint32_t own, own_inverse, other, other_inverse_mod_own, a_squared;
+  uint32_t own, own_inverse, other, other_inverse_mod_own;
 };
 
-void StoreHalf(const HalfWords& half, const SetupFactors& factors, bool base_a, KeyConstants& out) {
+std::array<HalfWords, 2> HalvesOf(uint32_t p, uint32_t q, uint32_t over_n, uint32_t q_inverse,
+                                  const auto& factors) {
+  const Prime prime = factors.prime;
+  const uint32_t over_p = Times(q, over_n, prime);
+  // The inverse of p modulo q is q - (q * q_inverse - 1) / p, and that division is exact.
+  const uint32_t multiple_of_p = Minus(Times(q, q_inverse, prime), factors.one, prime);
+  const uint32_t p_inverse = Minus(q, Times(multiple_of_p, over_p, prime), prime);
+  return {{{p, over_p, q, q_inverse}, {q, Times(p, over_n, prime), p, p_inverse}}};
+}
+
+void StoreHalf(const HalfWords& half, uint32_t a_squared, const SetupFactors& factors, bool base_a,
+               KeyConstants& out) {
   uint32_t Residue::*const word = base_a ? &Residue::a : &Residue::b;
   const Prime prime = factors.prime;
   out.montgomery.*word = Times(base_a ? half.own_inverse : half.own, factors.to_montgomery, prime);
-  out.a_squared.*word = Times(half.a_squared, factors.to_residue, prime);
+  out.a_squared.*word = Times(a_squared, factors.to_residue, prime);
   out.crt_factor.*word = Times(half.other_inverse_mod_own, factors.to_residue, prime);
   out.crt_weight.*word = Times(half.other, factors.to_crt_weight, prime);
   out.check.*word =
@@ -101,24 +112,18 @@ bool StoreResidues(const PrivateKey& key, const Remainders (&remainders)[2], int
   uint32_t mismatch = 0;
   for (size_t i = 0; i < basis.factors.size(); ++i) {
     const SetupFactors& factors = basis.factors[i];
-    const Prime prime = factors.prime;
-    mismatch |= Times(p[i], q[i], prime) ^ n[i];
-    const uint32_t over_p = Times(q[i], over_n[i], prime);
-    const uint32_t over_q = Times(p[i], over_n[i], prime);
-    // The inverse of p modulo q is q - (q * q_inverse - 1) / p, and that division is exact.
-    const uint32_t multiple_of_p = Minus(Times(q[i], q_inverse[i], prime), factors.one, prime);
-    const uint32_t p_inverse = Minus(q[i], Times(multiple_of_p, over_p, prime), prime);
-
-    KeyConstants* const halves = image.by_residue[i % residues];
-    StoreHalf({p[i], over_p, q[i], q_inverse[i], a_squared_p[i]}, factors, i < residues, halves[0]);
-    StoreHalf({q[i], over_q, p[i], p_inverse, a_squared_q[i]}, factors, i < residues, halves[1]);
+    mismatch |= Times(p[i], q[i], factors.prime) ^ n[i];
+    const std::array halves = HalvesOf(p[i], q[i], over_n[i], q_inverse[i], factors);
+    KeyConstants* const out = image.by_residue[i % residues];
+    StoreHalf(halves[0], a_squared_p[i], factors, i < residues, out[0]);
+    StoreHalf(halves[1], a_squared_q[i], factors, i < residues, out[1]);
   }
   return simt::Declassify(mismatch == 0);
 }
 
 // A number / 2^(32 PrimeLimbs) modulo the square of each prime of the latency plan's base. It is at
 // most that square plus one.
-using SquareWords = Wiped<std::array<uint64_t, kMaxLatencyResidues>>;
+using SquareWords = Wiped<std::array<uint64_t, kMaxSlots>>;
 
 SquareWords ModuloSquares(const Digits& digits, int size) {
   const std::vector<LatencyFactors>& factors = BasisFor(size).latency_factors;
@@ -135,34 +140,45 @@ SquareWords ModuloSquares(const Digits& digits, int size) {
   return x;
 }
 
-// StoreLatencyWords finds reducer.h's k_j and c_j. (M mod p) + k_j * p is m_j * c_j, so modulo
+// FormOf takes a word of SquareWords, and returns the number times 2^32 modulo the prime.
+uint32_t FormOf(uint64_t x, const LatencyFactors& factors) {
+  return Times(Reduce(x, factors.prime), factors.to_form, factors.prime);
+}
+
+// StoreLatencyWords finds chain_matrix.h's k_j and c_j. (M mod p) + k_j * p is m_j * c_j, so modulo
 // m_j^2 it still is a multiple of m_j, and the quotient is c_j modulo m_j.
 void StoreLatencyWords(const PrivateKey& key, const Remainders (&remainders)[2], int size,
                        KeyImage& image) {
-  const std::vector<LatencyFactors>& factors = BasisFor(size).latency_factors;
+  const std::vector<LatencyFactors>& all = BasisFor(size).latency_factors;
   const SquareWords own[] = {ModuloSquares(DigitsOf(key.prime[0]), size),
                              ModuloSquares(DigitsOf(key.prime[1]), size)};
-  const auto reduced = [&](uint64_t x, size_t j) {
-    return Canonical(Reduce(x, factors[j].prime), factors[j].prime);
-  };
-  Words both;
-  for (size_t j = 0; j < factors.size(); ++j) {
-    both[j] = Times(reduced(own[0][j], j), reduced(own[1][j], j), factors[j].prime);
+  const SquareWords rest[] = {ModuloSquares(remainders[0].m, size),
+                              ModuloSquares(remainders[1].m, size)};
+  const SquareWords q_inverse = ModuloSquares(DigitsOf(key.q_inverse), size);
+  Words n;
+  for (size_t j = 0; j < all.size(); ++j) {
+    n[j] = Times(FormOf(own[0][j], all[j]), FormOf(own[1][j], all[j]), all[j].prime);
   }
-  const Words over_both = Inverse(both, factors);
+  const Words over_n = Inverse(n, all);
 
-  for (int half = 0; half < 2; ++half) {
-    const SquareWords rest = ModuloSquares(remainders[half].m, size);
-    LatencyHalf& out = image.latency[half];
-    for (size_t j = 0; j < factors.size(); ++j) {
-      const Prime prime = factors[j].prime;
-      const uint32_t over_own = Times(reduced(own[1 - half][j], j), over_both[j], prime);
+  for (size_t j = 0; j < all.size(); ++j) {
+    const LatencyFactors& factors = all[j];
+    const Prime prime = factors.prime;
+    const std::array halves = HalvesOf(FormOf(own[0][j], factors), FormOf(own[1][j], factors),
+                                       over_n[j], FormOf(q_inverse[j], factors), factors);
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t over_own = halves[half].own_inverse;
       const uint32_t k =
-          Minus(0, Times(Times(reduced(rest[j], j), over_own, prime), 1, prime), prime);
-      const uint64_t c = (rest[j] + k * own[half][j]) * factors[j].inverse;
-      out.quotients[j / 4].word[j % 4] = k;
-      out.own[j] = Times(reduced(own[half][j], j), factors[j].to_own, prime);
-      out.diagonal[j] = Times(reduced(c, j), factors[j].to_diagonal, prime);
+          Minus(0, Times(Times(FormOf(rest[half][j], factors), over_own, prime), 1, prime), prime);
+      const uint64_t c = (rest[half][j] + k * own[half][j]) * factors.inverse;
+      LatencyHalf& out = image.latency[half];
+      const int slot = factors.slot;
+      out.quotients[slot / 4].word[slot % 4] = k;
+      out.own[slot] = Times(halves[half].own, factors.to_own, prime);
+      out.diagonal[slot] = Times(FormOf(c, factors), factors.to_diagonal, prime);
+      out.crt_factor[slot] =
+          Times(halves[half].other_inverse_mod_own, factors.to_crt_factor, prime);
+      out.over_own[slot] = over_own;
     }
   }
 }

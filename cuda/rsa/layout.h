@@ -64,9 +64,9 @@ struct Tables {
 
   LatencyTables latency;
   WideTables wide;
-  // For FromBase: from the latency plan's base, and from the wide plan's base B.
+  // For FromBase: from the wide plan's base B.
   using Weights = Residue[Largest::kResidues];
-  Weights from_latency[kMaxLatencyResidues + 1], from_wide[kMaxWideResidues + 1];
+  Weights from_wide[kMaxWideResidues + 1];
 };
 
 // Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.

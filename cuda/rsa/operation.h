@@ -1,5 +1,5 @@
-// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, both
-// ends of the wide plan, and the recombination and check that end every plan.
+// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, and
+// both ends of the wide plan.
 //
 // Secret: keys, inputs, outputs, blinding values and all that follows from them. They choose no
 //         branch, address or loop count.
@@ -91,15 +91,6 @@ class Operation {
                                              memory_.exponent[number()], limbs, memory_.table));
   }
 
-  // The end of the latency plan, which has filled both places of BlockMemory::given. `digits` are
-  // those of m^d modulo each prime, as FromBase takes them.
-  GPUSSL_DEVICE void Finish(const uint32_t (&digits)[2][kMaxLatencyResidues]) {
-    const Residue power = FromBase<LatencyShape<S::kIndex>::kResidues, kLatencyBits, true>(
-        group_, constants(), tables_.from_latency, digits[number() % 2]);
-    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
-    Conclude(multiply, MontgomeryForm(multiply, power));
-  }
-
   // The wide plan runs Begin, WidePower and End as three kernels. Its own base A has fewer primes,
   // so the powers change their Montgomery form. The factor does not, and so brings the result back.
   GPUSSL_DEVICE void Begin(const Arguments& arguments) {
@@ -138,7 +129,7 @@ class Operation {
     for (int slot = 0; slot < kWideSlots; ++slot) StoreWide(slots, slot, {});
     if (fault_ == Fault::kTrap) return group_.Trap();
     const Residue power =
-        FromBase<kWideResidues, kBaseBits, false>(group_, constants(), tables_.from_wide, digits);
+        FromBase<kWideResidues, kBaseBits>(group_, constants(), tables_.from_wide, digits);
     const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
     Conclude(multiply, power);
   }
@@ -278,7 +269,7 @@ class Operation {
 
   // One warp forms each place's output.
   GPUSSL_DEVICE void FormOutput(int place) {
-    Wide s = JoinColumns<S>(group_, memory_.sums[place]);
+    Wide s = JoinColumns(group_, memory_.sums[place]);
     if (fault_ != Fault::kFinalReduction || place != 0) {
       GPUSSL_NO_UNROLL
       for (int shift = kSpreadBits; shift >= 0; --shift) {

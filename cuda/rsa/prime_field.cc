@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "cuda/rsa/word_field.h"
+#include "cuda/rsa/residue.h"
 
 namespace gpussl::rsa {
 namespace {

@@ -30,6 +30,14 @@ struct alignas(8) Residue {
   uint32_t a, b;
 };
 
+// InverseOfOdd returns the inverse modulo 2^64. An odd number is its own in 3 bits, and each Newton
+// step doubles that.
+GPUSSL_PORTABLE constexpr uint64_t InverseOfOdd(uint64_t odd) {
+  uint64_t inverse = odd;
+  for (int step = 0; step < 5; ++step) inverse *= 2 - odd * inverse;
+  return inverse;
+}
+
 // Reduce returns t / 2^32 modulo the prime, at most prime + t / 2^32.
 GPUSSL_PORTABLE uint32_t Reduce(uint64_t t, Prime prime) {
   return static_cast<uint32_t>(

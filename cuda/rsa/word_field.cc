@@ -53,13 +53,14 @@ std::vector<uint32_t> WordField::Cofactors(Primes primes, uint32_t scale) const 
   return cofactors;
 }
 
-std::vector<uint32_t> LargestPrimes(int bits, int count, uint32_t rest, uint32_t step) {
+std::vector<uint32_t> LargestPrimes(int bits, int count, uint32_t rest, uint32_t step,
+                                    bool (*suits)(uint32_t)) {
   const uint32_t top = 1U << bits;
   std::vector<uint32_t> primes;
   for (uint32_t candidate = top - (top - rest) % step; std::ssize(primes) < count;
        candidate -= step) {
     if (top - candidate >= top >> kGapBits) throw std::logic_error("too few primes for a base");
-    if (IsPrime(candidate)) primes.push_back(candidate);
+    if ((suits == nullptr || suits(candidate)) && IsPrime(candidate)) primes.push_back(candidate);
   }
   return primes;
 }

@@ -11,14 +11,6 @@ namespace gpussl::rsa {
 
 using Primes = std::span<const uint32_t>;
 
-// InverseOfOdd returns the inverse modulo 2^64. An odd number is its own in 3 bits, and each Newton
-// step doubles that. It is in constant time.
-constexpr uint64_t InverseOfOdd(uint64_t odd) {
-  uint64_t inverse = odd;
-  for (int step = 0; step < 5; ++step) inverse *= 2 - odd * inverse;
-  return inverse;
-}
-
 class WordField {
  public:
   explicit WordField(uint32_t prime) : prime_(prime) {}
@@ -43,8 +35,10 @@ class WordField {
 };
 
 // LargestPrimes returns the `count` largest primes below 2^bits that are `rest` modulo `step`,
-// from the top down. It throws if they are not all within kGapBits of 2^bits.
-std::vector<uint32_t> LargestPrimes(int bits, int count, uint32_t rest, uint32_t step);
+// from the top down, and that pass `suits` if there is one. It throws if they are not all within
+// kGapBits of 2^bits.
+std::vector<uint32_t> LargestPrimes(int bits, int count, uint32_t rest, uint32_t step,
+                                    bool (*suits)(uint32_t) = nullptr);
 
 // MultiplyLimbs multiplies `limbs` by all of `primes` but `except`, dropping what overflows.
 void MultiplyLimbs(std::span<uint32_t> limbs, Primes primes, uint32_t except = 0);

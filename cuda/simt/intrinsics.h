@@ -124,16 +124,6 @@ GPUSSL_PORTABLE Quad TransposeBytes(const Quad& in) {
 #endif
 }
 
-// DotBytes returns `sum` plus the four products of a byte of x with the same byte of y.
-GPUSSL_PORTABLE uint32_t DotBytes(uint32_t x, uint32_t y, uint32_t sum) {
-#ifdef __CUDA_ARCH__
-  return __dp4a(x, y, sum);
-#else
-  for (int shift = 0; shift < 32; shift += 8) sum += (x >> shift & 0xff) * (y >> shift & 0xff);
-  return sum;
-#endif
-}
-
 GPUSSL_PORTABLE uint32_t SwapBytes(uint32_t word) {
 #ifdef __CUDA_ARCH__
   return __byte_perm(word, 0, 0x0123);

@@ -67,9 +67,9 @@ DeviceInfo InfoOf(const Card& card) {
   return info;
 }
 
-TEST_P(CardTest, LatencyPlanGivesEachHalfAMultiprocessor) {
+TEST_P(CardTest, LatencyPlanPutsUpToTwoHalvesOnAMultiprocessor) {
   DeviceInfo info = InfoOf(GetParam());
-  const size_t full = info.width / 2;
+  const size_t full = info.width;
   EXPECT_EQ(PlanForCalls(info, 1, full, 0), Plan::kLatency);
   EXPECT_EQ(PlanForCalls(info, 1, full + 1, 0), Plan::kThroughput);
   EXPECT_EQ(PlanForCalls(info, 1, 10, 10), Plan::kThroughput);

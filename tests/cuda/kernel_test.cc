@@ -214,10 +214,7 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
     };
   };
   const std::function<void(rsa::KeyImage&)> damages[] = {
-      [](rsa::KeyImage& image) {
-        image.exponent[1][3] ^= 4;
-        image.latency[1].digits[3] ^= 4;
-      },
+      [](rsa::KeyImage& image) { image.exponent[1][3] ^= 4; },
       [](rsa::KeyImage& image) { image.modulus[2] ^= 1; },
       [](rsa::KeyImage& image) { image.by_residue[5][0].montgomery.b ^= 1; },
       [](rsa::KeyImage& image) { image.by_residue[7][1].crt_factor.a ^= 1; },
@@ -229,21 +226,40 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
   const Case test = {&key, key.RandomInput()};
   for (const auto& damage : damages) {
     damage_first_key_ = damage;
-    for (const Plan plan : kAllPlans) ExpectWithheld(0, Run({&test, 1}, plan));
+    for (const Plan plan : {Plan::kThroughput, Plan::kWide}) {
+      ExpectWithheld(0, Run({&test, 1}, plan));
+    }
   }
 }
 
-TEST_P(KernelTest, DamagedMatrixReleasesNothing) {
+TEST_P(KernelTest, DamagedKeyReleasesNothingFromTheLatencyPlan) {
+  rsa::KeyImage other;
+  const RawKey other_key = RawKey::Generate(256, 256);
+  ImageOf(other_key, other);
   const std::function<void(rsa::KeyImage&)> damages[] = {
-      [](rsa::KeyImage& image) { image.latency[0].quotients[3].word[1] ^= 1; },
-      [](rsa::KeyImage& image) { image.latency[1].own[9] ^= 1; },
-      [](rsa::KeyImage& image) { image.latency[1].diagonal[63] ^= 1; },
+      [](rsa::KeyImage& image) { image.modulus[0] ^= 1; },
+      [](rsa::KeyImage& image) { image.modulus[2] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].digits[3] ^= 4; },
+      [](rsa::KeyImage& image) { image.latency[0].quotients[3].word[2] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].own[8] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].diagonal[62] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[0].crt_factor[33] ^= 1; },
+      [](rsa::KeyImage& image) { image.latency[1].over_own[126] ^= 1; },
+      // These leave every number in range, so that only the check can tell.
+      [](rsa::KeyImage& image) { std::ranges::fill(image.latency[0].crt_factor, 0); },
       [](rsa::KeyImage& image) { image.latency[0] = {}; },
       [](rsa::KeyImage& image) { image.latency[0] = image.latency[1]; },
+      [&](rsa::KeyImage& image) { image.latency[1] = other.latency[1]; },
+      // Zeros would make the quotients of a careless check vanish.
+      [](rsa::KeyImage& image) {
+        image.latency[0].digits[3] ^= 4;
+        std::ranges::fill(image.latency[0].over_own, 0);
+      },
   };
-  const RawKey& key = RawKey::OfSize(1024);
+  const RawKey& key = RawKey::OfSize(512);
   const Case test = {&key, key.RandomInput()};
   for (const auto& damage : damages) {
+    SCOPED_TRACE(&damage - damages);
     damage_first_key_ = damage;
     ExpectWithheld(0, Run({&test, 1}, Plan::kLatency));
   }
@@ -306,14 +322,14 @@ TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
     rsa::KeyImage image;
     const int size = ImageOf(key, image);
     const rsa::LatencyTables& tables = rsa::BasisFor(size).tables->latency;
-    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.by_residue[j].prime.value;
+    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.by_slot[j].prime.value;
     const auto device = OpenRsaDevice(kEmulator, DeviceUse::kCalls);
     device->StoreKey(0, image);
     FillTask(device->tasks(0)[0], 0, size, key.RandomInput());
     device->Start(0, {size, Plan::kLatency, 1});
     AwaitVerdicts(*device, 0, 1);
   };
-  EXPECT_DEATH(run(), "broke its bound .*reducer.h");
+  EXPECT_DEATH(run(), "broke its bound .*chain_matrix.h");
 }
 
 TEST(KeySetupTest, RefusesImpossibleKeys) {

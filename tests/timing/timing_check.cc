@@ -61,7 +61,7 @@ class Inputs {
 
 class TimingOnGpu : public EachDevice {};
 
-// The planted leak is six more multiplications for the random keys, or three in the latency plan.
+// The planted leak is six more multiplications for the random keys, or four in the latency plan.
 TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
   struct Case {
     rsa::KeyImage key;
@@ -70,7 +70,7 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
   const auto device = OpenRsaDevice(device_number(), DeviceUse::kPayloads);
   const auto compare = [&](int bits, rsa::Plan plan, int samples, bool planted) {
     const std::vector<RawKey> keys = RawKey::Many(bits, 16);
-    const RawKey slower = RawKey::Generate(bits / 2, bits / 2, 65551);
+    const RawKey slower = RawKey::Generate(bits / 2, bits / 2, (1 << 19) + 1);
     const int size = bits / 1024 - 1;
     size_t made = 0;
     Inputs<Case> inputs([&](bool random) {
