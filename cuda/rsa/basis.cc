@@ -31,17 +31,17 @@ void ForEachEntry(Primes sources, Primes targets, int scale_words, const auto& v
   }
 }
 
-// A source word enters as two half-words, so each entry stands twice, the second time multiplied by
-// 2^16.
+// Each half of a source word enters as two bytes, so each entry stands twice, the second time
+// multiplied by 2^8.
 void FillExtension(Primes sources, Primes targets, int scale_words, Tables::Extension& extension) {
   ForEachEntry(
       sources, targets, scale_words, [&](size_t s, size_t t, WordField field, uint32_t entry) {
-        for (size_t half = 0; half < 2; ++half) {
-          const uint32_t scaled = field.Times(entry, 1U << 16 * half);
+        for (size_t place = 0; place < 2; ++place) {
+          const uint32_t scaled = field.Times(entry, 1U << 8 * place);
           for (size_t byte = 0; byte < 4; ++byte) {
             simt::LeftFragment& fragment = extension[byte / 2][s / 16][kNumbers * t + s % 8 / 2];
             fragment.word[s % 16 / 8 * 2 + byte % 2] |= (scaled >> 8 * byte & 0xff)
-                                                        << 8 * (s % 2 * 2 + half);
+                                                        << 8 * (s % 2 * 2 + place);
           }
         }
       });

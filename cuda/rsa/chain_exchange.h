@@ -37,7 +37,7 @@ class ChainExchange {
   GPUSSL_DEVICE void Publish(const uint32_t (&y)[L::kOwned], Columns& columns) {
     turn_ ^= kBuffer;
     if constexpr (L::kTail) simt::StoreLowByte(tail_store_ + turn_, y[2] >> tail_shift_);
-    store_(turn_, simt::InterleaveBytes(y[0], y[1], 0), simt::InterleaveBytes(y[0], y[1], 1));
+    store_(turn_, {simt::InterleaveBytes(y[0], y[1], 0), simt::InterleaveBytes(y[0], y[1], 1)});
     group_.WarpBarrier();
     columns[0] = simt::LoadFragment(loads_[0] + turn_);
   }
@@ -78,7 +78,7 @@ class ChainExchange {
   }
 
   Group& group_;
-  const simt::TransposingStore store_;
+  const simt::TransposingStore<2> store_;
   simt::SharedAddress loads_[kLatencyWarps] = {};
   simt::SharedAddress tail_store_ = {}, tail_load_ = {};
   int tail_shift_ = 0;

@@ -13,8 +13,9 @@
 //
 // Words. Every prime m is below 2^29, so Reduce(t) <= m + t / 2^32 < m + t / (8 m). Constants are
 // below m, and the words of x and y below 2 m. Then a word of z is below 1.5 m, and d_i below
-// (1 + 1.5 / 8) m < 1.2 m. An extension sums R entries times half-words below 2^16 and 2^14, which
-// is under 2^23 m and reduces to under 1.01 m. So w_i < (1 + (1.01 + 1.5) / 8) m < 1.32 m.
+// (1 + 1.5 / 8) m < 1.2 m. An extension sums R entries, each times two bytes of each half of a
+// word. That is under 72 (510 + 2^16 (255 + 43)) m < 0.33 * 2^32 m, and reduces to under 1.33 m. So
+// w_i < (1 + (1.33 + 1.5) / 8) m < 1.36 m, and its top byte is at most 43.
 //
 // Numbers. Q < 1.2 R A and R <= 72, so w < z / A + 87 p. Let P = 2^(32 kPrimeLimbs), which exceeds
 // p. Each base exceeds 2^(29 R - 1) >= 2^39 P, by kGapBits and Shape. So for x and y below 2^19 P,
@@ -30,25 +31,17 @@
 #include "cuda/rsa/layout.h"
 #include "cuda/rsa/residue.h"
 #include "cuda/simt/bounds.h"
+#include "cuda/simt/exchange.h"
 #include "cuda/simt/intrinsics.h"
 
 namespace gpussl::rsa {
 
-// Shared memory through which threads trade one base of four numbers, by step, mma column and
-// lane. A number takes two columns: one for bytes 0 and 2 of its words, one for bytes 1 and 3.
+// Shared memory through which threads trade one base of four numbers, by warp, mma column and
+// residue. A number takes two columns: one for the low halves of its words, one for the high.
 template <typename S>
-struct ExchangeBuffer {
-  simt::RightFragment columns[S::kSteps][8][4];
+struct alignas(128) ExchangeBuffer {
+  uint16_t halves[(S::kResidues / 8 + 3) / 4 * 4][8][8];
 };
-
-// ExcessOf takes the sum of the high halves of the w_i. The sum of w_i / b_i is the excess plus
-// w / B. Dropping the low halves loses under R 2^-13, and taking 2^29 for each prime under
-// 1.32 R 2^-kGapBits: less than 1 / 16 in all. So an offset of 1 / 2 rounds exactly.
-GPUSSL_DEVICE uint32_t ExcessOf(uint32_t high_halves) {
-  constexpr uint32_t kOne = 1 << (kBaseBits - 16);
-  GPUSSL_ASSERT_BELOW((high_halves + kOne / 16) % kOne, kOne / 16 + 1);
-  return (high_halves + kOne / 2) / kOne;
-}
 
 template <typename S, typename Group>
 class Multiplier {
@@ -59,7 +52,9 @@ class Multiplier {
       : group_(group),
         constants_(tables.by_residue[group.thread() / kNumbers]),
         key_(key),
-        buffers_(buffers) {
+        buffers_(simt::AddressInShared(buffers)),
+        store_(lane(),
+               [&](int row) { return buffers_ + 16 * (group.thread() / simt::kWarp * 8 + row); }) {
     GPUSSL_UNROLL
     for (int tile = 0; tile < 2; ++tile) {
       GPUSSL_UNROLL
@@ -85,12 +80,12 @@ class Multiplier {
     // The quotient's extension may overshoot: that only adds multiples of p.
     const uint32_t digit = Reduce(Mad(product_a, key_.a), constants_.a);
     GPUSSL_ASSERT_BELOW(Mad(digit, 10), Mad(constants_.a.value, 12));
-    Exchange(buffers_[0], digit, all);
+    Exchange(0, digit, all);
     const uint32_t quotient = Reduce(Extend(to_b_, all), constants_.b);
     result.b = Reduce(Mad(quotient, key_.b, product_b), constants_.b);
-    GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(constants_.b.value, 132));
+    GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(constants_.b.value, 136));
 
-    Exchange(buffers_[1], result.b, all);
+    Exchange(1, result.b, all);
     const uint32_t excess = Excess(all);
     result.a = Reduce(Mad(excess, constants_.minus_b, Extend(to_a_, all)), constants_.a);
     return result;
@@ -101,61 +96,66 @@ class Multiplier {
   using Matrix = simt::LeftFragment[2][S::kSteps];
   using Columns = simt::RightFragment[S::kSteps];
 
-  // Place orders the mma columns in the buffer so that no access has a bank conflict.
-  GPUSSL_DEVICE static int Place(int column) {
-    return (column & 1) != 0 ? 4 + ((column >> 1) ^ 2) : column >> 1;
-  }
+  static constexpr uint32_t kTopByte = 43;
+
+  GPUSSL_DEVICE int lane() const { return group_.thread() % simt::kWarp; }
 
   // Exchange publishes this thread's word and gathers its share of everyone's. Successive calls
   // alternate between the two buffers, so one barrier each is enough.
-  GPUSSL_DEVICE void Exchange(ExchangeBuffer<S>& buffer, uint32_t word, Columns& all) const {
-    const int residue = group_.thread() / kNumbers;
-    const int number = group_.thread() % kNumbers;
-    const int half_word = (residue & 6) * 2 + (residue & 8) / 4 + (residue & 1);
-    GPUSSL_UNROLL
-    for (int odd = 0; odd < 2; ++odd) {
-      auto* column = buffer.columns[residue / 16][Place(2 * number + odd)];
-      reinterpret_cast<uint16_t*>(column)[half_word] = simt::PackBytes(word, odd);
-    }
+  GPUSSL_DEVICE void Exchange(int buffer, uint32_t word, Columns& all) const {
+    const int offset = buffer * static_cast<int>(sizeof(ExchangeBuffer<S>));
+    store_(offset, {word});
     group_.Barrier();
-    GPUSSL_UNROLL
-    for (int step = 0; step < S::kSteps; ++step) {
-      all[step] = buffer.columns[step][Place(residue % 8)][number];
-    }
+    simt::LoadColumns<kWords>(all, buffers_ + offset, lane());
   }
 
-  // Extend returns this thread's row of `matrix` times its number's words. A word's bytes 0 and 2
-  // sum to at most 510, and its bytes 1 and 3 to 255 + 63. An entry's top byte is below 32.
+  // Extend returns this thread's row of `matrix` times its number's words. The bytes of a low half
+  // sum to at most 510. An entry's top byte is below 32.
   GPUSSL_DEVICE uint64_t Extend(const Matrix& matrix, const Columns& words) const {
-    static_assert(uint64_t{S::kResidues} * 255 * (510 + 256 * (318 + 510)) < uint64_t{1} << 32);
-    static_assert(uint64_t{S::kResidues} * (255 * 828 + 256 * (255 * 318 + 31 * 510)) < 1U << 31);
+    constexpr uint64_t kLimit = uint64_t{1} << 32;
+    constexpr uint64_t kLow = 510 * S::kResidues;
+    constexpr uint64_t kHigh = (255 + kTopByte) * S::kResidues;
+    static_assert(kLow * 255 * 257 < kLimit);
+    static_assert((kHigh + kLow) * 255 + 256 * (kHigh * 255 + kLow * 31) < kLimit);
     simt::SumFragment sums[2] = {};
     group_.template MmaChain<kWords>(sums, matrix, words);
     const uint32_t* const low = sums[0].word;
     const uint32_t* const high = sums[1].word;
-    GPUSSL_ASSERT_BELOW(Mad(low[1] + low[2], 256, low[0]), uint64_t{1} << 32);
-    GPUSSL_ASSERT_BELOW(Mad(high[1] + high[2], 256, low[3] + high[0]), 1U << 31);
-    const uint32_t bottom = low[0] + ((low[1] + low[2]) << 8);
-    const uint32_t middle = low[3] + high[0] + ((high[1] + high[2]) << 8);
-    return Mad(middle, 1 << 16, uint64_t{high[3]} << 32 | bottom);
+    GPUSSL_ASSERT_BELOW(Mad(low[2], 256, low[0]), kLimit);
+    GPUSSL_ASSERT_BELOW(Mad(low[3] + high[2], 256, low[1] + high[0]), kLimit);
+    const uint32_t bottom = low[0] + (low[2] << 8);
+    const uint32_t middle = low[1] + high[0] + ((low[3] + high[2]) << 8);
+    const uint32_t top = high[1] + (high[3] << 8);
+    return Mad(middle, 1 << 16, uint64_t{top} << 32 | bottom);
   }
 
+  // The sum of w_i / b_i is the excess plus w / B. Each lane adds up to five high halves of the w_i
+  // side by side, which stay below 2^16. One product then sums the top bytes of at most 16 such
+  // sums, in which 32 stands for 1. The low bytes lose under 16 / 32, the low halves under R 2^-13,
+  // and taking 2^29 for each prime under 1.36 R 2^-kGapBits: less than 18 / 32 in all. So an offset
+  // of 3 / 4 rounds exactly.
   GPUSSL_DEVICE uint32_t Excess(const Columns& words) const {
-    simt::LeftFragment high_bytes[1][S::kSteps];
+    constexpr int kTogether = 5;
+    constexpr uint32_t kOne = 1 << (kBaseBits - 24);
+    constexpr uint32_t kTopBytes = 0x01000100;
+    static_assert(kTogether * (kTopByte + 1) <= 256 && kWords <= 2 * kTogether);
+    simt::RightFragment added[1] = {};
     GPUSSL_UNROLL
-    for (int step = 0; step < S::kSteps; ++step) {
-      high_bytes[0][step] = {{0x01000100, 0x01000100, 0x01000100, 0x01000100}};
-    }
-    simt::SumFragment sum[1] = {};
-    group_.template MmaChain<kWords>(sum, high_bytes, words);
-    return ExcessOf(sum[0].word[0] + (sum[0].word[1] << 8));
+    for (int k = 0; k < kWords; ++k) added[0].word[k / kTogether] += words[k / 2].word[k % 2];
+    const simt::LeftFragment top_bytes[1][1] = {{{{kTopBytes, kTopBytes, kTopBytes, kTopBytes}}}};
+    simt::SumFragment sums[1] = {};
+    group_.template MmaChain<(kWords + kTogether - 1) / kTogether>(sums, top_bytes, added);
+    const uint32_t sum = sums[0].word[1];
+    GPUSSL_ASSERT_BELOW((sum + 18) % kOne, 18 + 1);
+    return (sum + 3 * kOne / 4) / kOne;
   }
 
   Group& group_;
   Matrix to_b_, to_a_;
   ResidueConstants constants_;
   Residue key_;
-  ExchangeBuffer<S>* buffers_;
+  const simt::SharedAddress buffers_;
+  const simt::TransposingStore<1> store_;
 };
 
 }  // namespace gpussl::rsa

@@ -32,11 +32,22 @@ GPUSSL_DEVICE Residue PublicPower(const Multiply& multiply, Residue one, Residue
 inline constexpr int kWindowBits = 4;
 inline constexpr int kWindowEntries = 1 << kWindowBits;
 
+// Two neighbouring powers, which move in one access.
+struct alignas(16) PowerPair {
+  Residue power[2];
+};
+
 // Shared memory for each thread's powers of its base.
 template <typename S>
 struct WindowTable {
-  Residue powers[kWindowEntries][S::kThreads];
+  PowerPair pairs[kWindowEntries / 2][S::kThreads];
 };
+
+// OneOfFour reads two pairs, and returns the power that the low bits of `digit` name.
+GPUSSL_DEVICE Residue OneOfFour(uint32_t digit, PowerPair low, PowerPair high) {
+  return SelectIfEqual(digit & 2, 0, SelectIfEqual(digit & 1, 0, low.power[0], low.power[1]),
+                       SelectIfEqual(digit & 1, 0, high.power[0], high.power[1]));
+}
 
 // PrivatePowerByWindows returns factor * base^exponent in all four numbers.
 template <typename S, typename Group, typename Multiply>
@@ -44,11 +55,11 @@ GPUSSL_DEVICE Residue PrivatePowerByWindows(Group& group, const Multiply& multip
                                             Residue factor, Residue base, const uint32_t* exponent,
                                             int limbs, WindowTable<S>& table) {
   const int thread = group.thread();
-  table.powers[0][thread] = one;
-  Residue x = table.powers[1][thread] = base;
+  table.pairs[0][thread] = {{one, base}};
+  Residue x = base;
   GPUSSL_NO_UNROLL
   for (int entry = 2; entry < kWindowEntries; ++entry) {
-    table.powers[entry][thread] = x = multiply(x, base);
+    table.pairs[entry / 2][thread].power[entry % 2] = x = multiply(x, base);
   }
 
   x = one;
@@ -59,11 +70,14 @@ GPUSSL_DEVICE Residue PrivatePowerByWindows(Group& group, const Multiply& multip
     for (int shift = 32 - kWindowBits; shift >= 0; shift -= kWindowBits) {
       const uint32_t digit = bits >> shift & (kWindowEntries - 1);
       Residue power = {};
-      // The whole table is read, a share of it beside each squaring.
+      // The whole table is read, a quarter of it beside each squaring.
+      static_assert(kWindowBits == 4);
       GPUSSL_UNROLL
-      for (uint32_t entry = 0; entry < kWindowEntries; ++entry) {
-        power = SelectIfEqual(digit, entry, table.powers[entry][thread], power);
-        if ((entry + 1) % (kWindowEntries / kWindowBits) == 0) x = multiply(x, x);
+      for (uint32_t quarter = 0; quarter < 4; ++quarter) {
+        const Residue candidate = OneOfFour(digit, table.pairs[2 * quarter][thread],
+                                            table.pairs[2 * quarter + 1][thread]);
+        power = quarter == 0 ? candidate : SelectIfEqual(digit / 4, quarter, candidate, power);
+        x = multiply(x, x);
       }
       x = multiply(x, power);
     }

@@ -89,40 +89,79 @@ inline RightFragment LoadFragment(SharedAddress from) {
 
 #endif
 
-// TransposingStore writes a warp's words as 16 rows of eight half-words. Half e of word k of lane
-// 4 g + t goes to column g of row 8 k + 2 t + e. That is one instruction on Hopper, and else four.
+// LoadColumns fills a right operand of kWords words from shared memory, where word k of lane l is
+// at start + 128 k + 4 l. It may read on to the next multiple of four words.
+//
+// Lanes: every lane of the warp must make this call.
+template <int kWords, int kSteps>
+GPUSSL_DEVICE void LoadColumns(RightFragment (&right)[kSteps], SharedAddress start, int lane) {
+  static_assert(kSteps == (kWords + 1) / 2);
+#ifdef __CUDACC__
+  GPUSSL_UNROLL
+  for (int step = 0; step < kSteps; step += 2) {
+    const SharedAddress row = start + 256 * step + 16 * lane;
+    if (2 * step + 1 == kWords) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+                   : "=r"(right[step].word[0])
+                   : "r"(row)
+                   : "memory");
+    } else {
+      static_assert(kWords % 4 != 2);
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(right[step].word[0]), "=r"(right[step].word[1]),
+                     "=r"(right[step + 1].word[0]), "=r"(right[step + 1].word[1])
+                   : "r"(row)
+                   : "memory");
+    }
+  }
+#else
+  for (int k = 0; k < kWords; ++k) right[k / 2].word[k % 2] = LoadWord(start + 128 * k + 4 * lane);
+#endif
+}
+
+// TransposingStore writes one or two words of each lane of a warp, as rows of eight half-words.
+// Half e of word k of lane 4 g + t goes to column g of row 8 k + 2 t + e. That is one instruction
+// on Hopper, and else one for each half.
+template <int kWords>
 class TransposingStore {
  public:
   // `row_at` returns the address of a row, which is a multiple of 16.
   template <typename RowAt>
   GPUSSL_DEVICE TransposingStore(int lane, const RowAt& row_at) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    places_[0] = row_at(lane % 16);
+    places_[0] = row_at(lane % (8 * kWords));
 #else
     GPUSSL_UNROLL
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < 2 * kWords; ++i) {
       places_[i] = row_at(i / 2 * 8 + lane % 4 * 2 + i % 2) + lane / 4 * 2;
     }
 #endif
   }
 
   // Every lane of the warp must make this call, with the same `offset` to add to each address.
-  GPUSSL_DEVICE void operator()(int offset, uint32_t first, uint32_t second) const {
+  GPUSSL_DEVICE void operator()(int offset, const uint32_t (&words)[kWords]) const {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-                 :
-                 : "r"(places_[0] + offset), "r"(first), "r"(second)
-                 : "memory");
+    if constexpr (kWords == 1) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};"
+                   :
+                   : "r"(places_[0] + offset), "r"(words[0])
+                   : "memory");
+    } else {
+      asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+                   :
+                   : "r"(places_[0] + offset), "r"(words[0]), "r"(words[1])
+                   : "memory");
+    }
 #else
     GPUSSL_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      StoreLowHalf(places_[i] + offset, (i < 2 ? first : second) >> i % 2 * 16);
-    }
+    for (int i = 0; i < 2 * kWords; ++i)
+      StoreLowHalf(places_[i] + offset, words[i / 2] >> i % 2 * 16);
 #endif
   }
 
  private:
-  SharedAddress places_[4] = {};
+  static_assert(kWords == 1 || kWords == 2);
+  SharedAddress places_[2 * kWords] = {};
 };
 
 }  // namespace gpussl::simt

@@ -98,16 +98,6 @@ GPUSSL_PORTABLE uint32_t SelectIfEqual(uint32_t x, uint32_t y, uint32_t yes, uin
 #endif
 }
 
-// PackBytes returns bytes `first` and `first + 2` of `word`; `first` is 0 or 1.
-GPUSSL_PORTABLE uint16_t PackBytes(uint32_t word, int first) {
-#ifdef __CUDA_ARCH__
-  return static_cast<uint16_t>(__byte_perm(word, 0, first != 0 ? 0x31 : 0x20));
-#else
-  word >>= 8 * first;
-  return static_cast<uint16_t>((word & 0xff) | (word >> 8 & 0xff00));
-#endif
-}
-
 // TransposeBytes returns in word i the bytes i of the four words.
 GPUSSL_PORTABLE Quad TransposeBytes(const Quad& in) {
 #ifdef __CUDA_ARCH__

@@ -1,6 +1,7 @@
 // Kernels that the check of the machine code must refuse, and some that it must pass.
 #include "cuda/ec/windows.h"
 #include "cuda/mldsa/attempt.h"
+#include "cuda/simt/exchange.h"
 #include "cuda/simt/intrinsics.h"
 
 extern "C" {
@@ -83,6 +84,15 @@ __global__ void LeakByProduct(const uint32_t* table, gpussl::ec::Slot<8>* secret
   using P = Modulo<P256, kP>;
   const uint32_t open = P::Multiply({{threadIdx.x}}, P::Square()).word[0];
   secret->word[0] = table[open + P::Multiply(secret->Get(), P::Square()).word[3] % 16];
+}
+
+// One instruction loads four registers, and only the last is used.
+__global__ void LeakByMatrixLoad(uint32_t* secrets) {
+  extern __shared__ uint32_t shared[];
+  gpussl::simt::RightFragment right[2];
+  gpussl::simt::LoadColumns<4>(right, gpussl::simt::AddressInShared(shared),
+                               static_cast<int>(threadIdx.x));
+  secrets[right[1].word[1]] = 0;
 }
 
 __global__ void LeakByStack(uint32_t* secrets) {

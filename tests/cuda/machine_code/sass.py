@@ -16,7 +16,7 @@ ARITHMETIC = names("""BMSK BREV CS2R FLO HFMA2 IADD IADD3 IDP IMAD IMMA IMNMX IS
 P2R PLOP3 POPC PRMT R2P R2UR REDUX S2R S2UR SEL SGXT SHF VIADD VIADDMNMX VIMNMX VOTE VOTEU""")
 # A division is made of these, and only a public number may be divided.
 DIVISION = names("F2I I2F IABS MUFU")
-LOADS = names("LD LDC LDCU LDG LDL LDS")
+LOADS = names("LD LDC LDCU LDG LDL LDS LDSM")
 STORES = names("ST STG STL STS STSM")
 # All that these read is seen.
 CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
@@ -55,6 +55,8 @@ def is_predicate(operand):
 
 
 def width_of(modifiers):
+    if {"M88", "MT88"} & {*modifiers}:  # A register for each matrix.
+        return int(modifiers[-1]) if modifiers[-1].isdigit() else 1
     return 4 if "128" in modifiers else 2 if "64" in modifiers else 1
 
 
