@@ -3,6 +3,7 @@
 #include <openssl/provider.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <set>
@@ -29,6 +30,7 @@ namespace {
 enum class Standing : uint8_t {
   kOffloaded,  // It is preferred, even by a program that has a query of its own.
   kPreferred,  // It is preferred, unless a query prefers another provider.
+  kOnDemand,   // One or the other of its neighbours, as ec/preference.h decides.
   kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
 };
 
@@ -57,6 +59,10 @@ constexpr Offer kOffers[] = {
      .standing = Standing::kPreferred,
      .is_optional = true},
     {.id = OSSL_OP_SIGNATURE,
+     .adapt = AdaptCurveSignature,
+     .standing = Standing::kOnDemand,
+     .is_optional = true},
+    {.id = OSSL_OP_SIGNATURE,
      .adapt = AdaptOtherSignature,
      .standing = Standing::kBehind,
      .is_optional = true},
@@ -82,12 +88,27 @@ std::string FormOf(std::string_view stock) {
   return form;
 }
 
+constexpr size_t PlaceOf(Circumstances circumstances) {
+  return (circumstances.contested ? 1 : 0) + (circumstances.prefers_ecdsa ? 2 : 0);
+}
+
+std::string PropertiesOf(Standing standing, Circumstances circumstances) {
+  if (standing == Standing::kBehind ||
+      (standing == Standing::kOnDemand && !circumstances.prefers_ecdsa)) {
+    return kBehindProperty;
+  }
+  return standing == Standing::kOffloaded && !circumstances.contested
+             ? "provider=gpussl,gpussl.offload=yes"
+             : "provider=gpussl";
+}
+
 class Catalogue {
  public:
   // Each list ends with an empty entry.
   struct Lists {
-    std::vector<OSSL_ALGORITHM> usual{1}, contested{1};
-    std::vector<OSSL_ALGORITHM> offloaded{1};  // Those of `usual` that can be contested.
+    using List = std::vector<OSSL_ALGORITHM>;
+    std::array<List, 4> all = {List(1), List(1), List(1), List(1)};  // By PlaceOf.
+    List offloaded{1};                                               // Those that can be contested.
   };
 
   // The tables are the same whichever context's default provider is the first to be given.
@@ -113,6 +134,11 @@ class Catalogue {
           {kind.names, ",input=der,structure=PrivateKeyInfo", nullptr,
            "A key that the gpussl daemon holds"},
           DerDecoder(kind), Standing::kBehind);
+      if (FirstName(kind.names) != "EC") continue;
+      Add(OSSL_OP_DECODER,
+          {kind.names, ",input=der,structure=type-specific", nullptr,
+           "Sees keys, and decodes none"},
+          Sec1Onlooker(), Standing::kBehind);
     }
   }
 
@@ -136,22 +162,19 @@ class Catalogue {
   // `algorithm` has the properties that follow the provider's own.
   void Add(int operation, OSSL_ALGORITHM algorithm, std::vector<OSSL_DISPATCH> table,
            Standing standing) {
-    const std::string properties =
-        std::string(standing == Standing::kBehind ? kBehindProperty : "provider=gpussl") +
-        algorithm.property_definition;
-    const auto append = [&algorithm](std::vector<OSSL_ALGORITHM>& list) {
+    const std::string own = algorithm.property_definition;
+    algorithm.implementation = tables_.emplace_back(std::move(table)).data();
+    const auto append = [&](Lists::List& list, Circumstances circumstances) {
+      algorithm.property_definition =
+          properties_.insert(PropertiesOf(standing, circumstances) + own).first->c_str();
       list.insert(list.end() - 1, algorithm);
     };
     Lists& lists = lists_[operation];
-    algorithm.implementation = tables_.emplace_back(std::move(table)).data();
-    algorithm.property_definition = properties_.insert(properties).first->c_str();
-    append(lists.contested);
-    if (standing == Standing::kOffloaded) {
-      algorithm.property_definition =
-          properties_.insert(properties + ",gpussl.offload=yes").first->c_str();
-      append(lists.offloaded);
+    for (const Circumstances each :
+         {Circumstances{false, false}, {false, true}, {true, false}, {true, true}}) {
+      append(lists.all.at(PlaceOf(each)), each);
     }
-    append(lists.usual);
+    if (standing == Standing::kOffloaded) append(lists.offloaded, {});
   }
 
   std::deque<std::vector<OSSL_DISPATCH>> tables_;
@@ -168,10 +191,11 @@ bool OffersOperation(int operation, Offload offload) {
   return found != std::end(kOffers) && (!found->has_secret_keys || TakesSecretKeys(offload));
 }
 
-const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock, bool contested) {
+const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock,
+                                    Circumstances circumstances) {
   const Catalogue::Lists* const lists = Catalogue::Get(stock).For(operation);
   if (lists == nullptr) return nullptr;
-  return (contested ? lists->contested : lists->usual).data();
+  return lists->all.at(PlaceOf(circumstances)).data();
 }
 
 bool Contests(const OSSL_PROVIDER* other, int operation, const OSSL_PROVIDER* stock) noexcept {

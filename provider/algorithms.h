@@ -9,6 +9,11 @@ namespace gpussl {
 
 [[nodiscard]] bool OffersOperation(int operation, Offload offload);
 
+struct Circumstances {
+  bool contested = false;
+  bool prefers_ecdsa = false;
+};
+
 // AlgorithmsFor returns null if the default provider is not as gpussl expects. The tables are the
 // same for every library context, and last for the life of the process.
 //
@@ -16,7 +21,7 @@ namespace gpussl {
 // preference outlasts a program's own query. But it would also outweigh a query that prefers
 // another provider, so they lack it if they are `contested`.
 [[nodiscard]] const OSSL_ALGORITHM* AlgorithmsFor(int operation, const OSSL_PROVIDER* stock,
-                                                  bool contested = false);
+                                                  Circumstances circumstances = {});
 
 // Contests returns whether `other` offers any that gpussl offloads. AlgorithmsFor has succeeded.
 [[nodiscard]] bool Contests(const OSSL_PROVIDER* other, int operation,

@@ -21,6 +21,9 @@ class Core {
   [[nodiscard]] bool IsOurLibcrypto() const;
   // context is the library context that loaded us. Null is the default one.
   [[nodiscard]] OSSL_LIB_CTX* context() const;
+  [[nodiscard]] const OSSL_PROVIDER* provider() const {
+    return reinterpret_cast<const OSSL_PROVIDER*>(handle_);
+  }
   [[nodiscard]] bool IsDefaultContext() const;
 
   // Setting returns a value from our section of the configuration, however its name is capitalised.

@@ -28,7 +28,8 @@ struct Instance : InOpenSslHeap {
   Settings settings;
   Routing* routing = nullptr;
   std::vector<std::string> warnings;  // Of settings that have no effect here. gpussl works on.
-  std::atomic<void*> default_context = nullptr;  // Set before any algorithm is offered.
+  std::atomic<void*> default_context = nullptr;         // Set before any algorithm is offered.
+  bool prefers_ecdsa = false, fails_self_test = false;  // See ec/preference.h.
 };
 
 }  // namespace gpussl

@@ -5,9 +5,11 @@
 #include <memory>
 
 #include "batching/common/system/guest.h"
+#include "batching/common/system/sandbox.h"
 #include "batching/common/system/say.h"
 #include "provider/algorithms.h"
 #include "provider/dispatch.h"
+#include "provider/ec/preference.h"
 #include "provider/instance.h"
 #include "provider/legacy_half.h"
 #include "provider/parameters.h"
@@ -41,7 +43,7 @@ const OSSL_ALGORITHM* QueryOperation(void* provider_context, int operation, int*
     is_asking_others = false;
   };
   instance.core.ForEachOtherProvider(ask);
-  return AlgorithmsFor(operation, stock, contested);
+  return AlgorithmsFor(operation, stock, {contested, instance.prefers_ecdsa});
 }
 
 // Schedulers and counters belong to the process, and end when it exits.
@@ -52,6 +54,9 @@ void ApplySettings(Instance& instance) {
   settings = ReadSettings([&](const std::string& name) { return instance.core.Setting(name); },
                           FromEnvironment);
   instance.routing = &Routing::For(settings);
+  instance.prefers_ecdsa =
+      instance.routing->offload == Offload::kAlways ||
+      (!instance.routing->why_never && IsProgramAmong(settings.ecdsa_programs));
   if (!settings.stats_file.empty()) {
     if (const std::string problem = Process::AppendStatsAtExit(settings.stats_file);
         !problem.empty()) {
@@ -94,6 +99,7 @@ int Initialise(const OSSL_CORE_HANDLE* handle, const OSSL_DISPATCH* upcalls,
       Entry<OSSL_FUNC_provider_gettable_params_fn, GettableParameters>(
           OSSL_FUNC_PROVIDER_GETTABLE_PARAMS),
       Entry<OSSL_FUNC_provider_get_params_fn, GetParameters>(OSSL_FUNC_PROVIDER_GET_PARAMS),
+      QuickEntry<OSSL_FUNC_provider_self_test_fn>(OSSL_FUNC_PROVIDER_SELF_TEST, PassesSelfTest),
       Entry<OSSL_FUNC_provider_get_capabilities_fn, GetCapabilities>(
           OSSL_FUNC_PROVIDER_GET_CAPABILITIES),
       {0, nullptr}};

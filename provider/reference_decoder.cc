@@ -13,6 +13,7 @@
 #include "batching/common/system/public_info.h"
 #include "cuda/base/wiped.h"
 #include "provider/adapter.h"
+#include "provider/ec/preference.h"
 #include "provider/relay.h"
 
 namespace gpussl {
@@ -60,7 +61,8 @@ int FromPem(void* context, OSSL_CORE_BIO* file, int /*selection*/, OSSL_CALLBACK
 }
 
 // ReadDer returns nothing unless a reference comes next in the file. It reads no further than that.
-std::optional<Reference> ReadDer(const Core& core, OSSL_CORE_BIO* file) {
+std::optional<Reference> ReadDer(Instance& instance, OSSL_CORE_BIO* file) {
+  const Core& core = instance.core;
   constexpr size_t kHeader = 4;
   Wiped<std::array<char, kReferenceHead>> buffer;
   if (core.Read(file, std::span(buffer).first(kHeader)).size() != kHeader) return std::nullopt;
@@ -69,7 +71,10 @@ std::optional<Reference> ReadDer(const Core& core, OSSL_CORE_BIO* file) {
   const std::span<char> more = std::span(buffer).first(std::min(size, buffer.size()));
   const std::string_view head(buffer.data(),
                               kHeader + core.Read(file, more.subspan(kHeader)).size());
-  if (!BeginsReference(head)) return std::nullopt;
+  if (!BeginsReference(head)) {
+    NotePrivateKey(instance, KeyForm::kPkcs8, head);
+    return std::nullopt;
+  }
   std::string der(head);
   der.resize(size);
   der.resize(head.size() + core.Read(file, std::span(der).subspan(head.size())).size());
@@ -83,7 +88,7 @@ int FromDer(const StockKeymgmt& kind, void* context, OSSL_CORE_BIO* file, int /*
   std::optional<Reference> reference;
   PkeyPtr public_key;
   try {
-    reference = ReadDer(instance.core, file);
+    reference = ReadDer(instance, file);
     if (!reference) return 1;
     RequireOpenSslFor(SchemeOf(*reference));
     if (!ShareAName(kind.names, ObjectOf(SplitPublicInfo(reference->public_info)))) return 1;
@@ -100,6 +105,14 @@ int FromDer(const StockKeymgmt& kind, void* context, OSSL_CORE_BIO* file, int /*
                                        0),
       OSSL_PARAM_octet_string(OSSL_OBJECT_PARAM_REFERENCE, &key, sizeof(key)), OSSL_PARAM_END};
   return give(object, receiver);
+}
+
+int LookAtSec1(void* context, OSSL_CORE_BIO* file, int /*selection*/, OSSL_CALLBACK* /*give*/,
+               void* /*receiver*/, OSSL_PASSPHRASE_CALLBACK* /*ask*/, void* /*asked*/) {
+  Instance& instance = Instance::From(context);
+  Wiped<std::array<char, 8>> head;
+  NotePrivateKey(instance, KeyForm::kSec1, instance.core.Read(file, head));
+  return 1;
 }
 
 int ExportObject(void* /*context*/, const void* /*object*/, size_t /*size*/,
@@ -125,6 +138,15 @@ std::vector<OSSL_DISPATCH> DerDecoder(const StockKeymgmt& kind) {
                                                           DoesSelection),
           KeyEntry<OSSL_FUNC_decoder_decode_fn, FromDer>(kind, OSSL_FUNC_DECODER_DECODE),
           Entry<OSSL_FUNC_decoder_export_object_fn, ExportObject>(OSSL_FUNC_DECODER_EXPORT_OBJECT),
+          {0, nullptr}};
+}
+
+std::vector<OSSL_DISPATCH> Sec1Onlooker() {
+  return {QuickEntry<OSSL_FUNC_decoder_newctx_fn>(OSSL_FUNC_DECODER_NEWCTX, NewContext),
+          QuickEntry<OSSL_FUNC_decoder_freectx_fn>(OSSL_FUNC_DECODER_FREECTX, FreeContext),
+          QuickEntry<OSSL_FUNC_decoder_does_selection_fn>(OSSL_FUNC_DECODER_DOES_SELECTION,
+                                                          DoesSelection),
+          Entry<OSSL_FUNC_decoder_decode_fn, LookAtSec1>(OSSL_FUNC_DECODER_DECODE),
           {0, nullptr}};
 }
 

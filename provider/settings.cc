@@ -47,8 +47,10 @@ void ParseKeyWait(std::string_view value, Settings& settings) {
 
 void ParseStatsFile(std::string_view value, Settings& settings) { settings.stats_file = value; }
 
-void ParseSkipPrograms(std::string_view value, Settings& settings) {
-  std::vector<std::string> usual = std::exchange(settings.skip_programs, {});
+template <std::vector<std::string> Settings::*kPrograms>
+void ParsePrograms(std::string_view value, Settings& settings) {
+  std::vector<std::string>& programs = settings.*kPrograms;
+  std::vector<std::string> usual = std::exchange(programs, {});
   std::string list = Fold(value);
   std::ranges::replace_if(list, [](char c) { return c == ' ' || c == '\t'; }, ',');
   ForEachPart(list, ',', [&](std::string_view name) {
@@ -58,9 +60,9 @@ void ParseSkipPrograms(std::string_view value, Settings& settings) {
           "give programs' names, without their folders, and with commas between them");
     }
     if (name == "default") {
-      std::ranges::move(std::exchange(usual, {}), std::back_inserter(settings.skip_programs));
+      std::ranges::move(std::exchange(usual, {}), std::back_inserter(programs));
     } else if (!name.empty() && name != "none") {
-      settings.skip_programs.emplace_back(name);
+      programs.emplace_back(name);
     }
   });
 }
@@ -78,11 +80,17 @@ std::string Joined(const std::vector<std::string>& parts, char separator) {
 }
 
 constexpr std::pair<const char*, void (*)(std::string_view, Settings&)> kParsers[] = {
-    {"offload", ParseMode},         {"device", ParseDevice},
-    {"socket", ParseSocket},        {"daemon_user", ParseDaemonUser},
-    {"deadline_ms", ParseDeadline}, {"key_wait_ms", ParseKeyWait},
-    {"stats_file", ParseStatsFile}, {"tuning", ParseTuningFile},
-    {"cores", ParseNearCores},      {"skip_programs", ParseSkipPrograms},
+    {"offload", ParseMode},
+    {"device", ParseDevice},
+    {"socket", ParseSocket},
+    {"daemon_user", ParseDaemonUser},
+    {"deadline_ms", ParseDeadline},
+    {"key_wait_ms", ParseKeyWait},
+    {"stats_file", ParseStatsFile},
+    {"tuning", ParseTuningFile},
+    {"cores", ParseNearCores},
+    {"skip_programs", ParsePrograms<&Settings::skip_programs>},
+    {"ecdsa_programs", ParsePrograms<&Settings::ecdsa_programs>},
     {"legacy_api", ParseLegacyApi},
 };
 
@@ -115,7 +123,9 @@ std::string FormatSettings(const Settings& settings) {
   constexpr const char* kOffloadNames[] = {"auto", "always", "never"};
   const Target& target = settings.target;
   const std::string& tuning = target.hardware.tuning_file;
-  const std::string skipped = Joined(settings.skip_programs, ',');
+  const auto listed = [](const std::vector<std::string>& programs) {
+    return programs.empty() ? "none" : Joined(programs, ',');
+  };
   return std::string("offload = ") + kOffloadNames[static_cast<int>(settings.offload)] +
          "\ndevice = " + FormatDevices(target.hardware.devices) +
          "\nsocket = " + (target.socket.empty() ? "none" : target.socket) +
@@ -125,7 +135,8 @@ std::string FormatSettings(const Settings& settings) {
          "\nstats_file = " + settings.stats_file +
          "\ntuning = " + (tuning.empty() ? "none" : tuning) +
          "\ncores = " + Joined(target.hardware.cores, '/') +
-         "\nskip_programs = " + (skipped.empty() ? "none" : skipped) +
+         "\nskip_programs = " + listed(settings.skip_programs) +
+         "\necdsa_programs = " + listed(settings.ecdsa_programs) +
          "\nlegacy_api = " + (settings.legacy_api ? "on" : "off") + "\n";
 }
 

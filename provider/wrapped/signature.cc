@@ -298,9 +298,11 @@ std::vector<OSSL_DISPATCH> TableFor(const StockAlgorithm& stock) {
        Forward<OSSL_FUNC_SIGNATURE_SETTABLE_CTX_MD_PARAMS, MdListFn>::entry()});
 }
 
-// IsPreferred returns nothing for a signature that is not of wrapped keys. Their management has
+enum class Role : uint8_t { kNamed, kCurve, kOther };
+
+// RoleOf returns nothing for a signature that is not of wrapped keys. Their management has
 // been adapted by now.
-std::optional<bool> IsPreferred(const StockAlgorithm& stock) {
+std::optional<Role> RoleOf(const StockAlgorithm& stock) {
   auto* const list_types = Find<const char**()>(stock.table, kQueryKeyTypes);
   for (const StockKeymgmt& kind : Stock::Get().keymgmt) {
     if (kind.names == nullptr) break;
@@ -309,9 +311,10 @@ std::optional<bool> IsPreferred(const StockAlgorithm& stock) {
     const char* const usual =
         kind.operation_name != nullptr ? kind.operation_name(OSSL_OP_SIGNATURE) : nullptr;
     if (stock.name() == (usual != nullptr ? usual : scheme->type)) {
-      return OpenSslIsAtLeast(3, 4) || scheme->has_kernel();
+      if (scheme->curve != nullptr) return Role::kCurve;
+      return OpenSslIsAtLeast(3, 4) ? Role::kNamed : Role::kOther;
     }
-    if (list_types != nullptr && FirstName(kind.names) == list_types()[0]) return true;
+    if (list_types != nullptr && FirstName(kind.names) == list_types()[0]) return Role::kNamed;
   }
   return std::nullopt;
 }
@@ -320,12 +323,17 @@ std::optional<bool> IsPreferred(const StockAlgorithm& stock) {
 
 std::vector<OSSL_DISPATCH> AdaptNamedSignature(const StockAlgorithm& stock,
                                                void* /*stock_context*/) {
-  return IsPreferred(stock) == true ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
+  return RoleOf(stock) == Role::kNamed ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
+}
+
+std::vector<OSSL_DISPATCH> AdaptCurveSignature(const StockAlgorithm& stock,
+                                               void* /*stock_context*/) {
+  return RoleOf(stock) == Role::kCurve ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
 }
 
 std::vector<OSSL_DISPATCH> AdaptOtherSignature(const StockAlgorithm& stock,
                                                void* /*stock_context*/) {
-  return IsPreferred(stock) == false ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
+  return RoleOf(stock) == Role::kOther ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
 }
 
 }  // namespace gpussl

@@ -13,9 +13,11 @@ namespace gpussl {
 // preferred. And from OpenSSL 3.4 a program may fetch a signature by name, and then there is no
 // second try.
 //
-// These two Adapters share the algorithms between them: those that should be preferred for those
-// reasons, and the rest. Each ordinary key that a preferred one uses is copied once.
+// These Adapters share the algorithms between them: those that are always preferred for one of
+// those reasons, plain ECDSA, and the rest. Each ordinary key that a preferred one uses is copied
+// once.
 std::vector<OSSL_DISPATCH> AdaptNamedSignature(const StockAlgorithm& stock, void* stock_context);
+std::vector<OSSL_DISPATCH> AdaptCurveSignature(const StockAlgorithm& stock, void* stock_context);
 std::vector<OSSL_DISPATCH> AdaptOtherSignature(const StockAlgorithm& stock, void* stock_context);
 
 }  // namespace gpussl

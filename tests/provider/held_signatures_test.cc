@@ -151,7 +151,7 @@ TEST_F(HeldSignatureTest, AContextSignsAgainAfterItIsInitialisedAgain) {
 TEST_F(HeldSignatureTest, EcdsaDerivesItsNonceIfAsked) {
   if (!OpenSslHas(2)) GTEST_SKIP() << "RFC 6979 needs OpenSSL 3.2";
   for (const char* curve : {"P_256", "P_384", "P_521"}) {
-    const auto [ours, stock] = Hold(curve);
+    auto [ours, stock] = Hold(curve);
     for (const char* digest : {"SHA1", "SHA256", "SHA512", "SHA3-384"}) {
       const Observed expected = stock.DigestSign(message_, digest, {{"nonce-type", "1"}});
       EXPECT_EQ(expected.status, 1);
@@ -167,6 +167,7 @@ TEST_F(HeldSignatureTest, EcdsaDerivesItsNonceIfAsked) {
       EXPECT_EQ(expected.status, 1);
       EXPECT_EQ(SignByName(ours, "ECDSA-SHA384", given, Bytes(48, 7), derived), expected);
     }
+    ours.query = "provider=gpussl-held";
     const Observed plain = SignByName(ours, "ECDSA", Given::kDigest, Bytes(48, 7), {});
     EXPECT_TRUE(stock.Verifies(Bytes(48, 7), plain.output)) << plain;
   }

@@ -159,7 +159,7 @@ TEST(ConfigurationTest, NamesAndValuesIgnoreCase) {
   EXPECT_EQ(context.Text("settings"),
             "offload = always\ndevice = emulator,1\nsocket = /Some/Path\ndaemon_user = root\n"
             "deadline_ms = 250\nkey_wait_ms = 3000\nstats_file = \ntuning = none\ncores = 0-1/2\n"
-            "skip_programs = mine,other\nlegacy_api = on\n");
+            "skip_programs = mine,other\necdsa_programs = openssl\nlegacy_api = on\n");
   EXPECT_EQ(context.Text("problems"), "");
 }
 

@@ -1,7 +1,10 @@
 // A program's own ECDSA and ML-DSA keys sign on a device as they do with OpenSSL alone.
 #include <openssl/core_names.h>
 #include <openssl/err.h>
+#include <openssl/provider.h>
 #include <openssl/ssl.h>
+
+#include <thread>
 
 #include "tests/support/callers.h"
 #include "tests/support/daemon_process.h"
@@ -188,7 +191,8 @@ TEST_P(OwnSignatureTest, OperationOutlastsAChangeToItsKey) {
 }
 
 TEST_P(OwnSignatureTest, CheapKeyStartsNoDeviceUnderAuto) {
-  const Context automatic = Context::With({{"device", GetParam()}});
+  const Context automatic =
+      Context::With({{"device", GetParam()}, {"ecdsa_programs", "own_signatures_test"}});
   const Party ours(automatic, NewKey(automatic, "P_256"));
   const uint64_t before = ours_.Stat("cpu_quicker", "ecdsa");
   for (int i = 0; i < 2000; ++i) ASSERT_EQ(ours.Sign(Bytes(32)).status, 1);
@@ -227,6 +231,60 @@ TEST_P(OwnSignatureTest, MldsaHasContextsExternalMuAndBothModes) {
 }
 
 GPUSSL_ON_EACH_DEVICE(OwnSignatureTest);
+
+std::string ProviderOfEcdsa(const Context& context) {
+  const OsslPtr<EVP_SIGNATURE, EVP_SIGNATURE_free> ecdsa(
+      EVP_SIGNATURE_fetch(context.get(), "ECDSA", nullptr));
+  return OSSL_PROVIDER_get0_name(EVP_SIGNATURE_get0_provider(ecdsa.get()));
+}
+
+void LoadKeysOfEachForm() {
+  const Context stock = Context::Stock();
+  const Party rsa(stock, RawKey::OfSize(2048));
+  const Party p384(stock, NewKey(stock, "P_384"));
+  const Bytes message(32);
+  for (const char* structure : {"PrivateKeyInfo", "type-specific"}) {
+    for (const char* form : {"PEM", "DER"}) {
+      SCOPED_TRACE(std::string(structure) + " in " + form);
+      const Context ours = Context::With({});
+      const auto load = [&](const EVP_PKEY* key) {
+        return Party(ours, Decode(ours, Encode(key, EVP_PKEY_KEYPAIR, form, structure)));
+      };
+      const Party earlier = load(rsa.key.get());
+      load(NewKey(stock, "P_256").get());
+      Decode(ours, Encode(p384.key.get(), EVP_PKEY_PUBLIC_KEY, form, "SubjectPublicKeyInfo"));
+      EXPECT_EQ(ProviderOfEcdsa(ours), "default");
+
+      const Party later = load(p384.key.get());
+      EXPECT_EQ(ProviderOfEcdsa(ours), "gpussl");
+      const Split counts[] = {ours.counts("rsa"), ours.counts("ecdsa")};
+      EXPECT_EQ(earlier.Sign(message), rsa.Sign(message));
+      EXPECT_TRUE(p384.Verifies(message, later.Sign(message).output));
+      EXPECT_EQ(ours.counts("rsa") - counts[0], Split{.cpu = 1});
+      EXPECT_EQ(ours.counts("ecdsa") - counts[1], Split{.cpu = 1});
+      EXPECT_EQ(Handshake(later, later, later, {TLS1_3_VERSION, "P-256"}), "");
+      EXPECT_STREQ(OSSL_PROVIDER_get0_name(EVP_PKEY_get0_provider(NewKey(ours, "P_256").get())),
+                   "default");
+    }
+  }
+}
+
+// It needs a process that has never had a second thread.
+TEST(EcdsaPreferenceTest, BeginsWithAPrivateKeyThatWouldGain) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer starts a thread of its own";
+#endif
+  const auto scenario = [] {
+    LoadKeysOfEachForm();
+    std::thread([] {}).join();
+    const Context ours = Context::With({});
+    Decode(ours, Encode(NewKey(ours, "P_384").get(), EVP_PKEY_KEYPAIR, "PEM", nullptr));
+    EXPECT_EQ(ProviderOfEcdsa(ours), "default");
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
 
 }  // namespace
 }  // namespace gpussl::test
