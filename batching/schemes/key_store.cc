@@ -4,6 +4,7 @@
 
 #include "batching/schemes/blinding_source.h"
 #include "cuda/base/wiped.h"
+#include "cuda/device/key_table.h"
 
 namespace gpussl {
 
@@ -36,7 +37,12 @@ KeyStore::Loaded KeyStore::Load(std::span<const uint8_t> key) {
   }
 
   const Index index = free_.back();
-  const std::optional<Facts> facts = shelf_.Put(index, key);
+  std::optional<Facts> facts;
+  try {
+    facts = shelf_.Put(index, key);
+  } catch (const NoRoomForKey&) {
+    return {Outcome::kKeyLimit};
+  }
   if (!facts) return {Outcome::kKeyInvalid};
   by_digest_.emplace(digest, index);
   free_.pop_back();

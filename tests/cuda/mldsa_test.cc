@@ -383,6 +383,45 @@ TEST(MldsaKeyTest, OnlyAKeyThatAgreesWithItselfReachesAKernel) {
   }
 }
 
+// The emulator, with memory that runs out when it is told to.
+class FillingDevice final : public Processor {
+ public:
+  explicit FillingDevice(const bool& is_full) : is_full_(is_full) {}
+
+  [[nodiscard]] void* Allocate(size_t bytes) override {
+    if (is_full_) throw DeviceError("out of memory");
+    return real_->Allocate(bytes);
+  }
+  [[nodiscard]] const Info& info() const override { return real_->info(); }
+  [[nodiscard]] void* Pin(size_t bytes) override { return real_->Pin(bytes); }
+  void Upload(void* to, std::span<const std::byte> bytes) override { real_->Upload(to, bytes); }
+  void Clear(void* at, size_t bytes) override { real_->Clear(at, bytes); }
+  void Load(const Kernel& kernel, int percent) override { real_->Load(kernel, percent); }
+  void Launch(int stream, std::span<const Step> steps, std::span<const std::byte> bytes) override {
+    real_->Launch(stream, steps, bytes);
+  }
+  void CheckHealth(int stream) override { real_->CheckHealth(stream); }
+
+ private:
+  const bool& is_full_;
+  const std::unique_ptr<Processor> real_ = ProcessorsOf(kEmulator)(1);
+};
+
+TEST(MldsaKeyTest, AKeyThatFindsNoMemoryIsOverTheLimitAndTheDeviceGoesOn) {
+  bool is_full = false;
+  const auto kernel = OpenKernel(
+      SchemeNamed("mldsa44")->kernel_family,
+      [&](int) { return std::make_unique<FillingDevice>(is_full); }, DeviceUse::kCalls);
+  Bytes key = PlainMldsa(PlainMldsa::kSets[0], Numbered(0, 32)).PrivateKey();
+  uint8_t& of_k = key[32];
+  is_full = true;
+  for (of_k = 0; kernel->StoreKey(key).outcome == Outcome::kDone; ++of_k) ASSERT_LT(of_k, 255);
+  EXPECT_EQ(kernel->StoreKey(key).outcome, Outcome::kKeyLimit);
+  EXPECT_EQ(kernel->key_count(), of_k);
+  is_full = false;
+  EXPECT_EQ(kernel->StoreKey(key).outcome, Outcome::kDone);
+}
+
 // Each is right between these values if it is right at them.
 template <typename S>
 void ExpectRoundingIsTheStandards() {
