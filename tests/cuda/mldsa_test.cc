@@ -110,6 +110,7 @@ class MldsaTest : public EachDevice {
       for (rig.plan = 0; rig.plan < rig.device.plans(); ++rig.plan) {
         SCOPED_TRACE(std::string(rig.parameters.name) + ", plan " + std::to_string(rig.plan));
         test(rig);
+        if (HasFailure()) return;
       }
     }
   }
@@ -330,8 +331,9 @@ TEST_P(MldsaTest, NoRndRepeatsAcrossTasksLaunchesAndRestarts) {
       kernel->Start(0, scheme, count, {.in_flight = 1});
       for (int i = 0; i < count; ++i, ++made) {
         const SigningKernel::Task task = {0, i, scheme};
-        ASSERT_TRUE(
-            Eventually([&] { return kernel->VerdictOf(task) == SigningKernel::Verdict::kPassed; }));
+        ASSERT_TRUE(Eventually(
+            [&] { return kernel->VerdictOf(task) != SigningKernel::Verdict::kPending; }));
+        ASSERT_EQ(kernel->VerdictOf(task), SigningKernel::Verdict::kPassed);
         const std::span<uint8_t> signature = kernel->OutputOf(task, 64);
         seen.emplace(signature.begin(), signature.end());
         kernel->Wipe(task);

@@ -232,8 +232,10 @@ def test_the_examples_and_the_manual_name_real_metrics(daemon, exporter):
         for name, selector in re.findall(r"\b(gpussl_\w+)(\{[^}]*\})?", query):
             assert name in labels, query
             known |= {label for label, _ in labels[name]}
-            for label, values in re.findall(r'(\w+)[=!]+~?"([^"$]*)"', selector):
-                assert {(label, value) for value in values.split("|")} <= labels[name], query
+            for label, match, values in re.findall(r'(\w+)([=!]+)~?"([^"$]*)"', selector):
+                # A value that is left out need not occur in this metric just now.
+                real = set().union(*labels.values()) if "!" in match else labels[name]
+                assert {(label, value) for value in values.split("|")} <= real, query
         used = re.findall(r"\{\{(?: \$labels\.)?(\w+)", query)
         for group in re.findall(r"(?:by|without) \((.*?)\)", query):
             used += group.split(", ")

@@ -164,6 +164,6 @@ def test_references_of_each_kind(kind, version, folder, daemon):
         assert visit_all(openssl, ports, folder) == expected
         assert keys_in({proxy.master(), *proxy.workers()}, openssl) == set()
 
-    on_device = sum(key.startswith("rsa") for _, _, key in openssl.visits)
+    on_device = sum(key not in ("p521", "ed25519") for _, _, key in openssl.visits)
     held = daemon.status()["held_keys"]
     assert (held["device"], held["cpu"]) == (on_device, len(openssl.visits) - on_device)

@@ -11,7 +11,7 @@ def test_provider_and_daemon_read_what_tune_wrote(device, folder, daemon):
     file = folder / "new" / "tuning"
     result = run(GPUSSL, "tune", "--device", device, "--out", file)
     assert result.returncode == 0, result.stderr
-    assert "[8/8]" in result.stderr
+    assert "[9/9]" in result.stderr
     assert result.stdout.count("RSA-") == 4 and "workers" in result.stdout
     assert [each.name for each in file.parent.iterdir()] == ["tuning"]
     numbers = dict(line.split(" = ") for line in file.read_text().splitlines() if " = " in line)
