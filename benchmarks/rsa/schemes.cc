@@ -34,9 +34,11 @@ void SchemesSection(const Bench& bench) {
   DaemonProcess daemon(bench.device);
   daemon.Start();
   const Context remote = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
-  Heading("Signing with key files through the provider, offload=always",
-          {"Key", "Default, one thread, ms", "Daemon, one thread, ms", "Default, 16 threads",
-           "Daemon, 16 x 128 jobs", "In the process, 16 x 128 jobs", "On device, at least"});
+  Heading(
+      "Signing with key files through the provider, offload=always",
+      {"Key", "Default, one thread, ms", "Daemon, one thread, ms", "Default, 16 threads",
+       "Daemon, 16 x 128 jobs", "In the process, 16 x 128 jobs", "There, one thread: ms, CPU us",
+       "32 threads: ms, CPU us", "256 threads", "On device, at least"});
   for (const std::string& kind : KeyKinds()) {
     if (kind != "P_256" && kind != "P_384" && !kind.starts_with("ML")) continue;
     const auto measure = [&](const Context& context, Callers callers) {
@@ -47,10 +49,18 @@ void SchemesSection(const Bench& bench) {
     const Measurement lone = measure(remote, {1});
     const Measurement served = measure(remote, kLoops);
     const Measurement embedded = measure(bench.always, kLoops);
-    std::printf("| %s | %.3f | %.3f | %.0f | %.0f | %.0f | %.1f%% |\n", kind.c_str(),
-                measure(bench.stock, {1}).median_ms, lone.median_ms,
-                measure(bench.stock, {16}).rate, served.rate, embedded.rate,
-                100 * std::min({lone.device_share, served.device_share, embedded.device_share}));
+    const Measurement one = measure(bench.always, {1});
+    const Measurement some = measure(bench.always, {32});
+    const Measurement many = measure(bench.always, {256});
+    double least_share = 1;
+    for (const Measurement& each : {lone, served, embedded, one, some, many}) {
+      least_share = std::min(least_share, each.device_share);
+    }
+    std::printf(
+        "| %s | %.3f | %.3f | %.0f | %.0f | %.0f | %.3f, %.0f | %.3f, %.0f | %.0f | %.1f%% |\n",
+        kind.c_str(), measure(bench.stock, {1}).median_ms, lone.median_ms,
+        measure(bench.stock, {16}).rate, served.rate, embedded.rate, one.median_ms, one.cpu_us,
+        some.median_ms, some.cpu_us, many.rate, 100 * least_share);
   }
 }
 
@@ -82,8 +92,7 @@ void RivalSection(const Bench& bench) {
   std::printf(
       "Four threads of RSA-2048 through the daemon, offload=auto: %.0f a second. Beside a PyTorch "
       "job that fills the GPU, %.2f of the default provider's rate (control %.2f). Back above 90%% "
-      "of "
-      "the first rate %.1f s after it.\n",
+      "of the first rate %.1f s after it.\n",
       before, Median(beside), Median(control), SecondsSince(ended));
 }
 
