@@ -54,6 +54,12 @@ std::string AuditLines::SubjectOf(const KeyTag& key, const KeyUser& user) {
   JsonWriter json;
   json.Add("key", key.name());
   json.Add("fingerprint", InHex(key.fingerprint));
+  if (user.is_remote()) {
+    const size_t at = user.remote.rfind('@');
+    json.Add("user", user.remote.substr(0, at));
+    json.Add("host", user.remote.substr(at + 1));
+    return MembersOf(json);
+  }
   json.Add("uid", user.uid);
   json.Add("pid", user.pid);
   json.Add("program", user.program);

@@ -13,16 +13,19 @@
 
 namespace gpussl {
 
-// A process that asks for a key. The kernel vouches for `uid` and `pid`.
+// A process that asks for a key. The kernel vouches for `uid` and `pid`, and a gateway for a
+// user of another host, who has neither.
 struct KeyUser {
   // InWords is for the log. It leaves out the pid, so that a server's workers count as repeats.
   [[nodiscard]] std::string InWords() const {
-    return program + " (uid " + std::to_string(uid) + ")";
+    return is_remote() ? remote : program + " (uid " + std::to_string(uid) + ")";
   }
+  [[nodiscard]] bool is_remote() const { return !remote.empty(); }
 
   uid_t uid = 0;
   pid_t pid = 0;  // Zero for a process outside the daemon's pid namespace.
   std::string program;
+  std::string remote;  // USER@HOST.
 };
 
 // The lines of one write, which share their time.

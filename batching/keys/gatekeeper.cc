@@ -34,6 +34,7 @@ bool WasReplacedSinceItsOpening(const Descriptor& file) {
 }
 
 bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor> proofs) {
+  if (user.is_remote()) return key.AllowsRemote(user.remote);
   if (MayBeAnyone(user.uid)) return false;
   const auto proves = [&key](const Descriptor& file) {
     return IsProof(file, std::bind_front(&HeldKey::IsFile, &key));
@@ -42,6 +43,7 @@ bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor>
 }
 
 std::string WhyNotAllowed(const KeyUser& user) {
+  if (user.is_remote()) return "gpussl key allow has not named that user of that host";
   if (MayBeAnyone(user.uid)) return "that uid may be any user outside this user namespace";
   return user.uid == 0 ? "it cannot read the key's file, and gpussl key allow has not named root"
                        : "gpussl key allow has not named that user";
@@ -55,7 +57,7 @@ Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const K
   const uint64_t terms = key ? key->terms() : 0;
   const std::span<const Descriptor> files = proofs.value_or(std::span<const Descriptor>());
   if (!key || !MayUse(*key, user, files)) {
-    if (user.uid == 0 && !proofs) return {Outcome::kProofWanted};
+    if (!user.is_remote() && user.uid == 0 && !proofs) return {Outcome::kProofWanted};
     const bool has_changed =
         (key && key->terms() != terms) || std::ranges::any_of(files, WasReplacedSinceItsOpening);
     if (has_changed) return {Outcome::kNotHeld};
@@ -66,7 +68,8 @@ Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const K
     auto grant = std::make_shared<const Grant>(key, terms, user, ledger);
     const std::shared_ptr<const PrivateKey> opened = grant->Open();
     if (!opened) return {Outcome::kNotHeld};
-    return {Outcome::kDone, std::move(grant), opened->kind().why_cpu_only};
+    return {Outcome::kDone, std::move(grant), opened->kind().why_cpu_only,
+            opened->scheme().index()};
   } catch (const std::invalid_argument& error) {
     ledger->Refuse(tag, user, nullptr, error.what());
     return {.outcome = Outcome::kKeyInvalid, .cause = error.what()};
@@ -74,6 +77,11 @@ Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger, const K
 }
 
 KeyPage ListKeys(Catalog& catalog, const KeyUser& user, std::string_view after) {
+  if (user.is_remote()) {
+    return catalog.PageAfter(after, [&user](const KeyTerms& terms, const FileStamp&) {
+      return terms.AllowsRemote(user.remote);
+    });
+  }
   if (MayBeAnyone(user.uid)) return {};
   KeyPage page = catalog.PageAfter(after, [&user](const KeyTerms& terms, const FileStamp&) {
     return std::ranges::count(terms.users, user.uid) != 0;

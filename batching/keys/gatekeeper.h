@@ -15,14 +15,16 @@ namespace gpussl {
 
 struct Decision {
   Outcome outcome;                     // kDone, kRefused, kProofWanted, kKeyInvalid or kNotHeld.
-  std::shared_ptr<const Grant> grant;  // These two are for kDone.
+  std::shared_ptr<const Grant> grant;  // These three are for kDone.
   std::optional<CpuReason> why_cpu_only;
+  size_t scheme = 0;
   std::string cause;  // For kKeyInvalid.
 };
 
 // Decide grants a key to the users whom its file names, and to root where root could read that file
 // anyway. Root in a container cannot, and nor can a process that has dropped root. `proofs` are the
-// files that the user has opened to show it, and are absent until it has been asked for them.
+// files that the user has opened to show it, and are absent until it has been asked for them. A
+// user of another host, root too, has only what the file names.
 //
 // A user who is refused is not told why, or whether there is such a key. The log is.
 [[nodiscard]] Decision Decide(Keyring& keyring, const std::shared_ptr<Ledger>& ledger,

@@ -21,6 +21,11 @@ bool HeldKey::Allows(uid_t uid) const {
   return file_ && std::ranges::count(terms_.users, uid) != 0;
 }
 
+bool HeldKey::AllowsRemote(const std::string& who) const {
+  const std::lock_guard lock(mutex_);
+  return file_ && terms_.AllowsRemote(who);
+}
+
 bool HeldKey::IsFile(dev_t device, ino_t inode) const {
   const std::lock_guard lock(mutex_);
   return file_ == std::pair(device, inode);

@@ -36,6 +36,7 @@ class HeldKey {
   [[nodiscard]] uint64_t terms() const { return terms_number_.load(); }
   // Allows knows only of explicit grants.
   [[nodiscard]] bool Allows(uid_t uid) const;
+  [[nodiscard]] bool AllowsRemote(const std::string& who) const;
   // IsFile says whether this is the key's file, which whoever can read has the key anyway.
   [[nodiscard]] bool IsFile(dev_t device, ino_t inode) const;
   [[nodiscard]] bool sign_only() const;

@@ -1,5 +1,6 @@
 #include "batching/keys/stored_key.h"
 
+#include <fnmatch.h>
 #include <openssl/pem.h>
 
 #include <optional>
@@ -142,6 +143,14 @@ bool IsRemoteUser(std::string_view who) {
   const size_t at = who.rfind('@');
   return at != std::string_view::npos && who.size() <= kLongestRemoteUser &&
          is_made_of(who.substr(0, at), ".-_@") && is_made_of(who.substr(at + 1), ".-_*?");
+}
+
+bool KeyTerms::AllowsRemote(const std::string& who) const {
+  const size_t host = who.rfind('@') + 1;
+  return host != 0 && std::ranges::any_of(remote_users, [&](const std::string& grant) {
+           return grant.rfind('@') + 1 == host && grant.compare(0, host, who, 0, host) == 0 &&
+                  fnmatch(&grant[host], &who[host], FNM_CASEFOLD) == 0;
+         });
 }
 
 StoredKey ParseStoredKey(std::span<const uint8_t> file) {

@@ -31,6 +31,8 @@ inline constexpr size_t kLargestStoredKey = 4 << 20;
 // Who may use a name's keys, and for what.
 struct KeyTerms {
   bool operator==(const KeyTerms&) const = default;
+  // AllowsRemote takes USER@HOST. Case counts in the user's name, and not in the host's.
+  [[nodiscard]] bool AllowsRemote(const std::string& who) const;
 
   std::vector<uid_t> users;
   std::vector<std::string> remote_users;  // Each is USER@HOST, where HOST may be a pattern.

@@ -1,6 +1,4 @@
 // gpussl key allow and gpussl key deny.
-#include <fnmatch.h>
-
 #include "batching/commands/cli/key/actions.h"
 #include "batching/commands/cli/key/change.h"
 #include "batching/commands/cli/key/users.h"
@@ -12,10 +10,10 @@ namespace {
 // Success must mean that the user has lost the key.
 void RequireNoPatternAdmits(const KeyTerms& terms, const std::string& who) {
   for (const std::string& pattern : terms.remote_users) {
-    if (fnmatch(pattern.c_str(), who.c_str(), FNM_CASEFOLD) == 0) {
+    if (KeyTerms{.remote_users = {pattern}}.AllowsRemote(who)) {
       throw std::runtime_error(who + " would still be allowed as " + pattern + "; deny that too");
     }
-    if (IsRemoteUser(who) && fnmatch(who.c_str(), pattern.c_str(), FNM_CASEFOLD) == 0) {
+    if (IsRemoteUser(who) && KeyTerms{.remote_users = {who}}.AllowsRemote(pattern)) {
       throw std::runtime_error(pattern + " would still be allowed; deny that too");
     }
   }
