@@ -23,6 +23,11 @@ struct ThreadOrJob {
     return WaitingCall<SigningCall>(context, offloader, routing.offload, key,
                                     /*in_job=*/context != nullptr, variant);
   }
+  [[nodiscard]] static WaitingCall<RemoteCall> StartRemote(Offloader& offloader, Key& key,
+                                                           Duration wait) {
+    return WaitingCall<RemoteCall>(PausableContext(), offloader, key, wait);
+  }
+  [[nodiscard]] static bool IsJob() { return PausableContext() != nullptr; }
   void Rest() const {
     WaitingCall<Nap> nap(PausableContext(), routing.gateway.Get(), kBetweenTries);
     if (!nap.SubmitAndWait()) std::this_thread::sleep_for(kBetweenTries);

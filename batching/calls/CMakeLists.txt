@@ -11,6 +11,7 @@ add_library(gpussl_calls STATIC
   client/link.cc
   client/link_held_keys.cc
   client/link_listing.cc
+  client/link_remote.cc
   client/offloader.cc
   client/process.cc
   client/signing_call.cc
@@ -33,6 +34,7 @@ add_library(gpussl_daemon STATIC
   daemon/daemon.cc
   daemon/devices.cc
   daemon/disposer.cc
+  daemon/fleet_status.cc
   daemon/fresh_start.cc
   daemon/key_loads.cc
   daemon/listener.cc

@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
       {{"socket", [&](const std::string& path) { options.sockets = {path}; }},
        {"device", [&](const std::string& list) { options.hardware.devices = ParseDevices(list); }},
        {"keys", [&](const std::string& path) { options.keys.folder = path; }},
+       {"gateway-socket", [&](const std::string& path) { options.gateway_socket = path; }},
        {"group", set_group}});
   Daemon(options).Serve();
 }

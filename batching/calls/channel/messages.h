@@ -23,6 +23,10 @@ struct Hello {
     kStatusPrometheus,
     kStatusOfLastSecond,  // A table.
     kKeyUses = 6,         // Keyring::UsesInText.
+    kFleetFindings,
+    // Only these two are for the gateway's socket, and for no other.
+    kGatewaySession,  // Each key that it loads or lists is for the remote user whom it names.
+    kGatewayReport,   // The answer is kStatus, with the descriptor of a GatewayReport to fill.
   };
 
   uint32_t magic = kMagic;
@@ -40,7 +44,7 @@ struct Hello {
 struct Welcome {
   enum class Answer : uint32_t {
     // With the descriptor of a Channel and, if it has a device, those of a Board, a doorbell and a
-    // socket for alarms, in that order.
+    // socket for alarms, in that order. A relay adds its socket for RelayMessages.
     kSession,
     kStatus,  // With the descriptor of a file of text.
     kOtherVersion,
@@ -54,6 +58,18 @@ struct Welcome {
   uint32_t version = kChannelVersion;
   Answer answer = Answer::kSession;
   Lack lack = Lack::kNothing;
+  uint32_t is_relay = 0;
+};
+
+// Where a held key is. Only a gateway's host knows whether it really has a remote one.
+enum class Whereabouts : uint8_t { kHere, kRemote, kBoth };
+
+struct LoadedKey {
+  static constexpr uint8_t kSuitsDevices = UINT8_MAX;
+
+  uint8_t why_cpu_only = kSuitsDevices;  // Or a CpuReason.
+  Whereabouts where = Whereabouts::kHere;
+  uint8_t scheme = 0;  // Its index, unless the key is kRemote.
 };
 
 // From then on the daemon sends nothing, and a client sends only these.
@@ -65,18 +81,20 @@ struct SessionMessage {
     kStartSpareThread,
     // The index is a slot with a key's tag and a handle, for the user whom the kernel names as the
     // sender. It comes back with an outcome, and an output that depends on that:
-    //   kDone         nothing, or one byte with the CpuReason for which no device takes the key
+    //   kDone         a LoadedKey
     //   kKeyInvalid   the cause, as text
     //   kProofWanted  the paths where the key's file may be, each ended by a zero byte
     kLoadHeldKey,
     kProveHeldKey,  // The same, with descriptors of whichever of those files the sender can read.
     // The index is a slot whose tag has only a name, which is empty at first. With kDone, its
-    // output
-    // is a KeyPage of the next keys that the sender may use, and may lie in the large buffer.
+    // output is a KeyPage of the next keys that the sender may use, and may lie in the large
+    // buffer.
     kListHeldKeys,
     // The same for the key of that very name, from root with descriptors as for kProveHeldKey.
     // After kNotHeld it may open the files again.
     kListProvedKey,
+    // As kListHeldKeys, but a relay asks a gateway. The slot's variant is RelayMessage's `wait_ms`.
+    kListRemoteKeys,
   };
 
   Kind kind = Kind::kLoadHeldKey;

@@ -87,6 +87,8 @@ Link::Answer Call::Finish(Algorithm algorithm, std::span<uint8_t> output, bulk::
   if (why_cpu_) return answer;
   const Duration latency = Clock::now() - start_;
   offloader_.process().Record(links_.get(), [&](Counters& counters) {
+    if (answer.is_remote && answer.batch == 0)
+      return counters[algorithm].RecordCpu(CpuReason::kRemoteCpu);
     counters[algorithm].RecordDevice(answer.batch, latency);
   });
   return answer;

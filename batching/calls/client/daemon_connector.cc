@@ -12,8 +12,9 @@
 namespace gpussl {
 namespace {
 
-Hello Introduction() {
+Hello Introduction(const Target& target) {
   Hello hello = {.pid = getpid(), .cores = ProcessCores(), .quota = ProcessQuota()};
+  if (target.is_gateway) hello.purpose = Hello::Purpose::kGatewaySession;
   ExecutedName().copy(hello.name, sizeof(hello.name) - 1);
   return hello;
 }
@@ -74,7 +75,7 @@ void DaemonConnector::Connect() {
   if (!socket) return;
   why_absent_ = has_met_ ? CpuReason::kNoDaemon : CpuReason::kStarting;
   const ClockReading before_hello = ReadClocks();
-  if (!SendMessage(socket.get(), Introduction())) return;
+  if (!SendMessage(socket.get(), Introduction(target_))) return;
   auto connection = std::make_shared<Connection>();
   connection->before_hello = before_hello;
   connection->line.owner = PeerOf(socket).uid;
@@ -110,13 +111,14 @@ void DaemonConnector::ReadWelcome() {
     problem_ = AbsenceOf(Welcome::Lack::kNoRoom).problem;
   }
   if (welcome.answer != Welcome::Answer::kSession) return;
+  connection->line.is_relay = welcome.is_relay != 0;
   OpenSession(connection, welcome.lack, std::move(packet.files));
 }
 
 void DaemonConnector::OpenSession(const std::shared_ptr<Connection>& connection, Welcome::Lack lack,
                                   std::vector<Descriptor> files) {
   const bool has_device = lack == Welcome::Lack::kNothing;
-  if (files.size() != (has_device ? 4 : 1)) {
+  if (files.size() != (has_device ? 4U : 1U) + (connection->line.is_relay ? 1 : 0)) {
     why_absent_ = CpuReason::kNoDescriptor;
     return;
   }
@@ -124,6 +126,7 @@ void DaemonConnector::OpenSession(const std::shared_ptr<Connection>& connection,
   const std::optional<Duration> skew =
       ClockSkew(connection->before_hello, channel.opened, ReadClocks());
   if (!skew) return;
+  if (connection->line.is_relay) connection->line.relay.Hold(std::move(files.back()));
 
   std::optional<CpuReason> why_no_device;
   if (has_device) {

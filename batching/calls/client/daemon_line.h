@@ -15,12 +15,14 @@ struct DaemonLine {
   }
   // Close is safe right after a fork.
   void Close() {
-    for (HeldDescriptor* const each : {&socket, &doorbell, &alarms}) each->Close();
+    for (HeldDescriptor* const each : {&socket, &doorbell, &alarms, &relay}) each->Close();
   }
 
   uid_t owner = 0;  // The daemon's user.
   HeldDescriptor socket;
   HeldDescriptor doorbell, alarms;  // These lead to the scheduler, if the session has a device.
+  HeldDescriptor relay;             // If the daemon is one.
+  bool is_relay = false;
 };
 
 }  // namespace gpussl

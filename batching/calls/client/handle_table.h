@@ -17,6 +17,8 @@ class HandleTable {
   enum Flag : uint64_t {
     kMustLoad = kChannelKeys,      // The key has been refused, or has no grant yet.
     kOnDevice = 2 * kChannelKeys,  // The scheduler has seen the handle.
+    kRelayed = 4 * kChannelKeys,   // The daemon can ask a gateway to use the key.
+    kNotHere = 8 * kChannelKeys,   // It has no other way.
   };
 
   struct Binding {
@@ -29,7 +31,8 @@ class HandleTable {
   [[nodiscard]] std::optional<Binding> Find(uint64_t id) const {
     const uint64_t entry = entries_[PlaceOf(id)];
     if (entry >> kIdShift != id) return std::nullopt;
-    return Binding{static_cast<uint32_t>(entry % kChannelKeys), entry & (kMustLoad | kOnDevice)};
+    return Binding{static_cast<uint32_t>(entry % kChannelKeys),
+                   entry & (kMustLoad | kOnDevice | kRelayed | kNotHere)};
   }
   void Set(uint64_t id, Flag flag) {
     std::atomic<uint64_t>& entry = entries_[PlaceOf(id)];
@@ -60,7 +63,7 @@ class HandleTable {
  private:
   // An entry is one of these two, or an id above the flags and a handle.
   static constexpr uint64_t kUnused = 0, kFreed = 1;
-  static constexpr int kIdShift = std::bit_width(uint64_t{kOnDevice});
+  static constexpr int kIdShift = std::bit_width(uint64_t{kNotHere});
   static constexpr uint32_t kPlaces = 2 * kChannelKeys;
 
   // PlaceOf returns the key's place if it has one, and otherwise some other.

@@ -7,12 +7,14 @@
 namespace gpussl {
 namespace {
 
+template <typename Kind>
 class BlockingCall {
  public:
-  BlockingCall(Offloader& offloader, Offload mode, Key& key, uint32_t variant)
-      : call_(offloader, mode, key, /*in_job=*/false, variant) {}
+  template <typename... Arguments>
+  explicit BlockingCall(Offloader& offloader, Arguments&&... arguments)
+      : call_(offloader, std::forward<Arguments>(arguments)...) {}
 
-  SigningCall* operator->() { return &call_; }
+  Kind* operator->() { return &call_; }
 
   [[nodiscard]] bool SubmitAndWait(const Request& request) {
     if (!call_.Submit(request, nullptr)) return false;
@@ -21,16 +23,22 @@ class BlockingCall {
   }
 
  private:
-  SigningCall call_;
+  Kind call_;
 };
 
 struct BlockingCaller {
   [[nodiscard]] std::optional<CpuReason> WhyUnrouted(const Scheme& /*scheme*/) const {
     return mode == Offload::kNever ? std::optional(CpuReason::kNever) : std::nullopt;
   }
-  [[nodiscard]] BlockingCall Start(Offloader& offloader, Key& key, uint32_t variant) const {
-    return {offloader, mode, key, variant};
+  [[nodiscard]] BlockingCall<SigningCall> Start(Offloader& offloader, Key& key,
+                                                uint32_t variant) const {
+    return BlockingCall<SigningCall>(offloader, mode, key, /*in_job=*/false, variant);
   }
+  [[nodiscard]] static BlockingCall<RemoteCall> StartRemote(Offloader& offloader, Key& key,
+                                                            Duration wait) {
+    return BlockingCall<RemoteCall>(offloader, key, wait);
+  }
+  [[nodiscard]] static bool IsJob() { return false; }
   static void Rest() { std::this_thread::sleep_for(kBetweenTries); }
 
   Offload mode;

@@ -20,7 +20,9 @@ constexpr int kMostLoads = 8;
 
 HeldReply HeldReply::RefusalOf(const Link::Answer& answer) {
   std::string problem(InWords(answer.outcome));
-  if (answer.outcome == Outcome::kRefused) {
+  if (answer.is_remote && !answer.cause.empty()) {
+    problem = answer.cause;
+  } else if (answer.outcome == Outcome::kRefused) {
     problem = "uid " + std::to_string(geteuid()) +
               " is not allowed to use it, or the daemon does not hold it; the daemon's log says "
               "which";
@@ -46,7 +48,10 @@ HeldReply HeldClient::WithLink(Time deadline, const auto& ask) {
       ++losses;
       if (Clock::now() >= deadline) break;
     } else if (answer->outcome == Outcome::kDone) {
-      return {.outcome = Outcome::kDone, .size = answer->size, .work = answer->work};
+      return {.outcome = Outcome::kDone,
+              .size = answer->size,
+              .work = answer->work,
+              .where = answer->where};
     } else if (answer->outcome != Outcome::kNotHeld || ++loads == kMostLoads) {
       NoteAnswer();
       return HeldReply::RefusalOf(*answer);
@@ -56,14 +61,6 @@ HeldReply HeldClient::WithLink(Time deadline, const auto& ask) {
   HeldReply ignored;
   offloader_.LinksWithDaemon(0s, ignored);
   return {Kind::kAway, "the daemon at " + offloader_.target().socket + " does not answer"};
-}
-
-HeldReply HeldClient::WithGrant(Key& key, const KeyTag& tag, Time deadline, const auto& ask) {
-  return WithLink(deadline, [&](Link& link) {
-    std::optional<Link::Answer> answer = link.LoadHeldKey(key, tag, deadline);
-    if (answer && answer->outcome == Outcome::kDone) answer = ask(link);
-    return answer;
-  });
 }
 
 HeldReply HeldClient::Reach(Time deadline) {
@@ -80,16 +77,17 @@ HeldReply HeldClient::List(std::vector<ListedKey>& keys, Time deadline) {
 }
 
 HeldReply HeldClient::Load(Key& key, const KeyTag& tag, Time deadline) {
-  return WithGrant(key, tag, deadline,
-                   [](Link& /*link*/) { return Link::Answer{.outcome = Outcome::kDone}; });
+  return WithLink(deadline, [&](Link& link) { return link.LoadHeldKey(key, tag, deadline); });
 }
 
 HeldReply HeldClient::RunOnCpu(Key& key, const KeyTag& tag, const Request& request,
                                std::span<uint8_t> output, Time deadline) {
   // The caller may have spent its time on a device that did not answer.
   deadline = std::max(deadline, Clock::now() + offloader_.target().key_wait / 4);
-  HeldReply reply = WithGrant(key, tag, deadline, [&](Link& link) {
-    return link.RunOnDaemonsCpu(key, request, output, deadline);
+  HeldReply reply = WithLink(deadline, [&](Link& link) {
+    const std::optional<Link::Answer> loaded = link.LoadHeldKey(key, tag, deadline);
+    const bool is_loaded = loaded && loaded->outcome == Outcome::kDone;
+    return is_loaded ? link.RunOnDaemonsCpu(key, request, output, deadline) : loaded;
   });
   if (reply.kind == Kind::kDone) NoteAnswer();
   return reply;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "batching/calls/client/link.h"
+#include "batching/calls/routing/side_choice.h"
 
 namespace gpussl {
 
@@ -26,8 +27,9 @@ struct HeldReply {
   Kind kind = Kind::kDone;
   std::string problem;  // For the program's user.
   Outcome outcome = Outcome::kBusy;
-  size_t size = 0;     // Of the output.
-  Duration work = {};  // The daemon's CPU time.
+  size_t size = 0;                         // Of the output.
+  Duration work = {};                      // The daemon's CPU time.
+  Whereabouts where = Whereabouts::kHere;  // From Load.
 };
 
 // IsFinal is true of an answer of the device's that the daemon's CPU would only repeat.
@@ -60,13 +62,15 @@ class HeldClient {
     if (has_given_up_.load(std::memory_order_relaxed)) has_given_up_ = false;
   }
 
+  [[nodiscard]] SideChoice& SideOf(const Scheme& scheme) { return sides_[scheme.index()]; }
+
  private:
-  // These return what ask(link) answers, or why there is no link or no grant to ask with.
+  // WithLink returns what ask(link) answers, or why there is no link to ask with.
   HeldReply WithLink(Time deadline, const auto& ask);
-  HeldReply WithGrant(Key& key, const KeyTag& tag, Time deadline, const auto& ask);
 
   Offloader& offloader_;
   std::atomic<bool> has_given_up_ = false;
+  SideChoice sides_[kMostSchemes];
 };
 
 }  // namespace gpussl

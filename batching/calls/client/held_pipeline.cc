@@ -14,6 +14,8 @@ using Job = HeldPipeline::Job;
 
 // A few threads fill a client's share of the device with these.
 constexpr size_t kInFlight = 768;
+// A gateway may have only a few cores, so its share grows while its answers are this quick.
+constexpr Duration kQuickRemoteAnswer = 50ms;
 
 void Rest() { std::this_thread::sleep_for(kBetweenTries); }
 
@@ -61,15 +63,44 @@ class Window {
     return std::nullopt;
   }
 
-  // Advance waits for the oldest job, and collects it and those behind it that are answered.
-  void Advance() {
+  // AddRemote sends a relay as many of the first jobs as it can take now, and returns their number.
+  // It sets `why_not` if that is not all.
+  size_t AddRemote(std::span<Job> jobs, Duration wait, std::optional<CpuReason>& why_not) {
+    const Time now = Clock::now();
+    std::vector<Link::Ticket> tickets;
+    tickets.reserve(jobs.size());
+    const size_t before = flights_.size();
+    flights_.resize(before + jobs.size());
+    for (const Job& job : jobs) {
+      const Link::Submission result = link_.StageRemote(key_, job.request, nullptr, now, wait);
+      if (const auto* reason = std::get_if<CpuReason>(&result)) {
+        why_not = *reason;
+        break;
+      }
+      tickets.push_back(std::get<Link::Ticket>(result));
+    }
+    const size_t sent = link_.SendRemote(tickets, wait);
+    flights_.resize(before + sent);
+    for (size_t i = 0; i < sent; ++i) flights_[before + i] = {&jobs[i], tickets[i], now};
+    return sent;
+  }
+
+  // failure is the outcome of a job that may still be done another way.
+  [[nodiscard]] std::optional<Outcome> failure() const { return failure_; }
+
+  // Advance waits for the oldest job, and collects it and those behind it that are answered. It
+  // returns how long the oldest took.
+  Duration Advance() {
     link_.SleepUntilOver(flights_.front().ticket, Time());
     const Duration latency = Clock::now() - flights_.front().started;
     uint32_t batch = 0;
     uint64_t done = 0;  // In launches of that size.
     const auto count = [&] {
       offloader_.process().Record(&links_, [&](Counters& counters) {
-        if (done != 0) counters[key_.scheme().algorithm].RecordDevice(batch, latency, done);
+        AlgorithmCounters& own = counters[key_.scheme().algorithm];
+        if (done != 0 && batch != 0) own.RecordDevice(batch, latency, done);
+        if (done != 0 && batch == 0)
+          own.reasons[static_cast<size_t>(CpuReason::kRemoteCpu)].Add(done);
       });
     };
     do {
@@ -83,6 +114,7 @@ class Window {
       ++done;
     } while (!flights_.empty() && link_.IsAnswered(flights_.front().ticket));
     count();
+    return latency;
   }
 
  private:
@@ -103,6 +135,8 @@ class Window {
     job.size = answer.size;
     job.batch = answer.batch;
     job.why_cpu = IsFinal(answer.outcome) ? std::nullopt : answer.failure;
+    if (job.why_cpu) failure_ = answer.outcome;
+    if (!answer.failure && answer.batch == 0) job.why_cpu = CpuReason::kRemoteCpu;
     return job;
   }
 
@@ -111,6 +145,7 @@ class Window {
   Link& link_;
   Key& key_;
   std::deque<Flight> flights_;
+  std::optional<Outcome> failure_;
 };
 
 }  // namespace
@@ -126,7 +161,7 @@ std::string HeldPipeline::Run(Key& key, const KeyTag& tag, std::span<Job> jobs, 
   RunOnDevice(key, jobs, mode);
   for (Job& job : jobs) {
     if (job.outcome == Outcome::kUnrecorded) return std::string(InWords(job.outcome));
-    if (!job.why_cpu) continue;
+    if (!job.why_cpu || job.outcome == Outcome::kDone) continue;
     const HeldReply reply = RunOnCpu(key, tag, job);
     const bool is_the_jobs = job.outcome == Outcome::kBadInput || job.outcome == Outcome::kSignOnly;
     if (reply.kind != HeldReply::Kind::kDone && !is_the_jobs) return reply.problem;
@@ -139,7 +174,16 @@ void HeldPipeline::RunOnDevice(Key& key, std::span<Job> jobs, Offload mode) {
   Time now = Clock::now();
   const std::shared_ptr<const Links> links = offloader.LinksFor(Offload::kAuto, now);
   Link* const link = links ? links->daemon.get() : nullptr;
+  const Whereabouts where = link != nullptr ? link->WhereIs(key) : Whereabouts::kHere;
+  if (where == Whereabouts::kRemote) return RunRemotely(*links, key, jobs, where);
   std::optional<CpuReason> why_cpu = WhyCpu(key, link, jobs.size(), mode, now);
+  // This host's CPU would take them one by one, and a gateway takes them all at once.
+  if (where == Whereabouts::kBoth && why_cpu && why_cpu != CpuReason::kNever) {
+    const SideChoice& side = offloader.held().SideOf(key.scheme());
+    if (side.MayBeRemote(now) && std::ssize(jobs) * key.scheme().nominal_cost > side.remote()) {
+      return RunRemotely(*links, key, jobs, where);
+    }
+  }
   now = Clock::now();  // Its kernels may have had to start.
   if (!why_cpu) {
     Window window(offloader, *links, key);
@@ -150,12 +194,50 @@ void HeldPipeline::RunOnDevice(Key& key, std::span<Job> jobs, Offload mode) {
       }
       // Other threads have the slots, and will soon give some back.
       if (why_cpu == CpuReason::kOverflow) why_cpu.reset();
-      window.size() != 0 ? window.Advance() : std::this_thread::sleep_for(100us);
+      window.size() != 0 ? void(window.Advance()) : std::this_thread::sleep_for(100us);
       now = Clock::now();
       if (!why_cpu) why_cpu = link->WhyUnavailable(now);
     }
   }
   for (Job& job : jobs) job.why_cpu = why_cpu;
+}
+
+void HeldPipeline::RunRemotely(const Links& links, Key& key, std::span<Job> jobs,
+                               Whereabouts where) {
+  Offloader& offloader = gateway_.Get();
+  SideChoice& side = offloader.held().SideOf(key.scheme());
+  const Duration wait = where == Whereabouts::kRemote ? offloader.target().key_wait : 0s;
+  const auto is_long = [](const Job& job) { return job.request.input.size() > kBufferBytes; };
+  for (Job& job : jobs) {
+    job.why_cpu = where == Whereabouts::kRemote ? CpuReason::kRemoteCpu : CpuReason::kNoDevice;
+  }
+  Window window(offloader, links, key);
+  Time last_answer = Clock::now();
+  for (bool goes_on = true; window.size() != 0 || (goes_on && !jobs.empty());) {
+    while (!jobs.empty() && is_long(jobs.front())) jobs = jobs.subspan(1);
+    const size_t most = remote_window_;
+    const std::span<Job> next =
+        jobs.first(std::min(jobs.size(), most - std::min(most, window.size())));
+    std::optional<CpuReason> why_not;
+    if (goes_on) {
+      const std::span<Job> short_ones(next.begin(), std::ranges::find_if(next, is_long));
+      jobs = jobs.subspan(window.AddRemote(short_ones, wait, why_not));
+    }
+    if (const size_t before = window.size(); before != 0) {
+      const Duration latency = window.Advance();
+      const size_t answered = before - window.size();
+      if (before == 1 && !window.failure()) side.RecordRemote(latency);
+      if (latency < kQuickRemoteAnswer) remote_window_ = std::min(most + answered, kInFlight);
+      if (latency > 4 * kQuickRemoteAnswer) remote_window_ = most - std::min(answered, most / 2);
+      last_answer = Clock::now();
+    } else if (!jobs.empty()) {
+      // Other threads have the slots or the socket's room, and will soon give some back.
+      std::this_thread::sleep_for(100us);
+      goes_on = goes_on && !links.daemon->IsLost() && Clock::now() - last_answer < 1s;
+    }
+    goes_on = goes_on && !window.failure() && (!why_not || why_not == CpuReason::kOverflow);
+  }
+  if (window.failure()) side.RecordFailure(Clock::now(), window.failure() == Outcome::kRefused);
 }
 
 HeldReply HeldPipeline::RunOnCpu(Key& key, const KeyTag& tag, Job& job) {

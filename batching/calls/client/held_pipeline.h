@@ -20,7 +20,7 @@ class HeldPipeline {
     // Run sets the rest.
     Outcome outcome = Outcome::kBusy;
     size_t size = 0;                   // Of the output.
-    std::optional<CpuReason> why_cpu;  // Absent if the device did it.
+    std::optional<CpuReason> why_cpu;  // Absent if a device did it.
     uint32_t batch = 0;
   };
 
@@ -38,9 +38,12 @@ class HeldPipeline {
  private:
   // RunOnDevice leaves `why_cpu` set in the jobs that are still to be done.
   void RunOnDevice(Key& key, std::span<Job> jobs, Offload mode);
+  // So does RunRemotely, which is for a key that a gateway may have.
+  void RunRemotely(const Links& links, Key& key, std::span<Job> jobs, Whereabouts where);
   [[nodiscard]] HeldReply RunOnCpu(Key& key, const KeyTag& tag, Job& job);
 
   Gateway gateway_;
+  std::atomic<size_t> remote_window_ = 16;  // What one thread may have in flight to a relay.
 };
 
 }  // namespace gpussl

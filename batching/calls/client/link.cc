@@ -181,7 +181,9 @@ Link::Submission Link::Submit(const Key& key, const DeviceKey& source, const Req
 Link::Submission Link::Submit(const Key& key, const Request& request, const Alarm* alarm, Time now,
                               bool is_awaited) {
   const std::optional<HandleTable::Binding> known = handles_.Find(key.id());
-  if (!known || known->Has(HandleTable::kMustLoad)) return CpuReason::kKeyChanged;
+  if (!known || known->Has(HandleTable::kMustLoad) || known->Has(HandleTable::kNotHere)) {
+    return CpuReason::kKeyChanged;
+  }
   if (request.input.size() > std::min(key.scheme().longest_input, kBufferBytes)) {
     return CpuReason::kBadInput;
   }
@@ -259,7 +261,7 @@ bool Link::IsOver(Ticket& ticket) {
   if (now < ticket.next_look) return false;
   if (now >= ticket.deadline || IsLost()) return true;
   // The allowance is for a device that works, and is long if that device seemed slow.
-  if (Silence(now) > std::max(deadline_, kSilentDaemon)) return true;
+  if (!ticket.is_remote && Silence(now) > std::max(deadline_, kSilentDaemon)) return true;
   ticket.next_look = std::min(now + ticket.between_looks, ticket.deadline);
   if (ticket.alarm == nullptr) return false;
   if (!ticket.alarm->IsOpen() || !ticket.alarm->Set(ticket.next_look)) return true;
@@ -318,14 +320,23 @@ Link::Answer Link::ReadAnswer(uint32_t index, std::span<uint8_t> output) const {
   return {std::nullopt, outcome, size, slot.batch, OnOurClock(slot.answered_ns)};
 }
 
+std::string Link::TextIn(uint32_t index) const {
+  const size_t size = std::min<size_t>(ends_.channel.slots[index].output_length, kBufferBytes);
+  const std::span<const uint8_t> bytes = ends_.channel.DataOf(index, size);
+  return {bytes.begin(), bytes.end()};
+}
+
 Link::Answer Link::Collect(const Ticket& ticket, std::span<uint8_t> output, bulk::Chain* chain) {
   Slot& slot = SlotOf(ticket);
   const uint32_t state = slot.state;
   if (state != kReturned && (state != kRinging || Clock::now() >= ticket.deadline)) {
+    if (ticket.is_remote) lost_ = true;  // A relay that runs keeps its own deadline.
     Abandon(ticket, /*overdue=*/true);
     return {lost_ ? CpuReason::kNoDaemon : CpuReason::kDeadline};
   }
   Answer answer = ReadAnswer(ticket.slot, output);
+  answer.is_remote = ticket.is_remote;
+  if (ticket.is_remote && slot.outcome != Outcome::kDone) answer.cause = TextIn(ticket.slot);
   if (!answer.failure && chain != nullptr) {
     std::copy_n(ends_.channel.buffers[ticket.slot], output.size(), output.begin());
     *chain = slot.bulk.chain;

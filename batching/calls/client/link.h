@@ -63,6 +63,7 @@ class Link {
     // A daemon that is killed wakes nobody, so a caller whose answer is late looks at its socket.
     Time next_look;
     Duration between_looks;
+    bool is_remote = false;  // It went to a relay's gateways instead.
   };
   using Submission = std::variant<Ticket, CpuReason>;
 
@@ -72,8 +73,12 @@ class Link {
     size_t size = 0;  // Of the output.
     uint32_t batch = 0;
     Time at;
-    Duration work = {};  // The CPU time of the daemon's thread, if one did it.
-    std::string cause;   // Why a held key is kKeyInvalid.
+    Duration work = {};      // The CPU time of the daemon's thread, if one did it.
+    std::string cause;       // Why a held key is kKeyInvalid, or why a remote call has failed.
+    bool is_remote = false;  // A relay gave it.
+    // These two are of a key that has been loaded, and the second only if the daemon was asked.
+    Whereabouts where = Whereabouts::kHere;
+    size_t scheme = 0;
   };
 
   Link(Ends ends, const Target& target);
@@ -126,12 +131,30 @@ class Link {
 
   // These two block, and are for a held key. They return nothing, and the link is lost, if the
   // daemon has gone or has not answered by `deadline`. LoadHeldKey asks the daemon only if it must.
-  std::optional<Answer> LoadHeldKey(Key& key, const KeyTag& tag, Time deadline);
+  // A gateway names the `remote_user`. RunOnDaemonsCpu has a gateway use a key that is only remote.
+  std::optional<Answer> LoadHeldKey(Key& key, const KeyTag& tag, Time deadline,
+                                    std::string_view remote_user = {});
   std::optional<Answer> RunOnDaemonsCpu(const Key& key, const Request& request,
                                         std::span<uint8_t> output, Time deadline);
   // ListHeldKeys is like them, but waits `patience` for each page. It sets `keys` to all that this
   // process may use, and throws std::invalid_argument if a page is damaged.
   std::optional<Answer> ListHeldKeys(std::vector<ListedKey>& keys, Duration patience);
+  // ListForRemoteUser is for a gateway, and gets the page after that name.
+  std::optional<Answer> ListForRemoteUser(std::string_view who, const std::string& after,
+                                          Duration patience, KeyPage& page);
+
+  // These are for a relay's session, and a held key that has been loaded. The relay waits for a
+  // gateway for `wait` at most. An input that is longer than a slot's buffer is for
+  // RunOnDaemonsCpu.
+  [[nodiscard]] bool has_relay() const { return ends_.line != nullptr && ends_.line->is_relay; }
+  [[nodiscard]] Whereabouts WhereIs(const Key& key) const;
+  Submission SubmitRemote(const Key& key, const Request& request, const Alarm* alarm, Time now,
+                          Duration wait);
+  // SubmitRemote is these two. SendRemote takes one ticket with an alarm, or any number without. It
+  // returns how many it has sent, and ends the others.
+  Submission StageRemote(const Key& key, const Request& request, const Alarm* alarm, Time now,
+                         Duration wait);
+  size_t SendRemote(std::span<const Ticket> tickets, Duration wait);
 
   // Learn takes the device's answer to a request with that key.
   void Learn(Key& key, const Answer& answer);
@@ -150,10 +173,15 @@ class Link {
   [[nodiscard]] bool AskMainThread(const SessionMessage& message, std::span<const Descriptor> files,
                                    Time deadline);
   // AskForPage adds to `whole` if its outcome is kDone.
-  [[nodiscard]] std::optional<Outcome> AskForPage(SessionMessage::Kind kind,
-                                                  const std::string& name,
-                                                  std::span<const Descriptor> proofs,
-                                                  Duration patience, KeyPage& whole);
+  [[nodiscard]] std::optional<Answer> AskForPage(SessionMessage::Kind kind, const std::string& name,
+                                                 std::span<const Descriptor> proofs,
+                                                 Duration patience, KeyPage& whole,
+                                                 std::string_view remote_user = {});
+  [[nodiscard]] std::optional<Answer> AskForPages(SessionMessage::Kind kind, Duration patience,
+                                                  KeyPage& whole);
+  [[nodiscard]] std::optional<Answer> RunRemote(const Key& key, const Request& request,
+                                                std::span<uint8_t> output, Time deadline);
+  [[nodiscard]] std::string TextIn(uint32_t slot) const;
   [[nodiscard]] std::optional<uint32_t> AwaitSlot(Time deadline);
   [[nodiscard]] Duration Allowance() const;
   [[nodiscard]] Duration Silence(Time now) const;

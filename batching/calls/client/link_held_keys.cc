@@ -1,6 +1,7 @@
 // What a Link asks of the daemon itself, and not of its device.
 #include <thread>
 
+#include "batching/calls/channel/remote.h"
 #include "batching/calls/client/key_proofs.h"
 #include "batching/calls/client/link.h"
 
@@ -39,10 +40,13 @@ bool Link::AskMainThread(const SessionMessage& message, std::span<const Descript
 }
 
 // Several threads may load one key at once, which does no harm.
-std::optional<Link::Answer> Link::LoadHeldKey(Key& key, const KeyTag& tag, Time deadline) {
+std::optional<Link::Answer> Link::LoadHeldKey(Key& key, const KeyTag& tag, Time deadline,
+                                              std::string_view remote_user) {
   using Kind = SessionMessage::Kind;
   std::optional<HandleTable::Binding> known = handles_.Find(key.id());
-  if (known && !known->Has(HandleTable::kMustLoad)) return Answer{.outcome = Outcome::kDone};
+  if (known && !known->Has(HandleTable::kMustLoad)) {
+    return Answer{.outcome = Outcome::kDone, .where = WhereIs(key)};
+  }
   if (!known) {
     const std::lock_guard lock(keys_mutex_);
     if (!handles_.Find(key.id())) {
@@ -59,27 +63,30 @@ std::optional<Link::Answer> Link::LoadHeldKey(Key& key, const KeyTag& tag, Time 
   slot.key = known.value().handle;
   const auto ask = [&](Kind kind, std::span<const Descriptor> proofs) {
     slot.held_key = tag;
+    PutRemoteUser(slot, remote_user);
     return AskMainThread({kind, *index}, proofs, deadline);
-  };
-  const auto output = [&] {
-    const std::span<const uint8_t> bytes =
-        ends_.channel.DataOf(*index, std::min<size_t>(slot.output_length, kBufferBytes));
-    return std::string(bytes.begin(), bytes.end());
   };
   if (!ask(Kind::kLoadHeldKey, {})) return std::nullopt;
   if (slot.outcome == Outcome::kProofWanted &&
-      !ask(Kind::kProveHeldKey, OpenProofs(output(), ends_.line->owner))) {
+      !ask(Kind::kProveHeldKey, OpenProofs(TextIn(*index), ends_.line->owner))) {
     return std::nullopt;
   }
 
-  Answer answer = {.outcome = slot.outcome, .cause = output()};
-  if (answer.outcome != Outcome::kDone) return answer;
-  if (!answer.cause.empty()) {
-    const auto reason = static_cast<uint8_t>(answer.cause[0]);
+  const std::string output = TextIn(*index);
+  if (slot.outcome != Outcome::kDone) return Answer{.outcome = slot.outcome, .cause = output};
+  LoadedKey loaded;
+  output.copy(reinterpret_cast<char*>(&loaded), sizeof(loaded));
+  if (const uint8_t reason = loaded.why_cpu_only; reason != LoadedKey::kSuitsDevices) {
     key.KeepOffDevices(reason < kCpuReasons.size() ? CpuReason{reason} : CpuReason::kNoKernel);
   }
+  if (loaded.where != Whereabouts::kHere) handles_.Set(key.id(), HandleTable::kRelayed);
+  if (loaded.where == Whereabouts::kRemote) {
+    handles_.Set(key.id(), HandleTable::kNotHere);
+  } else {
+    handles_.Clear(key.id(), HandleTable::kNotHere);
+  }
   handles_.Clear(key.id(), HandleTable::kMustLoad);
-  return answer;
+  return Answer{.outcome = Outcome::kDone, .where = loaded.where, .scheme = loaded.scheme};
 }
 
 std::optional<Link::Answer> Link::RunOnDaemonsCpu(const Key& key, const Request& request,
@@ -87,6 +94,7 @@ std::optional<Link::Answer> Link::RunOnDaemonsCpu(const Key& key, const Request&
   if (request.input.size() > kLargeBufferBytes) return Answer{.outcome = Outcome::kBadInput};
   std::unique_lock large_buffer(large_buffer_mutex_, std::defer_lock);
   if (request.input.size() > kBufferBytes) large_buffer.lock();
+  if (WhereIs(key) == Whereabouts::kRemote) return RunRemote(key, request, output, deadline);
   const std::optional<uint32_t> index = lost_ ? std::nullopt : AwaitSlot(deadline);
   if (!index) return std::nullopt;
   const SlotPool::Lease lease(slots_, *index);

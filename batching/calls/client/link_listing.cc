@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "batching/calls/channel/remote.h"
 #include "batching/calls/client/key_proofs.h"
 #include "batching/calls/client/link.h"
 #include "batching/keys/key_folder.h"
@@ -38,12 +39,18 @@ std::string PathsOf(const std::string& name, const std::vector<std::string>& fol
   return paths;
 }
 
+bool IsDone(const std::optional<Link::Answer>& answer) {
+  return answer && answer->outcome == Outcome::kDone;
+}
+
 }  // namespace
 
-std::optional<Outcome> Link::AskForPage(Kind kind, const std::string& name,
-                                        std::span<const Descriptor> proofs, Duration patience,
-                                        KeyPage& whole) {
-  const Time deadline = Clock::now() + patience;
+std::optional<Link::Answer> Link::AskForPage(Kind kind, const std::string& name,
+                                             std::span<const Descriptor> proofs, Duration patience,
+                                             KeyPage& whole, std::string_view remote_user) {
+  const bool is_remote = kind == Kind::kListRemoteKeys;
+  const Time deadline =
+      Clock::now() + (is_remote ? RemotePatience(patience) + kGraceOfARelay : patience);
   const std::lock_guard large_buffer(large_buffer_mutex_);
   const std::optional<uint32_t> index = lost_ ? std::nullopt : AwaitSlot(deadline);
   if (!index) return std::nullopt;
@@ -51,8 +58,13 @@ std::optional<Outcome> Link::AskForPage(Kind kind, const std::string& name,
   Slot& slot = ends_.channel.slots[*index];
   slot.held_key = {};
   name.copy(slot.held_key.text, sizeof(slot.held_key.text));
+  PutRemoteUser(slot, remote_user);
+  slot.variant = static_cast<uint32_t>(patience / 1ms);
+  slot.polling_on = 0;
   if (!AskMainThread({kind, *index}, proofs, deadline)) return std::nullopt;
-  if (slot.outcome != Outcome::kDone) return slot.outcome;
+  if (slot.outcome != Outcome::kDone) {
+    return Answer{.outcome = slot.outcome, .cause = TextIn(*index), .is_remote = is_remote};
+  }
 
   const std::span<const uint8_t> output =
       ends_.channel.DataOf(*index, std::min<size_t>(slot.output_length, kLargeBufferBytes));
@@ -65,34 +77,48 @@ std::optional<Outcome> Link::AskForPage(Kind kind, const std::string& name,
   // Each page must lead further, or the listing would never end.
   whole.has_more = page.has_more && whole.keys.back().name > name;
   if (!page.folders.empty()) whole.folders = std::move(page.folders);
-  return Outcome::kDone;
+  return Answer{.outcome = Outcome::kDone};
+}
+
+std::optional<Link::Answer> Link::AskForPages(Kind kind, Duration patience, KeyPage& whole) {
+  for (;;) {
+    const std::string last = whole.keys.empty() ? "" : whole.keys.back().name;
+    std::optional<Answer> answer = AskForPage(kind, last, {}, patience, whole);
+    if (!IsDone(answer) || !whole.has_more) return answer;
+  }
 }
 
 std::optional<Link::Answer> Link::ListHeldKeys(std::vector<ListedKey>& keys, Duration patience) {
-  const auto answer = [](std::optional<Outcome> outcome) {
-    return outcome ? std::optional(Answer{.outcome = *outcome}) : std::nullopt;
-  };
   KeyPage whole;
-  do {
-    const std::string last = whole.keys.empty() ? "" : whole.keys.back().name;
-    const std::optional<Outcome> outcome =
-        AskForPage(Kind::kListHeldKeys, last, {}, patience, whole);
-    if (outcome != Outcome::kDone) return answer(outcome);
-  } while (whole.has_more);
+  std::optional<Answer> answer = AskForPages(Kind::kListHeldKeys, patience, whole);
+  if (!IsDone(answer)) return answer;
 
   for (const std::string& name : UnlistedNames(whole)) {
-    std::optional<Outcome> outcome = Outcome::kNotHeld;
-    for (int tries = 0; tries < kMostProofs && outcome == Outcome::kNotHeld; ++tries) {
+    int tries = 0;
+    do {
       const std::vector<Descriptor> proofs =
           OpenProofs(PathsOf(name, whole.folders), ends_.line->owner);
-      outcome = proofs.empty() ? Outcome::kDone
-                               : AskForPage(Kind::kListProvedKey, name, proofs, patience, whole);
-    }
-    if (outcome != Outcome::kDone) return answer(outcome);
+      answer = proofs.empty() ? Answer{.outcome = Outcome::kDone}
+                              : AskForPage(Kind::kListProvedKey, name, proofs, patience, whole);
+    } while (++tries < kMostProofs && answer && answer->outcome == Outcome::kNotHeld);
+    if (!IsDone(answer)) return answer;
+  }
+  if (has_relay()) {
+    // This host's own keys outlast the gateways, and hide theirs of the same names.
+    KeyPage remote;
+    answer = AskForPages(Kind::kListRemoteKeys, patience, remote);
+    if (!answer || (!IsDone(answer) && whole.keys.empty())) return answer;
+    std::ranges::move(remote.keys, std::back_inserter(whole.keys));
   }
   keys = std::move(whole.keys);
-  std::ranges::sort(keys, {}, &ListedKey::name);
-  return answer(Outcome::kDone);
+  std::ranges::stable_sort(keys, {}, &ListedKey::name);
+  keys.erase(std::ranges::unique(keys, {}, &ListedKey::name).begin(), keys.end());
+  return Answer{.outcome = Outcome::kDone};
+}
+
+std::optional<Link::Answer> Link::ListForRemoteUser(std::string_view who, const std::string& after,
+                                                    Duration patience, KeyPage& page) {
+  return AskForPage(Kind::kListHeldKeys, after, {}, patience, page, who);
 }
 
 }  // namespace gpussl

@@ -20,6 +20,7 @@ struct Target {
   std::optional<uid_t> daemon_uid;       // If it was known before the process entered a chroot.
   Duration deadline = kDefaultDeadline;  // Added to the time that a request should take.
   Duration key_wait = 3s;                // For which a call with a held key waits for the daemon.
+  bool is_gateway = false;               // The socket is the daemon's --gateway-socket.
 
   bool operator==(const Target&) const = default;
 };

@@ -41,17 +41,22 @@ bool MayLearnNames(const Peer& peer, bool by_file) {
 
 Daemon::Daemon(const DaemonOptions& options) : signals_(TakeOverProcess()) {
   for (const std::string& path : options.sockets) reception_.Listen(path, options.group);
+  if (options.gateway_socket) {
+    reception_.Listen(*options.gateway_socket, options.gateway_group, Door::kGateway);
+    running_.fleet.expects_gateway = true;
+  }
   if (options.audit_file) ledger_->audit.emplace(*options.audit_file);
   keyring_.emplace(options.keys, std::filesystem::absolute(options.sockets.at(0)),
                    [bell = terms_changed_] { bell.Ring(); });
+  if (options.open_remote) remote_ = options.open_remote(ledger_);
   devices_.emplace(options.open, options.hardware);
-  sessions_.emplace(*devices_, *keyring_, ledger_, disposer_, running_);
-  if (!keyring_->is_wanted()) FinishStart();
+  sessions_.emplace(*devices_, *keyring_, ledger_, remote_.get(), disposer_, running_);
+  if (!CanDoWithoutDevice()) FinishStart();
   for (const std::string& path : options.sockets) Say("serving " + path);
 }
 
 void Daemon::FinishStart() {
-  devices_->AwaitStart(started_ + kLongestStart, /*can_do_without=*/keyring_->is_wanted());
+  devices_->AwaitStart(started_ + kLongestStart, /*can_do_without=*/CanDoWithoutDevice());
   KeepSecretsIn();
   sessions_->UnlockChannels();
   starting_ = false;
@@ -78,6 +83,7 @@ void Daemon::Serve() {
 // The keys go last. A caller must find the daemon gone, and wait, and never find its key gone.
 void Daemon::ForgetKeys() {
   sessions_.reset();
+  remote_.reset();
   keyring_.reset();
 }
 
@@ -104,8 +110,22 @@ bool Daemon::ObeySignal() {
   return true;
 }
 
-void Daemon::Greet(Descriptor& socket, const Hello& hello, bool by_file) {
-  const Peer peer = Identify(socket, hello);
+// A gateway at another socket would have its hosts use its own user's keys.
+bool Daemon::CheckDoor(const Descriptor& socket, const Hello& hello, const Peer& peer) {
+  const bool is_gateways = hello.purpose == Hello::Purpose::kGatewaySession ||
+                           hello.purpose == Hello::Purpose::kGatewayReport;
+  if (is_gateways == peer.is_gateway) return true;
+  LogEvent("gateway",
+           peer.InWords() + (is_gateways ? " is a gateway, and must use the --gateway-socket"
+                                         : " is no gateway, and may not use the --gateway-socket"));
+  SendMessage(socket.get(), Welcome{.answer = Welcome::Answer::kNotAdmitted});
+  return false;
+}
+
+void Daemon::Greet(Descriptor& socket, const Hello& hello, Door door) {
+  Peer peer = Identify(socket, hello);
+  peer.is_gateway = door == Door::kGateway;
+  if (!CheckDoor(socket, hello, peer)) return;
   switch (hello.purpose) {
     case Hello::Purpose::kStatusTable:
       return SendText(socket, StatusTable(CurrentStatus()));
@@ -116,7 +136,13 @@ void Daemon::Greet(Descriptor& socket, const Hello& hello, bool by_file) {
     case Hello::Purpose::kStatusPrometheus:
       return SendText(socket, StatusPrometheus(CurrentStatus()));
     case Hello::Purpose::kKeyUses:
-      return SendText(socket, MayLearnNames(peer, by_file) ? keyring_->UsesInText() : "");
+      return SendText(socket,
+                      MayLearnNames(peer, door == Door::kFile) ? keyring_->UsesInText() : "");
+    case Hello::Purpose::kFleetFindings:
+      return SendText(socket, FleetFindings(CurrentStatus().fleet));
+    case Hello::Purpose::kGatewayReport:
+      return reports_.Admit(socket);
+    case Hello::Purpose::kGatewaySession:
     case Hello::Purpose::kSession:
       if (hello.version == kChannelVersion) return sessions_->Admit(socket, hello, peer);
   }
@@ -178,7 +204,7 @@ void Daemon::PublishHostView(Time now) {
 void Daemon::CheckDevices(Time now) {
   devices_->FindHung(now);
   const bool any_healthy = devices_->CountHealthy() != 0;
-  if (!any_healthy && !keyring_->is_wanted()) {
+  if (!any_healthy && !CanDoWithoutDevice()) {
     throw std::runtime_error(std::string("the device has ") +
                              (devices_->size() == 1 ? devices_->HealthOf(0) : "failed") +
                              "; clients use the CPU until the daemon is restarted");
@@ -204,6 +230,8 @@ Status Daemon::CurrentStatus() const {
                  .refused = ledger_->refusals.get()};
   devices_->Describe(status);
   sessions_->Describe(status);
+  if (remote_) status.fleet.relay = remote_->Describe();
+  reports_.Describe(status.fleet);
   return status;
 }
 

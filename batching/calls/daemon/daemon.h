@@ -1,6 +1,7 @@
 // `gpussl serve`: owns the devices and the held keys, and gives each client a session.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 #include "batching/calls/daemon/bell.h"
 #include "batching/calls/daemon/devices.h"
 #include "batching/calls/daemon/fresh_start.h"
+#include "batching/calls/daemon/gateway_reports.h"
 #include "batching/calls/daemon/reception.h"
 #include "batching/calls/daemon/sessions.h"
 #include "batching/common/devices/open.h"
@@ -22,13 +24,17 @@ struct DaemonOptions {
   std::optional<gid_t> group;
   KeySources keys;
   std::optional<std::string> audit_file;
+  std::optional<std::string> gateway_socket;
+  std::optional<gid_t> gateway_group;
+  // This is set for a relay. It is called once the daemon has taken over the process's signals.
+  std::function<std::unique_ptr<RemoteExecutor>(std::shared_ptr<Ledger>)> open_remote;
 };
 
 // The main thread greets clients, grants keys and keeps the books. Requests never pass through it.
 class Daemon {
  public:
   // The constructor returns once the devices are ready, or throws with the reason. A daemon that
-  // holds keys needs no device, and waits for none.
+  // holds keys, or is in a fleet, needs no device, and waits for none.
   explicit Daemon(const DaemonOptions& options);
 
   // Serve returns after SIGTERM or SIGINT, with what was in flight answered. Only a new process can
@@ -42,7 +48,13 @@ class Daemon {
   // AwaitEvents returns false on a signal to stop.
   bool AwaitEvents(Duration timeout);
   bool ObeySignal();
-  void Greet(Descriptor& socket, const Hello& hello, bool by_file);
+  void Greet(Descriptor& socket, const Hello& hello, Door door);
+  // CheckDoor refuses a greeting that is for another kind of socket, and returns false.
+  [[nodiscard]] static bool CheckDoor(const Descriptor& socket, const Hello& hello,
+                                      const Peer& peer);
+  [[nodiscard]] bool CanDoWithoutDevice() const {
+    return keyring_->is_wanted() || remote_ || running_.fleet.expects_gateway;
+  }
   [[nodiscard]] Status CurrentStatus() const;
 
   [[nodiscard]] Duration UntilNextTick();
@@ -62,7 +74,9 @@ class Daemon {
   // These are made once the sockets are this daemon's.
   std::optional<Keyring> keyring_;
   std::optional<Devices> devices_;
+  std::unique_ptr<RemoteExecutor> remote_;
   std::optional<Sessions> sessions_;
+  GatewayReports reports_{disposer_};
   FreshStart fresh_start_;
   bool starting_ = true;
   HostView view_;

@@ -1,5 +1,7 @@
 #include "batching/calls/daemon/key_loads.h"
 
+#include "batching/calls/channel/messages.h"
+#include "batching/common/system/namespaces.h"
 #include "batching/keys/gatekeeper.h"
 
 namespace gpussl {
@@ -13,21 +15,37 @@ void Answer(Session& session, uint32_t index, Outcome outcome, std::string_view 
   FutexWakeAll(state, Sharing::kOtherProcesses);
 }
 
+void AnswerLoaded(Session& session, uint32_t index, const LoadedKey& key) {
+  Answer(session, index, Outcome::kDone, {reinterpret_cast<const char*>(&key), sizeof(key)});
+}
+
 }  // namespace
 
 void LoadHeldKey(Session& session, uint32_t index, Keyring& keyring,
-                 const std::shared_ptr<Ledger>& ledger, const KeyUser& user,
+                 const std::shared_ptr<Ledger>& ledger, RemoteExecutor* remote, const KeyUser& user,
                  std::optional<std::span<const Descriptor>> proofs) {
   Slot& slot = session.TakeSlot(index);
   const KeyTag tag = slot.held_key;
   const uint32_t handle = slot.key;
   if (handle >= kChannelKeys) throw ProtocolError("it chose a key handle past the limit");
 
+  // A key that this host has goes by this host's terms first, wherever it is then used.
+  if (remote != nullptr && IsKeyName(tag.name()) && !MayBeAnyone(user.uid) &&
+      !keyring.Find(tag).key) {
+    remote->Bind(session, handle, tag, user, nullptr);
+    return AnswerLoaded(session, index, {.where = Whereabouts::kRemote});
+  }
   const Decision decision = Decide(keyring, ledger, tag, user, proofs);
   // Another thread of the client's may be using a grant that it has just got for this handle.
-  if (decision.grant) session.SetGrant(handle, decision.grant);
+  if (decision.grant) {
+    session.SetGrant(handle, decision.grant);
+    if (remote != nullptr) remote->Bind(session, handle, tag, user, decision.grant);
+    LoadedKey loaded = {.where = remote != nullptr ? Whereabouts::kBoth : Whereabouts::kHere,
+                        .scheme = static_cast<uint8_t>(decision.scheme)};
+    if (decision.why_cpu_only) loaded.why_cpu_only = static_cast<uint8_t>(*decision.why_cpu_only);
+    return AnswerLoaded(session, index, loaded);
+  }
   std::string output = decision.cause;
-  if (decision.why_cpu_only) output.push_back(static_cast<char>(*decision.why_cpu_only));
   if (decision.outcome == Outcome::kProofWanted) {
     for (const std::string& path : keyring.PathsOf(tag.name())) output.append(path) += '\0';
   }
@@ -48,6 +66,12 @@ void ListHeldKeys(Session& session, uint32_t index, Catalog& catalog, const KeyU
   }
   if (!page) return Answer(session, index, Outcome::kNotHeld);
   Answer(session, index, Outcome::kDone, FormatKeyPage(*page));
+}
+
+void ListRemoteKeys(Session& session, uint32_t index, RemoteExecutor& remote, const KeyUser& user) {
+  std::ignore = session.TakeSlot(index);
+  if (MayBeAnyone(user.uid)) return Answer(session, index, Outcome::kDone, FormatKeyPage({}));
+  remote.List(session, index, user);
 }
 
 }  // namespace gpussl

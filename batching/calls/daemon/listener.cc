@@ -43,14 +43,14 @@ void RemoveIfStale(const std::string& path) {
 
 }  // namespace
 
-Listener::Listener(std::string path, std::optional<gid_t> group)
-    : path_(std::move(path)), absolute_path_(std::filesystem::absolute(path_)) {
+Listener::Listener(std::string path, std::optional<gid_t> group, Door door)
+    : path_(std::move(path)), absolute_path_(std::filesystem::absolute(path_)), door_(door) {
   std::error_code shown_by_bind;
   std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), shown_by_bind);
   const Descriptor lock = LockFolderOf(absolute_path_);
   RemoveIfStale(path_);
 
-  const mode_t mask = umask(0117);
+  const mode_t mask = umask(door == Door::kGateway ? 0177 : 0117);
   socket_ = ListenOn(path_);
   umask(mask);
   struct stat status = {};
@@ -62,6 +62,8 @@ Listener::Listener(std::string path, std::optional<gid_t> group)
     throw std::system_error(cause, std::generic_category(),
                             "cannot give " + path_ + " to that group; this user must be in it");
   }
+  // The daemon's own group is its clients', and must not have the socket even for a moment.
+  if (group && door == Door::kGateway) chmod(path_.c_str(), 0660);
   TakeAbstractName();
 }
 
@@ -77,7 +79,7 @@ void Listener::Tick() {
 }
 
 void Listener::TakeAbstractName() {
-  if (abstract_) return;
+  if (abstract_ || door_ == Door::kGateway) return;
   abstract_ = ListenOn(AbstractNameOf(absolute_path_));
   const bool was_taken = std::exchange(name_is_taken_, !abstract_ && errno == EADDRINUSE);
   if (name_is_taken_ && !was_taken) {

@@ -19,6 +19,7 @@ struct Peer {
   std::string name;   // Printable ASCII.
   cpu_set_t cores = {};
   CpuQuota quota;
+  bool is_gateway = false;  // It came by the gateway's socket, so it speaks for other hosts' users.
 
   // InWords is for the log. It leaves out the pid, so that a server's workers count as repeats.
   [[nodiscard]] std::string InWords() const { return name + " (uid " + std::to_string(uid) + ")"; }

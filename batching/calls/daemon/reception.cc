@@ -63,7 +63,8 @@ void Reception::Accept(const Listener& listener, bool by_abstract_name) {
       return;
     }
     Visitor& visitor = visitors_.emplace_back(
-        Visitor{std::move(socket), Clock::now(), !by_abstract_name, !by_abstract_name});
+        Visitor{std::move(socket), Clock::now(),
+                by_abstract_name ? Door::kAbstractName : listener.door(), !by_abstract_name});
     if (by_abstract_name) Judge(listener, visitor);
   }
 }
@@ -118,7 +119,7 @@ bool Reception::Hear(Visitor& visitor, const Greeter& greet) try {
   } else {
     std::erase_if(status_.refused_users, [uid = PeerOf(visitor.socket).uid](
                                              const RefusedUser& user) { return user.uid == uid; });
-    greet(visitor.socket, hello, visitor.by_file);
+    greet(visitor.socket, hello, visitor.door);
   }
   return true;
 } catch (const std::exception& error) {

@@ -22,13 +22,13 @@ namespace gpussl {
 class Reception {
  public:
   // A Greeter takes the valid Hello of a peer who is admitted. It may keep the socket, and throw.
-  using Greeter = std::function<void(Descriptor& socket, const Hello& hello, bool by_file)>;
+  using Greeter = std::function<void(Descriptor& socket, const Hello& hello, Door door)>;
 
   // Refusals are counted in `status`.
   Reception(Disposer& disposer, Status& status) : disposer_(disposer), status_(status) {}
 
-  void Listen(const std::string& path, std::optional<gid_t> group) {
-    listeners_.emplace_back(path, group);
+  void Listen(const std::string& path, std::optional<gid_t> group, Door door = Door::kFile) {
+    listeners_.emplace_back(path, group, door);
   }
   void Close() { listeners_.clear(); }
 
@@ -42,7 +42,7 @@ class Reception {
   struct Visitor {
     Descriptor socket;
     Time arrived;
-    bool by_file;
+    Door door;
     // One who has come by the abstract name may have to wait for the user database, to be admitted
     // or for the log to say how they could be.
     std::optional<bool> admitted;

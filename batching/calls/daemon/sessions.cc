@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "batching/calls/channel/remote.h"
 #include "batching/calls/daemon/key_loads.h"
 #include "batching/calls/daemon/process_setup.h"
 #include "batching/common/devices/nearest.h"
@@ -25,13 +26,22 @@ cpu_set_t CoresThatLinuxAllows(pid_t pid) {
   return cores;
 }
 
+KeyUser RemoteUserOf(const Slot& slot) {
+  std::string who = RemoteUserIn(slot);
+  if (!IsRemoteUser(who) || who.find_first_of("*?") != std::string::npos) {
+    throw ProtocolError("it named a user of another host who cannot be");
+  }
+  return {.uid = static_cast<uid_t>(-1), .remote = std::move(who)};
+}
+
 }  // namespace
 
 Sessions::Sessions(const Devices& devices, Keyring& keyring, std::shared_ptr<Ledger> ledger,
-                   Disposer& disposer, Status& status)
+                   RemoteExecutor* remote, Disposer& disposer, Status& status)
     : devices_(devices),
       keyring_(keyring),
       ledger_(std::move(ledger)),
+      remote_(remote),
       disposer_(disposer),
       status_(status),
       poller_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
@@ -117,7 +127,11 @@ void Sessions::Open(Client& client, Lack lack) {
                  {scheduler.shared()->board.file().get(), session.doorbell().get(), alarms.get()});
     scheduler.Attach(client.session);
   }
-  if (!SendMessage(session.socket().get(), Welcome{.lack = lack}, files)) End(client);
+  RemoteExecutor* const remote = RemoteFor(client);
+  const Descriptor relay = remote != nullptr ? remote->Attach(client.session) : Descriptor();
+  if (relay) files.push_back(relay.get());
+  const Welcome welcome = {.lack = lack, .is_relay = relay ? 1U : 0U};
+  if (!SendMessage(session.socket().get(), welcome, files)) End(client);
 }
 
 void Sessions::NoteLimit(const Peer& peer, const std::string& consequence) {
@@ -225,7 +239,12 @@ bool Sessions::Hear(Client& client) {
   };
   const std::unique_ptr<std::vector<Descriptor>, decltype(dispose)> files(&packet.files, dispose);
 
-  const KeyUser user = {packet.sender->uid, packet.sender->pid, client.peer.name};
+  const auto user = [&] {
+    return client.peer.is_gateway
+               ? RemoteUserOf(session.TakeSlot(message.index))
+               : KeyUser{packet.sender->uid, packet.sender->pid, client.peer.name};
+  };
+  RemoteExecutor* const remote = RemoteFor(client);
   switch (message.kind) {
     case Kind::kStartThread:
     case Kind::kStartSpareThread:
@@ -233,16 +252,20 @@ bool Sessions::Hear(Client& client) {
                              message.kind == Kind::kStartSpareThread);
       return true;
     case Kind::kLoadHeldKey:
-      LoadHeldKey(session, message.index, keyring_, ledger_, user, std::nullopt);
+      LoadHeldKey(session, message.index, keyring_, ledger_, remote, user(), std::nullopt);
       return true;
     case Kind::kProveHeldKey:
-      LoadHeldKey(session, message.index, keyring_, ledger_, user, *files);
+      LoadHeldKey(session, message.index, keyring_, ledger_, remote, user(), *files);
       return true;
     case Kind::kListHeldKeys:
-      ListHeldKeys(session, message.index, catalog_, user, std::nullopt);
+      ListHeldKeys(session, message.index, catalog_, user(), std::nullopt);
       return true;
     case Kind::kListProvedKey:
-      ListHeldKeys(session, message.index, catalog_, user, *files);
+      ListHeldKeys(session, message.index, catalog_, user(), *files);
+      return true;
+    case Kind::kListRemoteKeys:
+      if (remote == nullptr) break;
+      ListRemoteKeys(session, message.index, *remote, user());
       return true;
   }
   throw ProtocolError("it sent an unknown message");

@@ -8,6 +8,7 @@
 
 #include "batching/calls/daemon/devices.h"
 #include "batching/calls/daemon/disposer.h"
+#include "batching/calls/daemon/remote_executor.h"
 #include "batching/calls/daemon/roster.h"
 #include "batching/calls/executors/cpu_executor.h"
 #include "batching/keys/catalog.h"
@@ -19,9 +20,9 @@ namespace gpussl {
 // Sessions belong to the daemon's main thread.
 class Sessions {
  public:
-  // Refusals are counted in `status`.
+  // Refusals are counted in `status`. `remote` is null unless the daemon is a relay.
   Sessions(const Devices& devices, Keyring& keyring, std::shared_ptr<Ledger> ledger,
-           Disposer& disposer, Status& status);
+           RemoteExecutor* remote, Disposer& disposer, Status& status);
   Sessions(const Sessions&) = delete;
   Sessions& operator=(const Sessions&) = delete;
   ~Sessions();  // Ends them all, and waits for the operations that have begun on the CPU.
@@ -67,6 +68,10 @@ class Sessions {
   // CountOn counts the live clients of one device, or of all.
   [[nodiscard]] size_t CountOn(std::optional<size_t> device) const;
   [[nodiscard]] bool HasWorkingDevice(const Client& client) const;
+  // What has come from one gateway goes to no other.
+  [[nodiscard]] RemoteExecutor* RemoteFor(const Client& client) const {
+    return client.peer.is_gateway ? nullptr : remote_;
+  }
   void Open(Client& client, Welcome::Lack lack);
   void NoteLimit(const Peer& peer, const std::string& consequence);
   // Hear returns false if the client has gone. It throws ProtocolError.
@@ -78,6 +83,7 @@ class Sessions {
   Keyring& keyring_;
   Catalog catalog_{keyring_.Folders()};
   const std::shared_ptr<Ledger> ledger_;
+  RemoteExecutor* const remote_;
   Disposer& disposer_;
   Status& status_;
   const Descriptor poller_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "batching/calls/daemon/fleet_status.h"
 #include "batching/calls/daemon/peer.h"
 #include "batching/common/stats/counters.h"
 
@@ -50,6 +51,7 @@ struct Status {
   uint64_t refused_at_limit = 0, refused_for_version = 0, expelled = 0, not_admitted = 0;
   std::vector<RefusedUser> refused_users;
   HeldStatus held;
+  FleetStatus fleet;
   Counters totals;       // Of all clients since the daemon started.
   Counters last_second;  // Of all clients, over about the last second.
   std::vector<DeviceStatus> devices;

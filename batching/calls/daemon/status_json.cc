@@ -51,6 +51,7 @@ std::string StatusJson(const Status& status) {
     json.Add("cpu", status.held.on_cpu);
     json.Add("refused", status.held.refused);
   });
+  WriteFleet(status.fleet, json);
   json.Objects("refused_users", status.refused_users, [&](const RefusedUser& user) {
     json.Add("uid", user.uid);
     json.Add("name", user.name);

@@ -128,6 +128,69 @@ void WriteDevices(const Status& status, Exposition& out) {
          });
 }
 
+void WriteResults(const std::string& labels, const RemoteResults& results, Exposition& out) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    out.Sample(labels + (labels.empty() ? "" : ",") + Label("result", kRemoteResults[i]),
+               results[i]);
+  }
+}
+
+// A relay's gateways and a gateway's hosts have the same families, under two prefixes.
+using LabelledPeers = std::vector<std::pair<std::string, const FleetPeer*>>;
+
+void WritePeers(const std::string& prefix, const LabelledPeers& peers, Exposition& out) {
+  const auto family = [&](const char* name, std::string_view help, const auto& value_of) {
+    out.Family(prefix + name, "gauge", help);
+    for (const auto& [labels, peer] : peers) out.Sample(labels, value_of(*peer));
+  };
+  family("up", "Whether it is connected, and in use.", [](const FleetPeer& peer) {
+    return peer.connections != 0 && peer.problem[0] == '\0' ? 1 : 0;
+  });
+  family("round_trip_seconds", "Time that the relay measures for a ping.",
+         [](const FleetPeer& peer) { return Seconds(peer.round_trip_us); });
+  family("in_flight", "Requests that have no answer yet.", std::mem_fn(&FleetPeer::in_flight));
+  out.Family(prefix + "answers_total", "counter", "Answers, by result.");
+  for (const auto& [labels, peer] : peers) WriteResults(labels, peer->results, out);
+}
+
+void WriteFleet(const FleetStatus& fleet, Exposition& out) {
+  if (!fleet.relay && !fleet.expects_gateway) return;
+  const auto listen = [](const FleetSide& side) {
+    return Label("listen", TextOf(side.end.address));
+  };
+  out.Family("identity_expiry_timestamp_seconds", "gauge",
+             "When a certificate of the fleet expires.");
+  if (fleet.relay) {
+    out.Sample(Label("role", "relay") + "," + Label("name", TextOf(fleet.relay->end.name)),
+               fleet.relay->end.expires);
+  }
+  LabelledPeers hosts, gateways;
+  for (const FleetSide& side : fleet.gateways) {
+    const auto expiry = [&](const char* role, const std::string& name, int64_t expires) {
+      out.Sample(Label("role", role) + "," + Label("name", name) + "," + listen(side), expires);
+    };
+    expiry("gateway", TextOf(side.end.name), side.end.expires);
+    for (const FleetPeer& host : side.peers) {
+      if (host.connections != 0) expiry("host", TextOf(host.name), host.expires);
+      hosts.emplace_back(listen(side) + "," + Label("host", TextOf(host.name)), &host);
+    }
+  }
+  if (fleet.relay) {
+    out.Family("remote_calls_total", "counter", "Calls that were for a gateway, by result.");
+    WriteResults("", fleet.relay->end.results, out);
+    for (const FleetPeer& peer : fleet.relay->peers) {
+      gateways.emplace_back(Label("gateway", TextOf(peer.name)), &peer);
+    }
+    WritePeers("remote_gateway_", gateways, out);
+  }
+  if (!fleet.expects_gateway) return;
+  out.Family("gateways", "gauge", "Gateways that serve this daemon's keys.");
+  out.Sample("", fleet.gateways.size());
+  out.Family("gateway_turned_away_total", "counter", "Connections and streams that were refused.");
+  for (const FleetSide& side : fleet.gateways) out.Sample(listen(side), side.end.turned_away);
+  WritePeers("gateway_host_", hosts, out);
+}
+
 }  // namespace
 
 std::string StatusPrometheus(const Status& status) {
@@ -135,6 +198,7 @@ std::string StatusPrometheus(const Status& status) {
   WriteOperations(status, out);
   WriteLatencies(status, out);
   WriteDevices(status, out);
+  WriteFleet(status.fleet, out);
   out.Family("clients", "gauge", "Connected clients.");
   out.Sample("", status.clients.size());
   out.Family("refused_total", "counter", "Connections that were refused or ended, by reason.");

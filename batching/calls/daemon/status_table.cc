@@ -33,6 +33,7 @@ std::string Verdict(const Status& status) {
 }
 
 void WriteDevices(const Status& status, std::ostream& out) {
+  if (status.devices.empty()) return;
   out << "\nDEVICE  HEALTH     CLIENTS    KEYS  QUEUED  RUNNING  NAME\n";
   for (size_t i = 0; i < status.devices.size(); ++i) {
     const DeviceStatus& device = status.devices[i];
@@ -108,6 +109,7 @@ std::string Table(const Status& status, const Span& span) {
     out << "Held keys, since the start: " << held.on_device << " operation(s) on the device, "
         << held.on_cpu << " on the daemon's CPU, and " << held.refused << " refused.\n";
   }
+  out << FleetTable(status.fleet);
   WriteDevices(status, out);
   out << span.heading;
   WriteAlgorithms(status.*span.totals, out);

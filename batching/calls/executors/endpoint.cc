@@ -281,20 +281,6 @@ int Endpoint::PollingCoreOf(uint32_t index) const {
   return waits && claimed > 0 && claimed <= CPU_SETSIZE ? claimed - 1 : -1;
 }
 
-void Endpoint::Notify(const Caller& caller) {
-  Slot& slot = channel_.slots[caller.slot];
-  slot.answered_ns = ToNanos(Clock::now());
-  if (caller.alarm < 0) {
-    // A caller that polls may have reused the slot by the second look, and then needs no waking.
-    if (slot.state.exchange(kReturned) == kWaiting && slot.polling_on == 0) {
-      FutexWakeAll(slot.state, session_->channel().sharing());
-    }
-    return;
-  }
-  // A caller that sees kRinging keeps its alarm open until it has rung.
-  uint32_t waiting = kWaiting;
-  if (slot.state.compare_exchange_strong(waiting, kRinging)) Alarm::Ring(caller.alarm);
-  slot.state.store(kReturned, std::memory_order_release);
-}
+void Endpoint::Notify(const Caller& caller) { session_->HandBack(caller.slot, caller.alarm); }
 
 }  // namespace gpussl

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "batching/common/system/alarm.h"
+
 namespace gpussl {
 
 Session::Session() : channel_(Sharing::kThisProcess, Access::kReadWrite) {}
@@ -50,6 +52,22 @@ void Session::WriteAnswer(uint32_t index, Outcome outcome, std::span<const uint8
   slot.outcome = outcome;
   slot.output_length = static_cast<uint32_t>(output.size());
   std::ranges::copy(output, channel_->DataOf(index, output.size()).begin());
+}
+
+void Session::HandBack(uint32_t index, int alarm) const {
+  Slot& slot = channel_->slots[index];
+  slot.answered_ns = ToNanos(Clock::now());
+  if (alarm < 0) {
+    // A caller that polls may have reused the slot by the second look, and then needs no waking.
+    if (slot.state.exchange(kReturned) == kWaiting && slot.polling_on == 0) {
+      FutexWakeAll(slot.state, channel_.sharing());
+    }
+    return;
+  }
+  // A caller that sees kRinging keeps its alarm open until it has rung.
+  uint32_t waiting = kWaiting;
+  if (slot.state.compare_exchange_strong(waiting, kRinging)) Alarm::Ring(alarm);
+  slot.state.store(kReturned, std::memory_order_release);
 }
 
 void Session::End() {

@@ -66,6 +66,8 @@ class Session {
 
   // WriteAnswer leaves the slot's state alone. `output` fits a slot's buffer.
   void WriteAnswer(uint32_t index, Outcome outcome, std::span<const uint8_t> output = {}) const;
+  // HandBack returns an answered slot, and wakes its caller. `alarm` is -1 for one who blocks.
+  void HandBack(uint32_t index, int alarm) const;
 
   // End hangs up on the client, and tells its executors.
   void End();

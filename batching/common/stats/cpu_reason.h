@@ -43,6 +43,7 @@ enum class CpuReason : uint8_t {
   kNotAdmitted,
   kKeyChanged,
   kNoKernel,
+  kRemoteCpu,
 };
 
 struct CpuReasonText {
@@ -85,7 +86,8 @@ inline constexpr auto kCpuReasons = std::to_array<CpuReasonText>({
     {"not_admitted", "the daemon does not admit this user; run gpussl status"},
     {"key_changed", "the held key had just been added again"},
     {"no_kernel", "the GPU has no kernel for this kind of key"},
+    {"remote_cpu", "a gateway's host used its CPU; run gpussl status there"},
 });
-static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kNoKernel) + 1);
+static_assert(kCpuReasons.size() == static_cast<size_t>(CpuReason::kRemoteCpu) + 1);
 
 }  // namespace gpussl

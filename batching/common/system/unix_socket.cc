@@ -8,7 +8,7 @@
 namespace gpussl {
 namespace {
 
-constexpr size_t kMaxFiles = 4;
+constexpr size_t kMaxFiles = 5;
 
 struct ControlBuffer {
   alignas(cmsghdr) char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(kMaxFiles * sizeof(int))];
