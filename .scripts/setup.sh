@@ -179,7 +179,7 @@ require_linters() {
   require git:git shellcheck:shellcheck
   # Each release of these formats and warns a little differently, so their versions are fixed.
   cmp -s .scripts/versions.txt "$TOOLS/lint-versions.txt" && return
-  pip_install clang-format clang-tidy mypy ruff cryptography numpy py-rattler pyjwt
+  pip_install clang-format clang-tidy mypy ruff cryptography grpcio numpy py-rattler pyjwt
   cp .scripts/versions.txt "$TOOLS/lint-versions.txt"
 }
 
@@ -195,6 +195,9 @@ require_toolchain() {
   require openssl/evp.h:libssl-dev
   # Without it, gpussl status cannot --listen. CI must have it.
   require event2/http.h:libevent-dev || [ -z "${CI:-}" ]
+  # Without these, gpussl can be no relay or gateway. CI must have them.
+  require pkg-config:pkg-config protoc:protobuf-compiler grpcpp/version_info.h:libgrpc++-dev \
+    google/protobuf/stubs/port.h:libprotobuf-dev || [ -z "${CI:-}" ]
   require_nvcc
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What nginx/run.sh and haproxy/run.sh share. They read these variables:
+# What nginx/run.sh, haproxy/run.sh and fleet/run.sh share. They read these variables:
 #
 #   PORT, BACKEND_PORT  on 127.0.0.1 (default 8443 and 8080)
 #   WORKERS             nginx's processes (default: eight to a core) or HAProxy's threads (one to a core)
@@ -20,15 +20,18 @@ fail() {
   exit 1
 }
 
+# stop_everything [PID]... ends the server, the daemon, and those others.
 stop_everything() {
-  local server
+  local server pid
   if server=$(cat "$RUN_DIR/server.pid" 2>/dev/null) && kill "$server" 2>/dev/null; then
     for _ in {1..600}; do
       is_running "$server" || break
       sleep 0.1
     done
   fi
-  if [ -n "$daemon_pid" ] && kill "$daemon_pid" 2>/dev/null; then wait "$daemon_pid" || true; fi
+  for pid in $daemon_pid "$@"; do
+    if kill "$pid" 2>/dev/null; then wait "$pid" || true; fi
+  done
   [ -z "$temporary" ] || rm -rf "$temporary"
 }
 
@@ -63,6 +66,16 @@ start_daemon() {
     fi
     sleep 0.1
   done
+}
+
+start_nginx() {
+  # A reload runs old and new workers together, and nginx allows 1,024 processes.
+  local workers=${WORKERS:-$(($(nproc) > 32 ? 256 : 8 * $(nproc)))}
+  sed -e "s/@PORT@/$PORT/; s/@BACKEND_PORT@/$BACKEND_PORT/; s/@WORKERS@/$workers/" \
+    "$root/examples/nginx/nginx.conf" >"$RUN_DIR/nginx.conf"
+  # A binary upgrade needs nginx's full path. It passes on only the variables that `env` names.
+  "$(command -v nginx)" -p "$RUN_DIR" -c nginx.conf -g "$(printf 'env %s; ' "${!GPUSSL_@}")" \
+    2>>"$RUN_DIR/error.log" || fail "$(cat "$RUN_DIR/error.log")"
 }
 
 serve_until_interrupted() {

@@ -20,6 +20,8 @@ add_executable(gpussl
   cli/editor.cc
   cli/enable.cc
   cli/estimate.cc
+  cli/fleet.cc
+  cli/gateway.cc
   cli/inspection.cc
   cli/key/actions.cc
   cli/key/add.cc
@@ -48,13 +50,16 @@ add_executable(gpussl
   cli/status.cc
   cli/tune.cc
   cli/why_not_loaded.cc)
-target_link_libraries(gpussl PRIVATE gpussl_blocks gpussl_daemon gpussl_payloads OpenSSL::SSL ${CMAKE_DL_LIBS})
+target_link_libraries(gpussl PRIVATE gpussl_blocks gpussl_fleet gpussl_payloads OpenSSL::SSL ${CMAKE_DL_LIBS})
 set_source_files_properties(cli/enable.cc PROPERTIES
   COMPILE_DEFINITIONS GPUSSL_OWN_MODULES_DIR="${CMAKE_INSTALL_LIBDIR}/ossl-modules")
 set_target_properties(gpussl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Binding a symbol late saves every register on the stack, and some hold pieces of keys.
 target_link_options(gpussl PRIVATE LINKER:-z,relro,-z,now)
 gpussl_precompile(gpussl)
+if(TARGET gpussl_grpc)
+  add_dependencies(gpussl gpussl_grpc)
+endif()
 
 # The archives come first, so that the command that runs the daemon needs no further library.
 option(GPUSSL_SHARED_LIBEVENT "Link libevent as a shared library" OFF)

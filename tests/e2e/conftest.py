@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from fleet import Fleet
 from support import BUILD, Daemon, run
 
 
@@ -39,3 +40,10 @@ def daemon(folder, device):
     daemon = Daemon(folder / "gpussl.sock", device)
     yield daemon
     daemon.kill()
+
+
+@pytest.fixture
+def fleet(folder):
+    fleet = Fleet(folder)
+    yield fleet
+    fleet.close()

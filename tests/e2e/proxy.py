@@ -25,8 +25,9 @@ def children_of(pid):
 class Proxy:
     """`kind` is nginx, haproxy or haproxy-async."""
 
-    def __init__(self, kind, folder, device):
+    def __init__(self, kind, folder, device, example=None):
         self.program = kind.split("-")[0]
+        self.example = example or self.program
         self.folder = folder
         self.port, backend, self.second_port = free_ports(3)
         self.variables = forced(device) | {
@@ -47,7 +48,7 @@ class Proxy:
 
     def start(self):
         self.script = subprocess.Popen(
-            ROOT / "examples" / self.program / "run.sh",
+            ROOT / "examples" / self.example / "run.sh",
             env=environment(**self.variables),
             stdout=subprocess.PIPE,
             text=True,
@@ -56,7 +57,7 @@ class Proxy:
         while not said or not said[-1].startswith("Ready"):
             said.append(self.script.stdout.readline())
             assert said[-1], said
-        assert "has loaded" in said[0]
+        assert any("has loaded" in line for line in said), said
 
     def stop(self):
         if self.script:

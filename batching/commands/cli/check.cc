@@ -196,6 +196,28 @@ int CheckConfiguration(const std::string& path, bool require_device) {
   return findings.exit_status();
 }
 
+// A host with no daemon, or one in no fleet, has nothing to say.
+int CheckFleet(const std::string& socket) {
+  std::string lines;
+  try {
+    // A daemon of an earlier release would log the second question as an error.
+    if (FetchStatus(socket, Hello::Purpose::kStatusJson).find(R"("fleet": {)") !=
+        std::string::npos) {
+      lines = FetchStatus(socket, Hello::Purpose::kFleetFindings);
+    }
+  } catch (const std::runtime_error&) {
+    return 0;
+  }
+  Findings findings;
+  ForEachPart(lines, '\n', [&findings](std::string_view line) {
+    const std::string_view text = line.substr(line.find(' ') + 1);
+    if (line.starts_with("ok ")) Findings::Pass(text);
+    if (line.starts_with("note ")) Findings::Note(text);
+    if (line.starts_with("FAIL ")) findings.Fail(text);
+  });
+  return findings.exit_status();
+}
+
 }  // namespace
 
 int Check(Arguments arguments) {
@@ -211,8 +233,9 @@ int Check(Arguments arguments) {
                            {"require-device", &require_device},
                            {"pid", set_pid},
                            {"socket", [&](const std::string& file) { socket = file; }}});
-  return pid ? CheckProcess(static_cast<pid_t>(*pid), socket, require_device)
-             : CheckConfiguration(path, require_device);
+  if (pid) return CheckProcess(static_cast<pid_t>(*pid), socket, require_device);
+  const int status = CheckConfiguration(path, require_device);
+  return std::max(status, CheckFleet(socket));
 }
 
 }  // namespace gpussl::cli

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "batching/commands/cli/commands.h"
+#include "batching/commands/cli/fleet_help.h"
 #include "batching/commands/cli/key_help.h"
 #include "batching/commands/cli/sign_help.h"
 #include "batching/commands/cli/standard_streams.h"
@@ -76,10 +77,11 @@ Example: taskset -c 0-3 gpussl estimate
     {"key", ManageKeys, "manage the keys that only the daemon holds", kKeyHelp},
     {"serve", Serve, "own the GPUs, and serve every process on this host",
      R"([--socket PATH]... [--device LIST] [--cores LISTS] [--group GROUP] [--tuning FILE]
-                    [--keys DIR] [--audit FILE]
+                    [--keys DIR] [--audit FILE] [--gateway-socket PATH [--gateway-group GROUP]]
+                    [--remote HOST:PORT... --identity FILE]
 
 Runs in the foreground until SIGTERM or SIGINT. Exits with 1 if it cannot start, or once no device
-works. With --keys, or a key in the default folder, it needs no device.
+works. With --keys, a key in the default folder, --gateway-socket or --remote, it needs no device.
 
   --socket PATH  where to listen; repeatable (default $GPUSSL_SOCKET, else /run/gpussl/gpussl.sock)
   --device LIST  auto, GPU indices such as 0,1, or emulator (default $GPUSSL_DEVICE, else auto)
@@ -89,8 +91,15 @@ works. With --keys, or a key in the default folder, it needs no device.
   --keys DIR     the folder of the keys that it holds (default /var/lib/gpussl/keys)
   --audit FILE   add a line of JSON for each use or refusal of a held key; SIGHUP reopens it
 
+  --gateway-socket PATH  where to listen for gpussl gateway, which serves the keys to other hosts
+  --gateway-group GROUP  that socket's group, which is for gateways alone (default: no group)
+  --remote HOST:PORT     be a relay: use the held keys of the gateway there; give each gateway
+  --identity FILE        the relay's key and certificate, and the authority's; see gpussl fleet
+
 Example: gpussl serve --socket /run/gpussl/gpussl.sock --group www-data
 )"},
+    {"gateway", ServeGateway, "serve the daemon's held keys to other hosts", kGatewayHelp},
+    {"fleet", ManageFleet, "make the identities of gateways and relays", kFleetHelp},
     {"status", ShowStatus, "is the daemon being used, and if not, why?",
      R"([--socket PATH] [--json | --prometheus] [--watch]
        gpussl status --listen HOST:PORT [--socket PATH]
