@@ -82,9 +82,9 @@ stage_programs() {
   require_openssl 3 || [ -z "${CI:-}" ] # For ML-DSA.
   # Without these modules the Python package's tests skip and say so. CI must have them.
   local pytest=("${PYTEST[@]}")
-  if python3 -c 'import cryptography, jwt, numpy, pytest' 2>/dev/null; then
+  if python3 -c 'import cryptography, grpc_tools, jwt, numpy, pytest' 2>/dev/null; then
     pytest=(python3 -m "${PYTEST[@]}")
-  elif pip_install cryptography numpy pyjwt pytest; then
+  elif pip_install cryptography grpcio-tools numpy pyjwt pytest; then
     pytest[0]=$TOOLS/python/bin/pytest
   fi
   "${pytest[@]}" tests/e2e
