@@ -117,7 +117,15 @@ Slice Queue::Cut(Works::iterator work, uint64_t weight, End end) {
   const gpussl_message* const messages = left.submission->payload.messages;
   weight = std::min(weight, left.weight);
   Slice cut = {.submission = left.submission, .family = left.family};
-  if (end == End::kFront) {
+  if (cut.family != kBulkFamily && left.weight == (left.end - left.first) * kKeyWeight) {
+    // All that are left weigh the same. Reading them would keep the mutex from the other lanes.
+    const size_t count = (weight + kKeyWeight - 1) / kKeyWeight;
+    cut.weight = count * kKeyWeight;
+    cut.first = end == End::kFront ? left.first : left.end - count;
+    cut.end = cut.first + count;
+    if (end == End::kFront) left.first = cut.end;
+    if (end == End::kBack) left.end = cut.first;
+  } else if (end == End::kFront) {
     cut.first = left.first;
     for (; cut.weight < weight; ++left.first) {
       __builtin_prefetch(&messages[std::min(left.first + 16, left.end - 1)].operation);

@@ -8,7 +8,6 @@ namespace gpussl::payloads {
 namespace {
 
 constexpr int kPatience = 16;  // Times the estimates of all the launches in flight.
-constexpr size_t kTasksInAPart = 256;
 constexpr Duration kHealthCheckEvery = 5ms;
 
 using KeyIndex = SigningKernel::KeyIndex;
@@ -134,15 +133,18 @@ class SigningStream final : public Stream {
 
   // Some paddings take longer to remove than the device took, so the CPU's threads help.
   void Collect(std::span<Progress> /*messages*/) override {
-    const auto collect = [this](size_t part) {
+    if (count_ == 0) return;
+    // A short answer takes so little work that few are not worth waking a thread for.
+    const size_t in_a_part = scheme_->longest_output < 128 ? 4096 : 256;
+    const auto collect = [&](size_t part) {
       Wiped<OutputRoom> answer;
       Wiped<OutputRoom> spare;
-      const size_t end = std::min((part + 1) * kTasksInAPart, count_);
-      for (size_t i = part * kTasksInAPart; i < end; ++i) {
+      const size_t end = std::min((part + 1) * in_a_part, count_);
+      for (size_t i = part * in_a_part; i < end; ++i) {
         if (entries_[i].message->fate() == Fate::kOpen) Finish(i, answer, spare);
       }
     };
-    loops_.ParallelFor((count_ + kTasksInAPart - 1) / kTasksInAPart, std::cref(collect));
+    loops_.ParallelFor((count_ + in_a_part - 1) / in_a_part, std::cref(collect));
   }
 
   void Clear() noexcept override {

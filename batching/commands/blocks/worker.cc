@@ -36,9 +36,11 @@ Worker::Worker(const Options& options, const Task& task, const std::optional<std
   // The pools are for AES and HMAC.
   const char* const settings[] = {"pool_mib=1", threads.c_str(), chosen ? nullptr : side.c_str(),
                                   nullptr};
-  // A GPU needs these tables, and they can be made while CUDA starts.
-  [[maybe_unused]] const auto tables =
-      std::async(has_kernel && device ? std::launch::async : std::launch::deferred, [] {
+  // RSA's kernels need these tables, and they can be made while CUDA starts.
+  [[maybe_unused]] const auto tables = std::async(
+      has_kernel && device && task.key->scheme().algorithm == kRsa ? std::launch::async
+                                                                   : std::launch::deferred,
+      [] {
         for (int size = 0; size < rsa::kSizes; ++size) rsa::BasisFor(size);
       });
   gpussl_engine* engine = nullptr;

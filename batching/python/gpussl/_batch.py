@@ -57,6 +57,7 @@ class Call:
     ivs: Column | None = None
     varies: bool = False  # The outputs' lengths are known only afterwards.
     lengths: Any = None
+    pads_rows: bool = False  # The engine itself ends each row in zeros, and no item is skipped.
     skips_bad: bool = False
     result: Any = None
 
@@ -83,8 +84,8 @@ class Call:
         if isinstance(inputs, Rows):
             most = max(_MOST_BYTES // max(inputs.width, 1), 1)
             # The engine would send a private key's outputs to a GPU one at a time.
-            is_direct = not (
-                self.varies or lengths or (inputs.is_on_device and self.fields.private_key)
+            is_direct = not (inputs.is_on_device and self.fields.private_key) and (
+                self.pads_rows if lengths else not self.varies
             )
         columns = inputs, self.keys, self.ivs, outputs if is_direct else None
 
@@ -109,7 +110,7 @@ class Call:
                 fill()
                 if isinstance(inputs, list):
                     _native.append(job, self.result)
-                elif not is_direct:
+                elif lengths or not is_direct:
                     if outputs is None:
                         self.result, outputs = self.items.make_output(self.engine(), first_length)
                     _native.store(job, outputs, lengths)

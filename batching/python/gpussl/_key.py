@@ -56,7 +56,8 @@ class Key:
         self.is_held = bool(facts.traits & _IS_HELD)
         self._engine = engine
         self._facts = facts
-        self._pace = Pace(16, 32768)
+        # A GPU signs so many with ECDSA that smaller jobs would leave most of it idle.
+        self._pace = Pace(16, 131072 if facts.kind == "ecdsa" else 32768)
         engine.add_key(facts.handle)
         self._forget = weakref.finalize(self, engine.forget_key, facts.handle)
         self._forget.atexit = False
@@ -288,7 +289,14 @@ class Key:
             )
         room = self._facts.raw_size if fields.encoding == _ENCODINGS["raw"] else self.size
         return Call(
-            self._usable_engine, self._pace, fields, items, room, varies=varies, lengths=lengths
+            self._usable_engine,
+            self._pace,
+            fields,
+            items,
+            room,
+            varies=varies,
+            lengths=lengths,
+            pads_rows=True,
         )
 
     def _decrypting(

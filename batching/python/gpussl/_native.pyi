@@ -59,4 +59,7 @@ def append(job: Job, outputs: list[Any], /) -> None:
     """Adds a finished job's own outputs to a list."""
 
 def store(job: Job, outputs: Rows, lengths: Rows | None, /) -> None:
-    """Copies them to their rows instead. Without `lengths`, each must fill its row."""
+    """Copies them to their rows instead. Without `lengths`, each must fill its row.
+
+    A job that was given its outputs has only their lengths to store.
+    """

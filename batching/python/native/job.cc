@@ -69,7 +69,9 @@ Job::Job(PyObject* arguments) : arguments_(Share(arguments)) {
       ivs(given[2], first_, "IV");
   const Column outputs(given[3], first_, "output");
   const auto describe = [&] {
-    Describe(inputs, keys, ivs, count, message);
+    const bool are_alike = HasPrivateKey(message) && !inputs.is_list();
+    Describe(inputs, keys, ivs, are_alike ? 1 : count, message);
+    if (are_alike) Repeat(count);
     Fill(inputs, keys);
   };
   if (inputs.is_list() || keys.is_list() || ivs.is_list()) {
@@ -79,7 +81,7 @@ Job::Job(PyObject* arguments) : arguments_(Share(arguments)) {
   }
 
   Unlocked([&] {
-    results_.resize(messages_.size());
+    results_ = std::make_unique_for_overwrite<gpussl_result[]>(messages_.size());
     payload_.output = outputs.rows();
     if (given[3] == Py_None) {
       payload_.output = output_.emplace(payload_.output_size, /*is_secret=*/!Signs(message)).data();
@@ -87,7 +89,7 @@ Job::Job(PyObject* arguments) : arguments_(Share(arguments)) {
       payload_.output_size = messages_.size() * outputs.width();
     }
     payload_.messages = messages_.data();
-    payload_.results = results_.data();
+    payload_.results = results_.get();
     payload_.count = messages_.size();
     Check(gpussl_submit(engine_, &payload_, &job_, nullptr));
   });
@@ -100,7 +102,8 @@ void Job::Describe(Column& inputs, Column& keys, Column& ivs, size_t count,
   uint32_t& key_length = IsHmac(message) ? message.mac_key_length : message.key_length;
   const bool shares_key = !keys.is_list() && keys.stride() == 0;
   uint64_t room = 0;
-  messages_.reserve(count);
+  Descriptors made;
+  made.reserve(count);
   for (size_t i = 0; i < count && payload_.keys_size <= kMostCopied; ++i) {
     const size_t input_size = inputs.At(i).size(), key_size = keys.At(i).size();
     if (key_size > kMostCopied) Fail(i, GPUSSL_BAD_INPUT, "the key is longer than 32 MiB");
@@ -126,9 +129,36 @@ void Job::Describe(Column& inputs, Column& keys, Column& ivs, size_t count,
     payload_.keys_size = key_offset + key_size;
     message.input_offset = std::exchange(payload_.input_size, payload_.input_size + input_size);
     message.output_offset = std::exchange(payload_.output_size, payload_.output_size + room);
-    messages_.push_back(message);
+    made.push_back(message);
     if (inputs.is_list() && payload_.input_size >= kMostCopied) break;
   }
+  descriptors_ = std::make_shared<Descriptors>(std::move(made));
+  messages_ = *descriptors_;
+}
+
+// Repeat makes `count` descriptors of the one that there is. Those of a long call's jobs are all
+// the same, and writing them anew would take this thread longer than a GPU takes to sign.
+void Job::Repeat(size_t count) {
+  thread_local std::weak_ptr<const Descriptors> last;
+  const gpussl_message first = messages_[0];
+  const size_t room = payload_.output_size;
+  std::shared_ptr<const Descriptors> shared = last.lock();
+  if (!shared || shared->size() < count ||
+      std::memcmp(shared->data(), &first, sizeof(first)) != 0 ||
+      shared->back().output_offset != (shared->size() - 1) * room) {
+    Descriptors made;
+    made.reserve(count);
+    for (size_t i = 0; i < count; ++i) {
+      gpussl_message& message = made.emplace_back(first);
+      message.input_offset = i * first.input_length;
+      message.output_offset = i * room;
+    }
+    last = shared = std::make_shared<const Descriptors>(std::move(made));
+  }
+  descriptors_ = std::move(shared);
+  messages_ = std::span(*descriptors_).first(count);
+  payload_.input_size *= count;
+  payload_.output_size *= count;
 }
 
 // Fill points the payload at rows, and at a copy of what is in lists.
@@ -149,7 +179,7 @@ void Job::Fill(Column& inputs, Column& keys) {
   payload_.input = gather(inputs, input_, payload_.input_size);
   payload_.keys = gather(keys, keys_, payload_.keys_size);
   // The engine would fetch a private key's inputs from a GPU one at a time.
-  if (HasPrivateKey(messages_.at(0)) && inputs.is_on_device()) {
+  if (HasPrivateKey(messages_[0]) && inputs.is_on_device()) {
     payload_.input = input_.emplace(payload_.input_size, /*is_secret=*/false).data();
     Check(gpussl_copy(engine_, input_->data(), inputs.rows(), payload_.input_size));
   }
@@ -173,6 +203,7 @@ void Job::RingWhenDone(std::shared_ptr<Bell> bell, uint64_t token) {
 void Job::Wait() {
   // Each result has its status.
   if (job_ != nullptr && gpussl_wait(std::exchange(job_, nullptr)) != GPUSSL_OK) {
+    has_failure_ = true;
     const std::string_view error = gpussl_last_error();  // It starts by naming the message.
     error.substr(error.find(": ") + 2).copy(failure_.data(), failure_.size() - 1);
   }
@@ -181,7 +212,7 @@ void Job::Wait() {
 
 Py_ssize_t Job::Finish(bool skips_bad) {
   Unlocked([this] { Wait(); });
-  for (size_t i = 0; i < count(); ++i) {
+  for (size_t i = 0; has_failure_ && i < count(); ++i) {
     const gpussl_status status = results_[i].status;
     const bool is_bad = status == GPUSSL_BAD_PADDING || status == GPUSSL_BAD_INPUT;
     if (status == GPUSSL_OK || (is_bad && skips_bad)) continue;
@@ -208,7 +239,7 @@ void Job::AppendTo(PyObject* list) const {
 void Job::Store(PyObject* rows, PyObject* lengths) {
   const Column to(rows, first_, "output"), sizes(lengths, first_, "length");
   Unlocked([&] {
-    uint8_t* const output = output_.value().data();
+    uint8_t* const output = output_ ? output_->data() : nullptr;
     for (size_t i = 0; i < count(); ++i) {
       const uint64_t length = results_[i].length;
       if (sizes.rows() != nullptr) {
@@ -219,11 +250,12 @@ void Job::Store(PyObject* rows, PyObject* lengths) {
              "its output has " + std::to_string(length) + " bytes and that of item 0 has " +
                  std::to_string(to.width()) + "; give lengths=, or the items as a list");
       }
+      if (output == nullptr) continue;  // The engine has written the caller's rows.
       uint8_t* const row = output + i * to.width();
       std::memmove(row, output + messages_[i].output_offset, length);
       std::fill(row + length, row + to.width(), 0);
     }
-    Check(gpussl_copy(engine_, to.rows(), output, count() * to.width()));
+    if (output != nullptr) Check(gpussl_copy(engine_, to.rows(), output, count() * to.width()));
   });
 }
 

@@ -71,20 +71,25 @@ class Job {
   void Store(PyObject* rows, PyObject* lengths);
 
  private:
+  using Descriptors = std::vector<gpussl_message>;
+
   void Describe(Column& inputs, Column& keys, Column& ivs, size_t count, gpussl_message message);
+  void Repeat(size_t count);
   void Fill(Column& inputs, Column& keys);
   [[noreturn]] void Fail(size_t i, gpussl_status status, const std::string& cause) const;
 
   const Reference arguments_;
   gpussl_engine* engine_ = nullptr;
   size_t first_ = 0;
-  std::vector<gpussl_message> messages_;
-  std::vector<gpussl_result> results_;
+  std::shared_ptr<const Descriptors> descriptors_;  // Jobs may share them.
+  std::span<const gpussl_message> messages_;
+  std::unique_ptr<gpussl_result[]> results_;
   std::optional<Scratch> input_, keys_, output_;  // Where the caller's memory does not serve.
   gpussl_payload payload_ = {};
   gpussl_job* job_ = nullptr;
   std::shared_ptr<Bell> bell_;
   uint64_t token_ = 0;
+  bool has_failure_ = false;
   std::array<char, 512> failure_ = {};  // Why the first message that failed did.
 };
 
