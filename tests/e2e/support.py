@@ -75,6 +75,27 @@ def read_stats(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def speed(openssl, *arguments, folder, device, **variables):
+    """Runs `openssl speed` with the provider alone, and returns the provider's counters."""
+    command = [openssl, "speed", "-elapsed", "-seconds", "1", "-provider-path", BUILD]
+    variables |= forced(device, GPUSSL_STATS_FILE=folder / "stats", OPENSSL_CONF="/dev/null")
+    result = run(*command, "-provider", "gpussl", *arguments, **variables)
+    assert result.returncode == 0 and "fail" not in result.stderr.lower(), result.stderr
+    (line,) = read_stats(folder / "stats")
+    return line
+
+
+class OnTheGpu:
+    """A NumPy array's data in the device's memory, which for the emulator is the host's."""
+
+    def __init__(self, array, device):
+        if device == "emulator":
+            self.owner, self.__cuda_array_interface__ = array, array.__array_interface__
+        else:
+            self.owner = pytest.importorskip("cupy").asarray(array)
+            self.__cuda_array_interface__ = self.owner.__cuda_array_interface__
+
+
 class Daemon:
     def __init__(self, path, device):
         self.socket, self.device = path, device

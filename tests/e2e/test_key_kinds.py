@@ -58,6 +58,17 @@ def der_of(raw):
     return utils.encode_dss_signature(int.from_bytes(raw[:half]), int.from_bytes(raw[half:]))
 
 
+def launchers():
+    """The ways to start `sign`: alone, and on two ranks where there is Open MPI."""
+    found = [[BUILD / "gpussl"]]
+    if (BUILD / "gpussl-mpi").exists() and shutil.which("mpirun"):
+        from test_mpi import MPIRUN
+
+        if "lo" not in MPIRUN or "(Open MPI) 4" in run("mpirun", "--version").stdout:
+            found.append([*MPIRUN, "-n", 2, BUILD / "gpussl-mpi"])
+    return found
+
+
 class Keys:
     """Gives each key as its file, or as a reference to a daemon's copy."""
 
@@ -296,13 +307,7 @@ def test_whole_messages_keep_their_order_over_chunks_and_ranks(keys):
         b"%d" % i * 500_000 for i in range(10, 30)
     ]
     expected = list(map(KEYS["ed25519"].sign, lines))
-    launchers = [[BUILD / "gpussl"]]
-    if (BUILD / "gpussl-mpi").exists() and shutil.which("mpirun"):
-        from test_mpi import MPIRUN
-
-        if "lo" not in MPIRUN or "(Open MPI) 4" in run("mpirun", "--version").stdout:
-            launchers.append([*MPIRUN, "-n", 2, BUILD / "gpussl-mpi"])
-    for launcher in launchers:
+    for launcher in launchers():
         options = {"data": b"\n".join(lines), "launcher": launcher}
         assert keys.outputs("sign", path, "--messages", "--format=base64", **options) == expected
 

@@ -6,8 +6,8 @@ import sys
 import textwrap
 
 import pytest
-from support import BUILD, run
-from test_key_kinds import NEW_OPENSSL, Keys, has_ml_dsa, ml_dsa_key, need, np, pem_of
+from support import BUILD, ROOT, run, speed
+from test_key_kinds import NEW_OPENSSL, Keys, has_ml_dsa, launchers, ml_dsa_key, need, np, pem_of
 
 serialization = need("cryptography").hazmat.primitives.serialization
 
@@ -41,36 +41,47 @@ def verify_some(private, signatures, messages):
 
 def test_the_shell_signs_on_the_device(keys, device):
     messages = [b"line %d" % (i // 2) for i in range(6 if device == "emulator" else 3000)]
-    for level in SIGNATURE_BYTES:
+    alone, *_ = launchers()
+    for level, launcher in [(44, launchers()[-1]), (65, alone), (87, alone)]:
         private = ml_dsa_key(level)
         path = keys.file(f"key{level}", pem_of(private))
-        result = keys.shell(
-            "sign", path, "--messages", "--format=base64", data=b"\n".join(messages)
-        )
+        given = {"data": b"\n".join(messages), "launcher": launcher}
+        result = keys.shell("sign", path, "--messages", "--format=base64", **given)
         assert f"{len(messages)} on a device, 0 on the CPU" in result.stderr
         lines = (keys.folder / "out").read_bytes().split()
         verify_some(private, list(map(base64.b64decode, lines)), messages)
 
 
-def test_python_signs_an_array_on_the_device(keys, device):
+def test_python_signs_arrays_on_the_device(keys, device):
+    """The second half of the messages is on the GPU, and so are its signatures."""
     count = 20 if device == "emulator" else 20_000
     private = ml_dsa_key(65)
     messages = np.random.default_rng(22).integers(0, 256, (count, 40), np.uint8)
     np.save(keys.folder / "messages.npy", messages)
     script = f"""
         import gpussl, numpy
+        from support import OnTheGpu
         engine = gpussl.Engine()
         key = engine.load_key("{keys.file("key", pem_of(private))}")
-        signatures = key.sign_messages(numpy.load("{keys.folder}/messages.npy"))
+        first, second = numpy.split(numpy.load("{keys.folder}/messages.npy"), 2)
+        there = key.sign_messages(OnTheGpu(second, "{device}"))
+        fetched = numpy.frombuffer(there.tobytes(), numpy.uint8).reshape(there.shape)
+        signatures = numpy.vstack([key.sign_messages(first), fetched])
         numpy.save("{keys.folder}/signatures.npy", signatures)
         print(engine.stats()["mldsa"]["device"], engine.stats()["mldsa"]["cpu"])
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
-    result = run(*command, PYTHONPATH=BUILD / "python", **keys.variables)
+    result = run(*command, PYTHONPATH=f"{BUILD}/python:{ROOT}/tests/e2e", **keys.variables)
     assert result.stdout == f"{count} 0\n", result.stderr
     signatures = np.load(keys.folder / "signatures.npy")
     assert signatures.shape == (count, SIGNATURE_BYTES[65])
     verify_some(private, list(map(bytes, signatures)), list(map(bytes, messages)))
+
+
+def test_openssl_speed_signs_on_the_device(folder, device, newest):
+    openssl = NEW_OPENSSL.parent / "bin" / "openssl" if newest else "openssl"
+    counted = speed(openssl, "ML-DSA-44", folder=folder, device=device, **newest)["mldsa"]
+    assert counted["device"] > 0 and counted["cpu"] == 0
 
 
 @pytest.mark.parametrize("form", ["seed-only", "priv-only", "seed-priv"])

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from support import BUILD, environment, forced, free_ports, make_certificate, read_stats, run
+from support import BUILD, environment, forced, free_ports, make_certificate, read_stats, run, speed
 
 HANDSHAKES = {
     "tls13": ["-tls1_3"],
@@ -44,16 +44,8 @@ def test_s_server_handshakes_on_the_device(device, folder, handshake):
 
 @pytest.mark.parametrize("jobs", [[], ["-async_jobs", "16"]], ids=["blocking", "async"])
 def test_speed_with_the_provider_alone(device, folder, jobs):
-    variables = forced(device, GPUSSL_STATS_FILE=folder / "stats", OPENSSL_CONF="/dev/null")
-    result = run(
-        *["openssl", "speed", "-elapsed", "-seconds", "1", "-provider-path", BUILD],
-        *["-provider", "gpussl", *jobs, "rsa512"],
-        **variables,
-    )
-    assert result.returncode == 0 and "fail" not in result.stderr.lower(), result.stderr
-    (line,) = read_stats(folder / "stats")
-    assert line["rsa"]["device"] > 0
-    assert line["rsa"]["cpu"] == 0
+    counted = speed("openssl", *jobs, "rsa512", folder=folder, device=device)["rsa"]
+    assert counted["device"] > 0 and counted["cpu"] == 0
 
 
 def test_keys_certificates_and_signatures(device, folder):

@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rsa_files import BLOCK, openssl
-from support import BUILD, ROOT, eventually, forced, run
+from support import BUILD, ROOT, OnTheGpu, eventually, forced, run
 
 sys.path.insert(0, str(BUILD / "python"))
 need = __import__ if "CI" in os.environ else pytest.importorskip
@@ -231,11 +231,7 @@ class OnlyAnInterface:
 
 def test_any_array_with_the_cuda_interface_gives_one_back(on_device, device):
     def upload(items):
-        if device != "emulator":
-            data = pytest.importorskip("cupy").asarray(rows(items))
-            return OnlyAnInterface(data, data.__cuda_array_interface__)
-        data = rows(items)
-        return OnlyAnInterface(data, data.__array_interface__)
+        return OnTheGpu(rows(items), device)
 
     key = on_device.load_key(PEM)
     signatures = key.sign(upload(DIGESTS))
