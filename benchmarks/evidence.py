@@ -23,6 +23,7 @@ COMMANDS = {
     "tls": [sys.executable, str(HERE / "tls/run.py")],
     "breakdown": [str(BUILD / "benchmarks/tls_breakdown")],
     "signing": [sys.executable, str(HERE / "signing.py")],
+    "schemes": [sys.executable, str(HERE / "signing_schemes.py")],
     "estimate": [sys.executable, str(HERE / "tls/estimate.py")],
     "held": [sys.executable, str(HERE / "tls/held.py")],
     "lifecycle": [sys.executable, str(HERE / "key_lifecycle.py")],

@@ -189,8 +189,9 @@ class Host(contextlib.ExitStack):
     def operations(self) -> tuple[int, int]:
         if not self.socket.exists():
             return 0, 0
-        rsa = json.loads(self.status())["rsa"]
-        return rsa["device"], rsa["cpu"]
+        status = json.loads(self.status())
+        signing = [status[name] for name in ("rsa", "ecdsa", "eddsa", "mldsa")]
+        return sum(each["device"] for each in signing), sum(each["cpu"] for each in signing)
 
     def start_server(self, server: Server) -> None:
         ports = self.ports[server] = dict(zip(self.keys, free_ports(len(self.keys)), strict=True))

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from host import PERCENTILES, Host, Result, Server
+from host import KEYS, PERCENTILES, USUAL_KEYS, Host, Result, Server
 
 PROTOCOLS = {"tls13": "TLS 1.3", "ecdhe": "TLS 1.2 ECDHE", "rsa": "TLS 1.2 RSA"}
 PROGRAMS = ("nginx", "haproxy")
@@ -67,7 +67,11 @@ class Benchmark:
         for program in self.options.programs:
             for key in self.options.keys:
                 for protocol in self.options.protocols:
-                    yield program, key, protocol
+                    # Only RSA has its own key exchange, and TLS 1.2 has no ML-DSA.
+                    if protocol == "rsa" and key not in ("RSA-2048", "RSA-4096"):
+                        continue
+                    if protocol == "tls13" or not key.startswith("ML-DSA"):
+                        yield program, key, protocol
 
     def recommended(self, program: str) -> list[Server]:
         if program == "nginx":
@@ -251,17 +255,17 @@ def parse_options() -> argparse.Namespace:
     parser = parser_for(__doc__, seconds=1.0, rounds=3)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
-    keys = ["RSA-2048", "RSA-4096"]
-    parser.add_argument("--keys", nargs="+", choices=keys, default=keys)
+    parser.add_argument("--keys", nargs="+", choices=KEYS, default=["RSA-2048", "RSA-4096"])
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
+    keys = list(dict.fromkeys([*USUAL_KEYS, *options.keys]))
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Host(options.build.resolve(), Path(scratch), options.server_cores) as host,
+        Host(options.build.resolve(), Path(scratch), options.server_cores, keys) as host,
     ):
         host.start_daemon(options.device)
         lines = Path("/proc/cpuinfo").read_text().splitlines()
@@ -275,7 +279,8 @@ def main() -> None:
         benchmark = Benchmark(host, options)
         for section in options.sections:
             getattr(benchmark, section)()
-        print("\nCounters:", json.dumps(json.loads(host.status())["rsa"]))
+        status = json.loads(host.status())
+        print("\nCounters:", json.dumps({name: status[name] for name in ("rsa", "ecdsa", "mldsa")}))
 
 
 if __name__ == "__main__":
