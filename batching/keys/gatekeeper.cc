@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "batching/common/system/namespaces.h"
 
@@ -28,9 +29,13 @@ bool IsProof(const Descriptor& file, const auto& is_keys_file) {
          is_keys_file(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
 }
 
+// The file may still have another link, but Linux marks the name by which it was opened.
 bool WasReplacedSinceItsOpening(const Descriptor& file) {
+  std::error_code no_proc;
+  const std::string name =
+      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(file.get()), no_proc);
   const std::optional<struct statx> status = StatusOf(file);
-  return status && status->stx_nlink == 0;
+  return name.ends_with(" (deleted)") || (status && status->stx_nlink == 0);
 }
 
 bool MayUse(const HeldKey& key, const KeyUser& user, std::span<const Descriptor> proofs) {

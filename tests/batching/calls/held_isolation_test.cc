@@ -131,7 +131,9 @@ TEST_P(HeldIsolationTest, RootHasAKeyOnlyWhereItCanReadItsFile) {
   ExpectServed(root);
 
   // A file that was the key's a moment ago is no proof, and no cause for a refusal either.
+  // The command keeps a second link to it until the change is whole.
   const Descriptor earlier = OpenFileOf("bob");
+  std::filesystem::create_hard_link(daemon_.folder() + "/bob.key", daemon_.folder() + "/kept");
   daemon_.Key({"allow", "bob", "12345"});
   EXPECT_EQ(root.LoadHeldKey(0, bobs_tag_, {{earlier.get()}}), Outcome::kNotHeld);
 
