@@ -12,6 +12,15 @@ namespace {
 constexpr uint64_t Bit(uint32_t index) { return uint64_t{1} << index; }
 static_assert(kCpuThreads == 64);
 
+// The looks of hundreds of callers would take a quarter of a core from the daemon. So in a crowd,
+// the caller who has the first thread looks for all, and wakes the others if it gives up.
+Time NextLook(uint64_t claimed, bool has_first_thread) {
+  constexpr int kCrowd = 8;
+  const bool another_looks =
+      !has_first_thread && (claimed & Bit(0)) != 0 && std::popcount(claimed) > kCrowd;
+  return Clock::now() + (another_looks ? 20 : 1) * kBetweenLooks;
+}
+
 bool IsAsked(const CpuThread& words) {
   const uint32_t state = words.state;
   return state == CpuThread::kAsked || state == CpuThread::kAskedByASleeper;
@@ -41,7 +50,14 @@ void OfferCore(const CpuThread& words, Duration usual_work) {
 std::optional<Duration> CpuThreads::Ask(uint32_t slot, Time deadline) {
   while (const std::optional<uint32_t> index = Claim(deadline)) {
     const CpuThread& words = channel_.threads[*index];
-    if (!AskThread(*index, slot, deadline)) break;
+    if (!AskThread(*index, slot, deadline)) {
+      if (*index != 0) break;
+      for (CpuThread& each : channel_.threads) {
+        FutexWakeAll(each.state, Sharing::kOtherProcesses);
+      }
+      FutexWakeAll(releases_, Sharing::kThisProcess);
+      break;
+    }
     if (words.state == CpuThread::kAbsent) {
       if (*index == 0) break;  // The daemon refuses the first only if it can start none.
       continue;                // It stays claimed for good.
@@ -78,7 +94,8 @@ std::optional<uint32_t> CpuThreads::Claim(Time deadline) {
       continue;
     }
     ++waiters_;
-    FutexWait(releases_, releases, Clock::now() + kBetweenLooks, Sharing::kThisProcess);
+    FutexWait(releases_, releases, NextLook(claimed_, /*has_first_thread=*/false),
+              Sharing::kThisProcess);
     --waiters_;
     if (releases_ == releases && IsInVain(deadline)) return std::nullopt;
   }
@@ -111,7 +128,7 @@ bool CpuThreads::AskThread(uint32_t index, uint32_t slot, Time deadline) {
   uint32_t asked = CpuThread::kAsked;
   words.state.compare_exchange_strong(asked, CpuThread::kAskedByASleeper);
   while (IsAsked(words)) {
-    FutexWait(words.state, CpuThread::kAskedByASleeper, Clock::now() + kBetweenLooks,
+    FutexWait(words.state, CpuThread::kAskedByASleeper, NextLook(claimed_, index == 0),
               Sharing::kOtherProcesses);
     if (IsAsked(words) && IsInVain(deadline)) return false;
   }
