@@ -22,6 +22,23 @@ install(CODE "
     execute_process(COMMAND \"${CMAKE_STRIP}\" \"\$ENV{DESTDIR}\${folder}/gpussl.so\")
   endif()")
 
+# The PKCS#11 module likewise, with the file by which p11-kit finds it.
+if(TARGET gpussl_pkcs11)
+  install(CODE "
+    set(folder \"\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_LIBDIR}/pkcs11\")
+    set(registry \"\${CMAKE_INSTALL_PREFIX}/share/p11-kit/modules\")
+    if(CMAKE_INSTALL_PREFIX MATCHES \"^/usr(/local)?$\")
+      set(folder \"${openssl_libraries}/pkcs11\")
+      set(registry /usr/share/p11-kit/modules)
+    endif()
+    file(INSTALL \"$<TARGET_FILE:gpussl_pkcs11>\" DESTINATION \"\${folder}\" TYPE MODULE)
+    if(CMAKE_INSTALL_DO_STRIP)
+      execute_process(COMMAND \"${CMAKE_STRIP}\" \"\$ENV{DESTDIR}\${folder}/gpussl-pkcs11.so\")
+    endif()
+    file(WRITE \"${made}/gpussl.module\" \"module: \${folder}/gpussl-pkcs11.so\\n\")
+    file(INSTALL \"${made}/gpussl.module\" DESTINATION \"\${registry}\")")
+endif()
+
 set(package_files ${CMAKE_INSTALL_LIBDIR}/cmake/gpussl)
 install(EXPORT gpussl NAMESPACE gpussl:: FILE gpussl-targets.cmake DESTINATION ${package_files})
 write_basic_package_version_file(${made}/gpussl-config-version.cmake COMPATIBILITY AnyNewerVersion)

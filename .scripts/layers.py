@@ -53,7 +53,7 @@ def problems_in(files: list[Path]) -> list[str]:
             if its_folder != folder and its_depth <= depth:
                 problems.append(f"{file} includes {name}, which is not under {folder}")
             is_past_client = its_folder == "batching/calls" and included.parent.name != "client"
-            if folder == "batching/payloads" and is_past_client:
+            if folder in ("batching/payloads", "batching/pkcs11") and is_past_client:
                 problems.append(f"{file} includes {name}, and may know only the client of calls")
             if included.parent != file.parent and file not in TABLES:
                 uses[file.parent].add(included.parent)

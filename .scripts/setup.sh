@@ -66,6 +66,14 @@ require_acme() {
   require_server pebble pebble && { command -v certbot >/dev/null || pip_install certbot; }
 }
 
+# require_pkcs11_programs gets those of the manual's heavier recipes. Knot's package is a server's.
+require_pkcs11_programs() {
+  local binding=/usr/share/gocode/src/github.com/miekg/pkcs11
+  require jarsigner:default-jdk-headless go:golang-go p11tool:gnutls-bin kzonesign:knot-dnssecutils
+  [ -d $binding ] || install_packages golang-github-miekg-pkcs11-dev
+  require_server keymgr knot
+}
+
 # require_debian PACKAGE... fills a folder with this release of Debian and those packages, set up as
 # on a new machine. None of it runs, or is installed, outside that folder.
 require_debian() {
@@ -198,6 +206,8 @@ require_toolchain() {
   # Without these, gpussl can be no relay or gateway. CI must have them.
   require pkg-config:pkg-config protoc:protobuf-compiler grpcpp/version_info.h:libgrpc++-dev \
     google/protobuf/stubs/port.h:libprotobuf-dev || [ -z "${CI:-}" ]
+  # Without it, there is no PKCS#11 module.
+  require p11-kit-1/p11-kit/pkcs11.h:libp11-kit-dev || [ -z "${CI:-}" ]
   require_nvcc
 }
 

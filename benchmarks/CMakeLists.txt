@@ -31,3 +31,10 @@ target_link_libraries(tls_breakdown PRIVATE gpussl_bench ${CMAKE_DL_LIBS})
 
 add_executable(c_interface c_interface.cc)
 target_link_libraries(c_interface PRIVATE gpussl_library)
+
+if(TARGET gpussl_pkcs11)
+  add_executable(pkcs11_benchmark pkcs11_benchmark.cc)
+  target_include_directories(pkcs11_benchmark SYSTEM PRIVATE ${PKCS11_INCLUDE_DIR})
+  target_link_libraries(pkcs11_benchmark PRIVATE gpussl_bench ${CMAKE_DL_LIBS})
+  add_dependencies(pkcs11_benchmark gpussl gpussl_pkcs11)
+endif()

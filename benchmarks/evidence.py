@@ -28,6 +28,7 @@ COMMANDS = {
     "held": [sys.executable, str(HERE / "tls/held.py")],
     "lifecycle": [sys.executable, str(HERE / "key_lifecycle.py")],
     "untouched": [sys.executable, str(HERE / "tls/untouched.py")],
+    "pkcs11": [str(BUILD / "benchmarks/pkcs11_benchmark")],
     "mpi": [sys.executable, str(HERE / "mpi.py")],
 }
 INTEL = BUILD / "tools/intel"

@@ -80,6 +80,7 @@ prepare_programs() {
 stage_programs() {
   prepare_programs
   require_openssl 3 || [ -z "${CI:-}" ] # For ML-DSA.
+  require pkcs11-tool:opensc p11tool:gnutls-bin || [ -z "${CI:-}" ]
   # Without these modules the Python package's tests skip and say so. CI must have them.
   local pytest=("${PYTEST[@]}")
   if python3 -c 'import cryptography, grpc_tools, jwt, numpy, pytest' 2>/dev/null; then
@@ -107,6 +108,7 @@ stage_real-programs() {
   has_throwaway_host || return 0
   build_everything
   prepare_throwaway_host
+  require_pkcs11_programs
   "${PYTEST[@]}" tests/programs
 }
 
@@ -201,7 +203,7 @@ commands_of_openssl() {
 stage_newest-openssl() {
   require_openssl 3
   build_everything
-  on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test mldsa_test
+  on_openssl 3 build "${PROVIDER_SUITES[@]}" batch_rsa_test mldsa_test pkcs11_test
   commands_of_openssl newest3
 }
 
@@ -226,7 +228,7 @@ stage_package() {
   has_throwaway_host || return 0
   build_everything
   prepare_throwaway_host
-  require dpkg-shlibdeps:dpkg-dev file:file lintian:lintian
+  require dpkg-shlibdeps:dpkg-dev file:file lintian:lintian p11-kit:p11-kit
   require_container_linters
   "${PYTEST[@]}" tests/package -k 'not last_release'
 }

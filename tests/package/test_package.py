@@ -1,9 +1,12 @@
 """The packages' whole life under dpkg."""
 
 import re
+from pathlib import Path
 
 import pytest
+from host import as_user
 from machine import AUDIT, CONFIGURATION, EMULATOR, ENABLE
+from pkcs11_recipes import INSTALLED, recipe
 from support import ROOT, eventually, run
 
 KEYS = "/var/lib/gpussl/keys"
@@ -15,6 +18,17 @@ def test_lintian_finds_no_error_but_the_licence(packages):
     assert sorted(result.stdout.splitlines()) == sorted(
         f"E: {name}: no-copyright-file" for name in packages
     )
+
+
+def test_p11_kit_finds_the_pkcs11_module(machine, packages):
+    machine.run("install /dev/stdin /usr/local/bin/p11-kit", Path("/usr/bin/p11-kit").read_bytes())
+    machine.boot()
+    machine.dpkg_install(packages["gpussl"])
+    listed = machine.run("p11-kit list-modules")
+    assert f"gpussl: {INSTALLED}\n" in listed and "token:" not in listed
+    machine.drop_in("gpussl", EMULATOR)
+    machine.run("useradd signer; USER=signer\n" + recipe("Setting up").replace("sudo ", ""))
+    assert "token: gpussl" in machine.run(f"{as_user('signer')} p11-kit list-modules")
 
 
 def test_install_upgrade_remove_and_purge(machine, packages):

@@ -1,0 +1,7 @@
+if(TARGET gpussl_pkcs11)
+  gpussl_test(pkcs11_test conventions_test.cc keys_test.cc misuse_test.cc)
+  target_include_directories(pkcs11_test SYSTEM PRIVATE ${PKCS11_INCLUDE_DIR})
+  target_link_libraries(pkcs11_test PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(pkcs11_test gpussl gpussl_pkcs11)
+  gpussl_test_on_gpu(pkcs11_test)
+endif()
