@@ -1,5 +1,6 @@
 #include "batching/pkcs11/daemon_access.h"
 
+#include <filesystem>
 #include <thread>
 
 #include "batching/calls/client/approach.h"
@@ -35,9 +36,15 @@ constexpr Setting kSettings[] = {
 
 void Rest() { std::this_thread::sleep_for(kBetweenTries); }
 
-// The service's folder stays through a restart, and is absent where it has never run.
-bool HasDaemonRun(const std::string& socket) {
-  return access(socket.substr(0, socket.rfind('/') + 1).append(".").c_str(), F_OK) == 0;
+// A daemon that is slow or was killed has its socket's file, unless a chroot hides that. One that
+// was stopped has removed it, which changed its folder.
+bool IsWorthWaitingFor(const Target& target, const HeldReply& away) {
+  if (away.problem == WhyNotAdmitted(target)) return false;
+  if (access(target.socket.c_str(), F_OK) == 0 || ApproachDaemon(target).socket) return true;
+  std::error_code no_folder;
+  const auto changed = std::filesystem::last_write_time(
+      std::filesystem::path(target.socket).replace_filename("."), no_folder);
+  return !no_folder && std::chrono::file_clock::now() - changed < target.key_wait;
 }
 
 CK_RV CodeOf(Outcome outcome, const Request& request) {
@@ -81,15 +88,19 @@ DaemonAccess::DaemonAccess(bool may_start_threads) {
 
 DaemonAccess::~DaemonAccess() = default;
 
-// Once it is registered, the module is asked by every program that looks for any token. Those on a
-// host with no daemon must not wait for one.
+// Once it is registered, the module is asked by every program that looks for any token. Those whose
+// user is not admitted, or whose host has no daemon, must not wait for one.
 std::string DaemonAccess::WhyAbsent() {
   if (has_answered_) return "";
   if (!bad_setting_.empty()) return bad_setting_;
-  const auto reach = [this](Time deadline) { return gateway_->Get().held().Reach(deadline); };
-  const HeldReply reply = HasDaemonRun(gateway_->target().socket)
-                              ? KeepTrying(*gateway_, reach, Rest)
-                              : reach(Clock::now());
+  const auto reach = [this](Time deadline) {
+    HeldReply reply = gateway_->Get().held().Reach(deadline);
+    if (reply.kind == Kind::kAway && !IsWorthWaitingFor(gateway_->target(), reply)) {
+      reply.kind = Kind::kFailed;
+    }
+    return reply;
+  };
+  const HeldReply reply = KeepTrying(*gateway_, reach, Rest);
   if (reply.kind == Kind::kDone) has_answered_ = true;
   return reply.problem;
 }

@@ -1,12 +1,18 @@
 """The PKCS#11 module's file, and the manual's recipes for the lighter programs."""
 
+import os
 import re
+import signal
+import subprocess
 
 import pytest
 from fleet import ME, needs_grpc
 from held_site import openssl, succeed
 from pkcs11_recipes import MODULE, PAGE, need, recipe, user  # noqa: F401
 from support import run
+
+# Every program that looks for any token does this. The module would wait longer than it is let.
+LIST_SLOTS = 'GPUSSL_KEY_WAIT_MS=60000 timeout 50 pkcs11-tool --module "$MODULE" --list-slots'
 
 
 def test_it_exports_only_the_standards_symbols_and_needs_only_libcrypto():
@@ -48,8 +54,28 @@ def test_gnutls(user):  # noqa: F811
 def test_a_user_who_is_not_admitted_is_told_by_the_slot(user):  # noqa: F811
     need("pkcs11-tool")
     user.daemon.socket.chmod(0)
-    said = user.run('GPUSSL_KEY_WAIT_MS=100 pkcs11-tool --module "$MODULE" --list-slots')
+    said = user.run(LIST_SLOTS)
     assert re.fullmatch(r"Available slots:\n.*add this user to its group\n +\(empty\)\n", said)
+
+
+@pytest.mark.parametrize("kind", ["p256"])
+def test_a_program_waits_only_for_a_daemon_that_has_just_stopped(user):  # noqa: F811
+    need("pkcs11-tool")
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        user.daemon.process.send_signal(number)
+        user.daemon.process.communicate()
+        if number == signal.SIGKILL:
+            os.utime(user.home, (0, 0))
+        with user.start(LIST_SLOTS) as program:
+            with pytest.raises(subprocess.TimeoutExpired):
+                program.wait(0.3)
+            user.daemon.start(user.home / "gpussl", user.uid)
+            assert re.search(r"token label +: gpussl", program.communicate()[0])
+
+    user.daemon.process.terminate()
+    user.daemon.process.wait()
+    os.utime(user.home, (0, 0))
+    assert "is not running" in user.run(LIST_SLOTS)
 
 
 @needs_grpc
