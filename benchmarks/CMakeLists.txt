@@ -19,6 +19,9 @@ target_link_libraries(rsa_benchmark PRIVATE gpussl_bench gpussl_batch_support gp
 add_dependencies(rsa_benchmark gpussl sign_once)
 gpussl_precompile(rsa_benchmark)
 
+add_executable(gpu_memory gpu_memory.cc)
+target_link_libraries(gpu_memory PRIVATE gpussl_bench gpussl_batch_support gpussl_library ${CMAKE_DL_LIBS})
+
 add_executable(sign_once rsa/sign_once.cc)
 target_link_libraries(sign_once PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_link_options(sign_once PRIVATE LINKER:--as-needed)

@@ -20,6 +20,7 @@ BUILD = HERE.parent / "build"
 COMMANDS = {
     "rsa": [str(BUILD / "benchmarks/rsa_benchmark")],
     "bulk": [str(BUILD / "benchmarks/bulk_benchmark")],
+    "memory": [str(BUILD / "benchmarks/gpu_memory")],
     "tls": [sys.executable, str(HERE / "tls/run.py")],
     "breakdown": [str(BUILD / "benchmarks/tls_breakdown")],
     "signing": [sys.executable, str(HERE / "signing.py")],

@@ -32,12 +32,13 @@ void Operations(benchmark::State& state, RsaDevice* device, int bits, rsa::Plan 
     for (rsa::Task& task : tasks) FillTask(task, 0, size, key.RandomInput());
   });
   const auto start = [&](int stream, std::span<rsa::Task> tasks) {
-    for (rsa::Task& task : tasks) task.verdict = rsa::kPending;
+    for (rsa::Task& task : tasks) task.verdict = kTaskPending;
     device->Start(stream, {size, plan, static_cast<int>(tasks.size()), rsa::PrimeLimbs(size)});
   };
   const auto await = [&](int stream, std::span<rsa::Task> tasks) {
     AwaitVerdicts(*device, stream, static_cast<int>(tasks.size()));
-    if (tasks.back().verdict != rsa::kPassed) state.SkipWithError("a result failed its check");
+    const auto passed = [](const rsa::Task& task) { return task.verdict == kTaskPassed; };
+    if (!std::ranges::all_of(tasks, passed)) state.SkipWithError("a result failed its check");
   };
   // With every stream in use the load is steady: each starts again as soon as it is done.
   const int rounds = count == batch * device->info().streams ? 4 : 1;
@@ -145,10 +146,10 @@ int main(int argc, char** argv) {
     calls = OpenRsaDevice(kFirstUsableGpu, DeviceUse::kCalls);
     payloads = OpenRsaDevice(kFirstUsableGpu, DeviceUse::kPayloads);
     benchmark::AddCustomContext("gpu", calls->info().name);
-    test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 32, 64, 128});
+    test::Register(calls.get(), "latency_plan", rsa::Plan::kLatency, {1, 32, 66, 67, 132});
     test::Register(calls.get(), "throughput_plan", rsa::Plan::kThroughput,
                    {1, 128, 256, 512, 8192});
-    test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8192, 65536});
+    test::Register(payloads.get(), "wide_plan", rsa::Plan::kWide, {1, 4096, 8000, 65536});
     test::RegisterFamilies(kFirstUsableGpu);
   } catch (const DeviceError& error) {
     std::cerr << "Skipping the GPU: " << error.what() << "\n";

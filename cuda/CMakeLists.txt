@@ -4,17 +4,17 @@ add_library(gpussl_cuda STATIC
   device/key_table.cc
   device/launch_builder.cc
   device/plans.cc
+  device/rsa_device.cc
   ec/setup.cc
   emulator/ecdsa_kernels.cc
   emulator/emulated_processor.cc
   emulator/emulator_bulk_device.cc
-  emulator/emulator_rsa_device.cc
   emulator/fibers.cc
   emulator/mldsa_kernels.cc
-  emulator/rsa_blocks.cc
+  emulator/rsa_kernels.cc
+  emulator/rsa_wide_kernels.cc
   gpu/gpu_bulk_device.cc
   gpu/gpu_processor.cc
-  gpu/gpu_rsa_device.cc
   gpu/runtime.cc
   mldsa/key_setup.cc
   rsa/basis.cc
@@ -22,12 +22,14 @@ add_library(gpussl_cuda STATIC
   rsa/latency_basis.cc
   rsa/prime_field.cc
   rsa/wide_basis.cc
+  rsa/wide_key.cc
   rsa/word_field.cc)
 target_include_directories(gpussl_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(gpussl_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 target_link_libraries(gpussl_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-set(kernels gpu/bulk_kernels.cu gpu/ecdsa_kernels.cu gpu/mldsa_kernels.cu gpu/rsa_kernels.cu)
+set(kernels gpu/bulk_kernels.cu gpu/ecdsa_kernels.cu gpu/mldsa_kernels.cu gpu/rsa_kernels.cu
+  gpu/rsa_wide_kernels.cu)
 if(GPUSSL_KERNELS_FROM)
   list(TRANSFORM kernels PREPEND ${GPUSSL_KERNELS_FROM}/cuda/CMakeFiles/gpussl_cuda.dir/)
   list(TRANSFORM kernels APPEND .o)
@@ -38,7 +40,8 @@ endif()
 target_sources(gpussl_cuda PRIVATE ${kernels})
 
 # The kernels read memory in other units than they write it, and the emulator needs its loops vectorised.
-set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_blocks.cc PROPERTIES
+set_source_files_properties(emulator/emulator_bulk_device.cc emulator/rsa_kernels.cc
+  emulator/rsa_wide_kernels.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector;-O3")
 set_source_files_properties(ec/setup.cc emulator/ecdsa_kernels.cc emulator/mldsa_kernels.cc PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-fno-stack-protector")

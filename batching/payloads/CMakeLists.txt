@@ -9,6 +9,7 @@ add_library(gpussl_payloads OBJECT
   engine.cc
   held_share.cc
   key_message.cc
+  key_order.cc
   keys.cc
   lane.cc
   operations.cc

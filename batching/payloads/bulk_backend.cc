@@ -69,11 +69,11 @@ class BulkStream final : public Stream {
 
   [[nodiscard]] size_t capacity() const override { return memory_.tasks.size(); }
 
-  [[nodiscard]] uint64_t WantedWeight(const Submission& from, uint64_t depth) const override {
+  [[nodiscard]] uint64_t WantedWeight(const Submission& from, Place place) override {
     if (weight_ >= std::max<uint64_t>(kLeastWeight, longest_.count() * kWeightPerNanosecond)) {
       return 0;
     }
-    const uint64_t slice = std::clamp(depth / kSlicesInDepth, kLightestSlice, kHeaviestSlice);
+    const uint64_t slice = std::clamp(place.depth / kSlicesInDepth, kLightestSlice, kHeaviestSlice);
     if (IsResident(from.places)) return slice;
     const uint64_t room = builder_->LongestInput(from.places);
     return weight_ < room - room / 8 ? std::min(slice, room - weight_) : 0;
@@ -217,7 +217,7 @@ class BulkStream final : public Stream {
   std::optional<bulk::LaunchBuilder> builder_;
   std::vector<KeyName> keys_;  // The table has the numbers, plus 1, of hashed_ of them.
   uint32_t hashed_ = 0;
-  std::array<uint16_t, size_t{2} * bulk::kMaxTasks> key_table_ = {};
+  std::array<uint16_t, size_t{2}* bulk::kMaxTasks> key_table_ = {};
   Wiped<bulk::Task> task_;
   Duration longest_ = {};
   uint64_t bytes_ = 0;
@@ -225,6 +225,7 @@ class BulkStream final : public Stream {
 };
 
 std::unique_ptr<Stream> BulkBackend::OpenStream(size_t index, LoopRunner& loops) {
+  device->TakePools(static_cast<int>(index));
   return std::make_unique<BulkStream>(*this, static_cast<int>(index), loops);
 }
 

@@ -43,8 +43,8 @@ class Finisher {
 void FinishOnCpu(const Slice& slice, CpuReason reason, Counters& counters) noexcept {
   Finisher finisher(counters, reason);
   for (size_t i = slice.first; i < slice.end; ++i) {
-    if (FamilyOf(slice.submission->payload.messages[i]) != slice.family) continue;
-    Wiped<Progress> message = Progress(*slice.submission, i);
+    if (FamilyOf(slice.submission->MessageAt(i)) != slice.family) continue;
+    Wiped<Progress> message = Progress(*slice.submission, slice.submission->IndexAt(i));
     finisher.Finish(message);
   }
 }

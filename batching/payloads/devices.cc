@@ -20,7 +20,8 @@ bulk::Capacity CapacityFor(size_t pool_mib) {
   return {.streams = kBulkStreams,
           .tasks = static_cast<uint32_t>(tasks),
           .device_bytes = bytes,
-          .staging_bytes = std::min(bytes, kMostStaging)};
+          .staging_bytes = std::min(bytes, kMostStaging),
+          .pools_on_demand = true};
 }
 
 }  // namespace

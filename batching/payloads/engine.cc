@@ -5,6 +5,7 @@
 #include "batching/calls/client/held_pipeline.h"
 #include "batching/common/stats/json_writer.h"
 #include "batching/common/system/readable.h"
+#include "batching/payloads/key_order.h"
 #include "batching/payloads/lane.h"
 #include "batching/payloads/refusal.h"
 
@@ -73,8 +74,8 @@ std::shared_ptr<Completion> Engine::Submit(const gpussl_payload& payload) {
   if (buffers_.KindOf(payload.keys, payload.keys_size) == bulk::Memory::kDevice) {
     throw Refusal("the key buffer must be in host memory");
   }
-  const auto submission =
-      std::make_shared<Submission>(payload, places, survey.costs, std::move(survey.keys), buffers_);
+  const auto submission = std::make_shared<Submission>(
+      payload, places, survey.costs, std::move(survey.keys), OrderByKey(payload, survey), buffers_);
   std::fill_n(payload.results, payload.count, gpussl_result{0, kUnfinished});
   // The slowest messages are those of private keys, so they go first.
   for (Family family = kFamilies; family-- > 0;) {

@@ -132,8 +132,8 @@ void FinishThroughDaemon(const Slice& slice, Counters& counters) noexcept {
   try {
     messages.reserve(slice.weight / kKeyWeight);
     for (size_t i = slice.first; i < slice.end; ++i) {
-      if (FamilyOf(slice.submission->payload.messages[i]) != kHeldFamily) continue;
-      messages.emplace_back(*slice.submission, i);
+      if (FamilyOf(slice.submission->MessageAt(i)) != kHeldFamily) continue;
+      messages.emplace_back(*slice.submission, slice.submission->IndexAt(i));
     }
     FinishAll(messages, counters);
   } catch (const DeviceError&) {

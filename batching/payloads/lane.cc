@@ -112,9 +112,10 @@ class Lane {
   // AddSlice leaves in slice_ what does not fit, and then returns false.
   bool AddSlice() {
     for (; slice_.first < slice_.end; ++slice_.first) {
-      const uint64_t weight =
-          WeightOf(slice_.submission->payload.messages[slice_.first], slice_.family);
-      if (weight != 0 && !Add(slice_.submission, *slice_.submission, slice_.first)) return false;
+      const Submission& from = *slice_.submission;
+      const size_t index = from.IndexAt(slice_.first);
+      const uint64_t weight = WeightOf(from.payload.messages[index], slice_.family);
+      if (weight != 0 && !Add(slice_.submission, from, index)) return false;
       slice_.weight -= weight;
     }
     return true;

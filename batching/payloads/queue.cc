@@ -32,7 +32,8 @@ uint64_t Queue::Work::CpuSliceWeight() const {
 
 Queue::Queue(size_t cpu_threads, Counters& counters)
     : counters_(counters),
-      cpu_("gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
+      cpu_(
+          "gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
   const std::lock_guard lock(mutex_);
   cpu_.Wake(1);
   if (cpu_.awake() == 0) throw std::runtime_error("no thread could be started");
@@ -114,7 +115,7 @@ void Queue::Withhold(Work& work, const LaneGroup& group, CpuReason reason) {
 
 Slice Queue::Cut(Works::iterator work, uint64_t weight, End end) {
   Slice& left = work->left;
-  const gpussl_message* const messages = left.submission->payload.messages;
+  const Submission& from = *left.submission;
   weight = std::min(weight, left.weight);
   Slice cut = {.submission = left.submission, .family = left.family};
   if (cut.family != kBulkFamily && left.weight == (left.end - left.first) * kKeyWeight) {
@@ -128,14 +129,14 @@ Slice Queue::Cut(Works::iterator work, uint64_t weight, End end) {
   } else if (end == End::kFront) {
     cut.first = left.first;
     for (; cut.weight < weight; ++left.first) {
-      __builtin_prefetch(&messages[std::min(left.first + 16, left.end - 1)].operation);
-      cut.weight += WeightOf(messages[left.first], cut.family);
+      __builtin_prefetch(&from.MessageAt(std::min(left.first + 16, left.end - 1)).operation);
+      cut.weight += WeightOf(from.MessageAt(left.first), cut.family);
     }
     cut.end = left.first;
   } else {
     cut.end = left.end;
     for (; cut.weight < weight; --left.end) {
-      cut.weight += WeightOf(messages[left.end - 1], cut.family);
+      cut.weight += WeightOf(from.MessageAt(left.end - 1), cut.family);
     }
     cut.first = left.end;
   }
@@ -167,7 +168,7 @@ bool Queue::AwaitWork(LaneGroup& group, size_t lane) {
   return true;
 }
 
-Slice Queue::TakeFront(LaneGroup& group, size_t lane, const SliceTaker& taker, Duration latency) {
+Slice Queue::TakeFront(LaneGroup& group, size_t lane, SliceTaker& taker, Duration latency) {
   const std::lock_guard lock(mutex_);
   group.threads->NoteLooking(lane);
   for (auto work = FindWork(group); work != works_.end(); work = FindWork(group)) {
@@ -177,7 +178,8 @@ Slice Queue::TakeFront(LaneGroup& group, size_t lane, const SliceTaker& taker, D
     }
     const uint64_t left = work->left.weight;
     const uint64_t depth = std::min(left, work->whole_weight - left);
-    const uint64_t wanted = taker.WantedWeight(*work->left.submission, depth);
+    const uint64_t done = work->whole_weight - left - work->taken_by_cpu;
+    const uint64_t wanted = taker.WantedWeight(*work->left.submission, {depth, done});
     const size_t more_lanes = wanted == 0 ? 1 : (left - 1) / wanted;
     group.threads->Wake(more_lanes, group.backend.streams());
     if (wanted == 0) break;

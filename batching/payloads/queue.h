@@ -46,8 +46,7 @@ class Queue final : public LoopRunner {
   [[nodiscard]] bool HasWork(LaneGroup& group);
   [[nodiscard]] bool AwaitWork(LaneGroup& group, size_t lane);
   // A lane that answers after `latency` gets nothing that the CPU would finish by then.
-  [[nodiscard]] Slice TakeFront(LaneGroup& group, size_t lane, const SliceTaker& taker,
-                                Duration latency);
+  [[nodiscard]] Slice TakeFront(LaneGroup& group, size_t lane, SliceTaker& taker, Duration latency);
   // PutBack takes what did not fit a launch.
   void PutBack(Slice rest) noexcept;
   void GiveToCpu(const Pending& message, CpuReason reason) noexcept;

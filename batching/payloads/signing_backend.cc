@@ -81,12 +81,14 @@ class SigningStream final : public Stream {
 
   [[nodiscard]] size_t capacity() const override { return shape_.max_batch; }
 
-  [[nodiscard]] uint64_t WantedWeight(const Submission& from, uint64_t /*depth*/) const override {
+  [[nodiscard]] uint64_t WantedWeight(const Submission& from, Place place) override {
     // Fewer tasks than this are not worth a launch of their own while others wait.
     const size_t least = std::min(shape_.width, shape_.max_batch);
-    if (added_ >= least) return 0;
+    if (added_ >= least || &from == last_payload_) return 0;
     const Cost& all = from.costs[backend_.family_];
-    const size_t tasks = kernel_.LaunchSize(*all.first_scheme, all.messages);
+    last_payload_ = &from;
+    done_ = place.done / kKeyWeight;
+    const size_t tasks = kernel_.LaunchSize(*all.first_scheme, all.messages, done_);
     return kKeyWeight * std::min(tasks, capacity() - added_);
   }
 
@@ -103,8 +105,8 @@ class SigningStream final : public Stream {
       kernel_.CheckHealth(index_);
       return {};
     }
-    const SigningKernel::Demand demand = {.in_flight = backend_.tasks_in_flight_ + count_,
-                                          .payload = largest_payload};
+    const SigningKernel::Demand demand = {
+        .in_flight = backend_.tasks_in_flight_ + count_, .payload = largest_payload, .done = done_};
     const SigningKernel::Estimate estimate =
         kernel_.Start(index_, *scheme_, static_cast<int>(count_), demand);
     backend_.launches.Add();
@@ -156,6 +158,8 @@ class SigningStream final : public Stream {
     for (size_t i = 0; i < entries_.size(); ++i) kernel_.Wipe(TaskAt(i));
     entries_.clear();
     added_ = 0;
+    last_payload_ = nullptr;
+    done_ = 0;
     count_ = 0;
     answered_ = 0;
   }
@@ -243,7 +247,9 @@ class SigningStream final : public Stream {
   BlindingSource blinding_;
 
   size_t added_ = 0;
-  std::vector<Entry> entries_;  // The first count_ are the launch's tasks.
+  const Submission* last_payload_ = nullptr;  // That the launch has taken from.
+  size_t done_ = 0;                           // Of its operations, by earlier launches.
+  std::vector<Entry> entries_;                // The first count_ are the launch's tasks.
   size_t count_ = 0;
   const Scheme* scheme_ = nullptr;
   size_t answered_ = 0;

@@ -7,7 +7,8 @@
 
 namespace gpussl::payloads {
 
-// Neighbouring messages, of which some may be of another family. An empty slice has no submission.
+// Messages in neighbouring positions, of which some may be of another family. An empty slice has no
+// submission.
 struct Slice {
   std::shared_ptr<Submission> submission;
   Family family = {};
@@ -19,9 +20,15 @@ struct Slice {
 // A SliceTaker is something that fills itself with slices.
 class SliceTaker {
  public:
+  // Weights of the payload that the next slice is to come from.
+  struct Place {
+    uint64_t depth;  // From there to its nearer end.
+    uint64_t done;   // What lanes have taken.
+  };
+
   // WantedWeight is that of the slice that it would like next from a payload, or 0 if it has
-  // enough. `depth` is the payload's weight from there to its nearer end.
-  [[nodiscard]] virtual uint64_t WantedWeight(const Submission& from, uint64_t depth) const = 0;
+  // enough.
+  [[nodiscard]] virtual uint64_t WantedWeight(const Submission& from, Place place) = 0;
 
  protected:
   ~SliceTaker() = default;

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "batching/payloads/buffers.h"
 #include "batching/payloads/completion.h"
@@ -21,14 +22,26 @@ inline constexpr gpussl_status kUnfinished = GPUSSL_NO_RESOURCES;
 // destroyed.
 struct Submission {
   Submission(const gpussl_payload& given, bulk::Places where, const Costs& by_family, KeyMap named,
-             Buffers& engines)
-      : payload(given), places(where), costs(by_family), keys(std::move(named)), buffers(engines) {}
+             std::vector<uint32_t> by_key, Buffers& engines)
+      : payload(given),
+        places(where),
+        costs(by_family),
+        keys(std::move(named)),
+        order(std::move(by_key)),
+        buffers(engines) {}
   Submission(const Submission&) = delete;
   Submission& operator=(const Submission&) = delete;
   ~Submission() { completion->Signal(); }
 
   [[nodiscard]] bool on_host() const {
     return places.input != bulk::Memory::kDevice && places.output != bulk::Memory::kDevice;
+  }
+  // Slices count in positions. IndexAt returns the index of the message that has one.
+  [[nodiscard]] size_t IndexAt(size_t position) const {
+    return order.empty() ? position : order[position];
+  }
+  [[nodiscard]] const gpussl_message& MessageAt(size_t position) const {
+    return payload.messages[IndexAt(position)];
   }
   // Copy is between the engine's memory and the caller's, which is of that kind.
   void Copy(uint8_t* to, const uint8_t* from, size_t size, bulk::Memory kind) const {
@@ -43,6 +56,7 @@ struct Submission {
   const bulk::Places places;
   const Costs costs;
   const KeyMap keys;
+  const std::vector<uint32_t> order;  // From OrderByKey.
   Buffers& buffers;
   const std::thread::id thread = std::this_thread::get_id();
   const Time submitted = Clock::now();

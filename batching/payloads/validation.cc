@@ -94,6 +94,7 @@ struct Part {
   bool in_order = true;  // Each lies past the one before, so that none of them overlap.
   uintptr_t first_byte = UINTPTR_MAX;
   uintptr_t reached = 0;
+  size_t changes_of_key = 0;
   std::exception_ptr refusal;
 };
 
@@ -110,6 +111,7 @@ Part CheckPart(const gpussl_payload& payload, const KeyMap& keys, const Speeds& 
     CheckBounds(payload, i, output_size);
     const Operation& operation = OperationOf(message);
     operation.add_cost(message, key, speeds, part.costs[FamilyOf(message)]);
+    if (i != 0 && message.private_key != payload.messages[i - 1].private_key) ++part.changes_of_key;
 
     const Range input(payload.input, message.input_offset, message.input_length);
     const Range output(payload.output, message.output_offset, output_size);
@@ -189,6 +191,7 @@ Survey CheckPayload(const gpussl_payload& payload, Keys& keys, const Speeds& spe
     if (part.refusal) std::rethrow_exception(part.refusal);
     in_order = in_order && part.in_order && part.first_byte >= reached;
     reached = part.reached;
+    survey.changes_of_key += part.changes_of_key;
     for (size_t i = 0; i < kFamilies; ++i) survey.costs[i].Add(part.costs[i]);
   }
   if (!in_order) CheckOverlaps(payload, survey.keys);

@@ -18,6 +18,7 @@ struct Survey {
 
   Costs costs = {};
   KeyMap keys;
+  size_t changes_of_key = 0;  // From one message to the next.
 };
 
 // These throw Refusal. CheckAlone ignores the offsets, and returns the output's size.

@@ -17,6 +17,7 @@ add_library(gpussl_schemes STATIC
   rsa/kernel.cc
   rsa/key_numbers.cc
   rsa/oaep.cc
+  rsa/payload_plan.cc
   rsa/pkcs1.cc
   rsa/rsa.cc
   rsa/sign_only.cc

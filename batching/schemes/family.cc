@@ -75,7 +75,8 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
   [[nodiscard]] uint32_t LowestBatch(const Scheme& /*scheme*/) const override { return 0; }
   [[nodiscard]] uint32_t SaturatingBatch() const override { return 0; }
   // The host's share of each task is the larger, so every stream's thread gets a part.
-  [[nodiscard]] size_t LaunchSize(const Scheme& /*scheme*/, size_t payload) const override {
+  [[nodiscard]] size_t LaunchSize(const Scheme& /*scheme*/, size_t payload,
+                                  size_t /*done*/) const override {
     constexpr size_t kWorthALaunch = 256;
     return std::min<size_t>(std::max(payload / info_.streams + 1, kWorthALaunch), max_batch_);
   }

@@ -46,6 +46,7 @@ class SigningKernel {
   struct Demand {
     size_t in_flight;    // Tasks on the device or waiting for it, with this launch's.
     size_t payload = 0;  // The operations of its largest payload, or 0 for calls.
+    size_t done = 0;     // How many of them earlier launches took.
   };
   // How long it takes with the device to itself.
   struct Estimate {
@@ -62,8 +63,10 @@ class SigningKernel {
   // that keep it busy.
   [[nodiscard]] virtual uint32_t LowestBatch(const Scheme& scheme) const = 0;
   [[nodiscard]] virtual uint32_t SaturatingBatch() const = 0;
-  // LaunchSize is how many of a payload's operations each launch should take.
-  [[nodiscard]] virtual size_t LaunchSize(const Scheme& scheme, size_t payload) const = 0;
+  // LaunchSize is how many of a payload's operations a launch should take, if earlier ones took
+  // `done`.
+  [[nodiscard]] virtual size_t LaunchSize(const Scheme& scheme, size_t payload,
+                                          size_t done) const = 0;
 
   // StoreKey takes any bytes, and what PrivateKey::CopyForDevice wrote is a key. A key is stored
   // once, however many show it.

@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
       {"idle", test::IdleSection},
       {"against", test::AgainstSection},
       {"daemon", test::DaemonSection},
+      {"flight", test::FlightSection},
       {"held", test::HeldSection},
       {"schemes", test::SchemesSection},
       {"rival", test::RivalSection},
@@ -22,6 +23,8 @@ int main(int argc, char** argv) {
       {"peers", test::PeersSection},
       {"sizes", test::SizesSection},
       {"keys", test::KeysSection},
+      {"many-keys", test::ManyKeysSection},
+      {"payload", test::PayloadSection},
       {"steps", test::StepsSection},
       {"growth", test::GrowthSection},
   };

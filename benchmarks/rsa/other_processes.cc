@@ -71,20 +71,6 @@ void HoldKeys(DaemonProcess& daemon, std::span<const RawKey> keys) {
               StatusField(daemon.process().pid(), "VmHWM:") / 1024);
 }
 
-void LatenciesThrough(const Bench& bench, const Context& remote) {
-  Heading("\nMedian latency of a signature through the daemon, blocking threads",
-          {"Bits", "In flight", "ms", "On device"});
-  for (const int bits : {2048, 3072, 4096}) {
-    const Subject subject(remote, {&RawKey::OfSize(bits), 1});
-    for (const int threads : {1, 32}) {
-      const Measurement result =
-          Measure(subject, Operation::kSign, {threads}, 30ms, bench.Scaled(250ms));
-      std::printf("| %d | %d | %.3f | %.1f%% |\n", bits, threads, result.median_ms,
-                  100 * result.device_share);
-    }
-  }
-}
-
 }  // namespace
 
 void SpeedSection(const Bench& bench) {
@@ -133,6 +119,25 @@ void OnceSection(const Bench& bench) {
   }
 }
 
+// An H100 gives each half of 66 operations a multiprocessor, and holds twice as many.
+void FlightSection(const Bench& bench) {
+  DaemonProcess daemon(bench.device);
+  daemon.Start();
+  const Context remote = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
+  Heading("Median latency of a signature through the daemon, blocking threads",
+          {"Bits", "In flight", "ms", "On device"});
+  for (const int bits : {2048, 3072, 4096}) {
+    const Subject subject(remote, {&RawKey::OfSize(bits), 1});
+    for (const int threads : {1, 32, 67, 100, 132}) {
+      if (threads > 32 && bits != 2048) break;
+      const Measurement result =
+          Measure(subject, Operation::kSign, {threads}, 30ms, bench.Scaled(250ms));
+      std::printf("| %d | %d | %.3f | %.1f%% |\n", bits, threads, result.median_ms,
+                  100 * result.device_share);
+    }
+  }
+}
+
 void DaemonSection(const Bench& bench) {
   DaemonProcess daemon(bench.device);
   daemon.Start();
@@ -163,7 +168,6 @@ void DaemonSection(const Bench& bench) {
     std::printf("| %s | %.3f | %.3f | %.1f | %.1f |\n", jobs == 0 ? "thread" : "ASYNC job",
                 Median(theirs), Median(ours), Median(added), Median(noise));
   }
-  LatenciesThrough(bench, remote);
   HoldKeys(daemon, RawKey::Many(2048, bench.device == "emulator" ? 256 : 10'000));
 }
 

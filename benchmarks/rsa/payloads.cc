@@ -2,14 +2,15 @@
 #include <cmath>
 #include <cstdio>
 #include <deque>
+#include <utility>
 
 #include "batching/commands/cli/measure.h"
 #include "batching/common/devices/choices.h"
 #include "batching/common/devices/open.h"
 #include "batching/common/system/cores.h"
+#include "benchmarks/nvml.h"
 #include "benchmarks/peak_memory.h"
 #include "benchmarks/rsa/crypto_mb.h"
-#include "benchmarks/rsa/energy.h"
 #include "benchmarks/rsa/sections.h"
 #include "cuda/device/device.h"
 #include "tests/support/batch.h"
@@ -72,6 +73,12 @@ class RsaPayload {
             "checking an output");
     return seconds;
   }
+  // MedianSeconds takes more rounds of a short payload, which the host's noise affects more.
+  double MedianSeconds(size_t count) {
+    std::vector<double> times(count < 1000 ? 11 : 3);
+    for (double& seconds : times) seconds = Seconds(count);
+    return Median(times);
+  }
   double Rate() { return static_cast<double>(messages_.size()) / Seconds(messages_.size()); }
 
  private:
@@ -92,6 +99,21 @@ EnginePtr EngineWith(const Bench& bench, const std::string& offload) {
 size_t CountFor(const Bench& bench, int bits) {
   constexpr double kCounts[] = {1.5e6, 5e5, 2e5, 1e5};
   return std::max<size_t>(1, static_cast<size_t>(kCounts[bits / 1024 - 1] * bench.scale));
+}
+
+void KeyRows(const Bench& bench, const std::string& what,
+             std::initializer_list<std::pair<int, int>> bits_and_keys) {
+  Heading("Signatures a second with " + what + " taken in turn; the first payload also loads them",
+          {"Bits", "Keys", "Per second", "First payload, per second"});
+  for (const auto& [bits, keys] : bits_and_keys) {
+    const EnginePtr gpu = EngineWith(bench, "always");
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, CountFor(bench, bits), keys);
+    payload.Seconds(1);
+    const double first = payload.Rate();
+    std::printf("| %d | %d | %.0f | %.0f |\n", bits, keys,
+                Median({payload.Rate(), payload.Rate(), payload.Rate()}), first);
+    Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
+  }
 }
 
 }  // namespace
@@ -133,6 +155,7 @@ void PeersSection(const Bench& bench) {
   constexpr const char* kStated[] = {"6800000 | 92000", "1260000 | 12000", "396000 |", "169000 |"};
   const EnginePtr gpu = EngineWith(bench, "always");
   const std::string address = PciAddressOf(ParseDevices(bench.device).at(0));
+  const Duration window = std::max<Duration>(bench.Scaled(250ms), 100ms);
   const auto cell = [](std::optional<double> value) {
     value ? std::printf(" %.0f |", *value) : std::printf(" |");
   };
@@ -146,7 +169,8 @@ void PeersSection(const Bench& bench) {
     const std::optional<double> before = JoulesSoFar(address);
     const Time start = Clock::now();
     double done = 0;
-    for (; SecondsSince(start) < 2; done += static_cast<double>(count)) payload.Rate();
+    for (; SecondsSince(start) < 2 * bench.scale; done += static_cast<double>(count))
+      payload.Rate();
     const double seconds = SecondsSince(start);
     const double joules = JoulesSoFar(address).value_or(0) - before.value_or(0);
 
@@ -155,9 +179,9 @@ void PeersSection(const Bench& bench) {
     cell(joules > 0 ? std::optional(done / joules) : std::nullopt);
     const Subject stock(bench.stock, {&RawKey::OfSize(bits), 1});
     for (const int threads : {1, CountProcessCores()}) {
-      cell(Measure(stock, Operation::kSign, {threads}, 50ms, 250ms).rate);
+      cell(Measure(stock, Operation::kSign, {threads}, 50ms, window).rate);
     }
-    cell(CryptoMbRate(RawKey::OfSize(bits), CountProcessCores(), 250ms));
+    cell(CryptoMbRate(RawKey::OfSize(bits), CountProcessCores(), window));
     std::printf(" %s |\n", kStated[bits / 1024 - 1]);
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
@@ -181,58 +205,61 @@ void SizesSection(const Bench& bench) {
     }
     RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, kernels.rbegin()->first);
     for (const auto& [count, alone] : kernels) {
-      std::vector<double> times(count < 1000 ? 11 : 3);
-      for (double& seconds : times) seconds = payload.Seconds(count);
-      std::printf("| %d | %u | %.0f | %.3f | %.0f | %.3f |\n", bits, count, count / Median(times),
-                  1e3 * Median(times), count / alone, 1e3 * alone);
+      const double seconds = payload.MedianSeconds(count);
+      std::printf("| %d | %u | %.0f | %.3f | %.0f | %.3f |\n", bits, count, count / seconds,
+                  1e3 * seconds, count / alone, 1e3 * alone);
     }
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
 }
 
 void KeysSection(const Bench& bench) {
-  Heading("Signatures a second with keys taken in turn; the first payload also loads them",
-          {"Bits", "Keys", "Per second", "First payload, per second"});
-  for (const auto& [bits, keys] : {std::pair(2048, 1),
-                                   {2048, 16},
-                                   {2048, 10'000},
-                                   {3072, 1},
-                                   {3072, 16},
-                                   {4096, 1},
-                                   {4096, 16}}) {
-    const EnginePtr gpu = EngineWith(bench, "always");
-    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, CountFor(bench, bits), keys);
-    payload.Seconds(1);
-    const double first = payload.Rate();
-    std::printf("| %d | %d | %.0f | %.0f |\n", bits, keys,
-                Median({payload.Rate(), payload.Rate(), payload.Rate()}), first);
-    Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
-  }
+  KeyRows(bench, "keys", {{2048, 1}, {2048, 16}, {3072, 1}, {3072, 16}, {4096, 1}, {4096, 16}});
 }
 
-// The sizes rise by steps of 9%, which fall on both sides of each change of plan.
-void StepsSection(const Bench& bench) {
+void ManyKeysSection(const Bench& bench) {
+  KeyRows(bench, "many keys", {{2048, bench.device == "emulator" ? 100 : 10'000}});
+}
+
+void PayloadSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
-  const size_t least = std::max<size_t>(1, static_cast<size_t>(8192 * std::min(bench.scale, 1.0)));
-  Heading("The worst time for each signature, against the best of any smaller payload",
-          {"Bits", "From", "To", "Worst ratio", "At", "Against"});
-  for (const int bits : {1024, 2048, 3072, 4096}) {
-    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, 8 * least);
+  Heading("Payloads of signatures with one key", {"Bits", "Signatures", "ms", "Per second"});
+  for (const int bits : {2048, 3072, 4096}) {
+    const size_t many = CountFor(bench, bits);
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, many);
+    payload.Rate();
+    for (const size_t count : {std::min<size_t>(8000, many), many}) {
+      const double seconds = payload.MedianSeconds(count);
+      std::printf("| %d | %zu | %.2f | %.0f |\n", bits, count, 1e3 * seconds,
+                  static_cast<double>(count) / seconds);
+    }
+  }
+  Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
+}
+
+// The sizes fall by steps of 8%, which lie on both sides of each change of plan.
+void StepsSection(const Bench& bench) {
+  constexpr int kSteps = 72;
+  const EnginePtr gpu = EngineWith(bench, "always");
+  const double most = std::ceil(32768 * bench.scale);
+  Heading("The worst time of a payload, against the best of any larger one",
+          {"Bits", "From", "To", "Worst ratio", "At", "ms", "Against"});
+  for (const int bits : {2048, 3072, 4096}) {
+    RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, static_cast<size_t>(most));
     payload.Rate();
     std::pair<double, size_t> best = {HUGE_VAL, 0};
-    std::tuple<double, size_t, size_t> worst;
-    for (int step = -4; step <= 24; ++step) {
-      const auto count =
-          static_cast<size_t>(std::ceil(static_cast<double>(least) * std::exp2(step / 8.0)));
-      const double each =
-          Median({payload.Seconds(count), payload.Seconds(count), payload.Seconds(count)}) /
-          static_cast<double>(count);
-      if (step >= 0) worst = std::max(worst, {each / best.first, count, best.second});
-      best = std::min(best, {each, count});
+    std::tuple<double, size_t, double, size_t> worst;
+    size_t count = 0;
+    for (int step = 0; step <= kSteps; ++step) {
+      const auto next = static_cast<size_t>(std::ceil(most * std::exp2(-step / 8.0)));
+      if (std::exchange(count, next) == next) continue;
+      const double seconds = payload.MedianSeconds(count);
+      worst = std::max(worst, {seconds / best.first, count, seconds, best.second});
+      best = std::min(best, {seconds, count});
     }
-    const auto [ratio, at, against] = worst;
-    std::printf("| %d | %zu | %zu | %.2f | %zu | %zu |\n", bits, least, 8 * least, ratio, at,
-                against);
+    const auto [ratio, at, seconds, against] = worst;
+    std::printf("| %d | %zu | %.0f | %.2f | %zu | %.2f | %zu |\n", bits, count, most, ratio, at,
+                1e3 * seconds, against);
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
 }

@@ -19,6 +19,8 @@ void BatchSection(const Bench& bench);
 void PeersSection(const Bench& bench);
 void SizesSection(const Bench& bench);
 void KeysSection(const Bench& bench);
+void ManyKeysSection(const Bench& bench);
+void PayloadSection(const Bench& bench);
 void StepsSection(const Bench& bench);
 void GrowthSection(const Bench& bench);
 
@@ -26,6 +28,7 @@ void GrowthSection(const Bench& bench);
 void SpeedSection(const Bench& bench);
 void OnceSection(const Bench& bench);
 void DaemonSection(const Bench& bench);
+void FlightSection(const Bench& bench);
 void HeldSection(const Bench& bench);
 void SchemesSection(const Bench& bench);
 void RivalSection(const Bench& bench);

@@ -24,6 +24,7 @@ struct Capacity {
   uint32_t tasks = 0;        // At most kMaxTasks.
   size_t device_bytes = 0;   // For inputs, and as many for outputs. A multiple of 256.
   size_t staging_bytes = 0;  // Pinned, for data in ordinary memory. Outputs replace inputs there.
+  bool pools_on_demand = false;  // Those two wait for TakePools.
 };
 
 // The spans hold Capacity::tasks entries each, in pinned memory.
@@ -32,9 +33,10 @@ struct StreamMemory {
   std::span<KeyMaterial> keys;
   std::span<Move> moves_in, moves_out;
   std::span<Result> results;
+  // The pools.
   std::span<uint8_t> staging;
   std::span<uint8_t> input, output;  // On the device.
-  Allocation host_memory, device_memory;
+  Allocation lists, host_pool, device_pool;
 };
 
 // How much of each of a stream's arrays a launch uses.
@@ -60,6 +62,8 @@ class BulkDevice {
   [[nodiscard]] virtual std::chrono::nanoseconds kib_latency() const { return kib_latency_; }
 
   [[nodiscard]] virtual std::span<bulk::StreamMemory> streams() { return streams_; }
+  // TakePools gives a stream its pools, unless it has them.
+  virtual void TakePools(int stream);
   // Start returns at once. Until IsDone, the stream and all that its moves and tasks point to
   // belong to the device. By then the device has wiped its own copies of keys and data.
   virtual void Start(int stream, const bulk::Launch& launch) = 0;
@@ -77,6 +81,8 @@ class BulkDevice {
   void Calibrate();
 
  private:
+  bulk::Capacity capacity_;
+  bulk::Allocation scratch_;  // Of Calibrate. To free it would wait for the whole device.
   std::vector<bulk::StreamMemory> streams_;
   std::chrono::nanoseconds kib_latency_ = {};
 };

@@ -1,16 +1,18 @@
-// Times a device's kernels when it is opened.
+// Times RSA's kernels when a device is opened.
 #pragma once
 
-#include <chrono>
+#include <optional>
 
-#include "cuda/device/device.h"
+#include "cuda/device/rsa_device.h"
 
 namespace gpussl {
 
-// TimeOneTask returns the best of `runs` times from a launch to its verdict, for a key whose
-// exponents have `exponent_limbs` limbs. The kernels take the same time for any values, so it uses
-// a blank key, under index 0. The device must be idle.
-std::chrono::nanoseconds TimeOneTask(RsaDevice& device, int size, rsa::Plan plan,
-                                     int exponent_limbs, int runs);
+// Both fill the times of `info`, which is the device's own, for the plans that have a kernel. The
+// kernels take the same time for any values, so they run with a blank key, under index 0. The
+// device must be idle.
+using RsaKernelTable = std::optional<Kernel>[rsa::kSizes][rsa::kPlans];
+void MeasureTimes(RsaDevice& device, const RsaKernelTable& kernels, DeviceInfo& info);
+// Timing each of the emulator's kernels would take seconds, so this scales one short run.
+void EstimateTimes(RsaDevice& emulator, const RsaKernelTable& kernels, DeviceInfo& info);
 
 }  // namespace gpussl

@@ -24,7 +24,18 @@ struct DeviceInfo {
   // Measured from the launch of one task until its verdict, on the idle device. Zero for a plan
   // that this device cannot run.
   std::chrono::nanoseconds latency[rsa::kSizes][rsa::kPlans] = {};
+
+  // These two are measured where there is a wide plan. The first is the time of one of its blocks,
+  // by the groups that have tasks. The second is what a task of the throughput plan adds to the
+  // time of a full device.
+  std::chrono::nanoseconds wide_block[rsa::kSizes][rsa::kMostWideGroups] = {};
+  std::chrono::nanoseconds throughput_share[rsa::kSizes] = {};
 };
+
+[[nodiscard]] inline std::chrono::nanoseconds WideBlockTime(const DeviceInfo& info, int size,
+                                                            int tasks) {
+  return info.wide_block[size][(tasks - 1) / rsa::kTasksPerGroup];
+}
 
 // One thread at a time may use an RsaDevice, but any may use a stream's tasks. Any method may throw
 // DeviceError. The destructor waits for what is in flight and wipes keys and tasks.
@@ -41,11 +52,15 @@ class RsaDevice {
   // tasks returns a stream's max_batch tasks. Those of a launch belong to the device until
   // VerdictOf says otherwise, and the stream is free once all of them have a verdict.
   [[nodiscard]] virtual std::span<rsa::Task> tasks(int stream) = 0;
-  // Start returns at once. Each task's verdict must be kPending.
+  // Start returns at once. Each task's verdict must be kTaskPending.
   virtual void Start(int stream, const rsa::Launch& launch) = 0;
   // CheckHealth throws if the stream's launch has ended in an error. It does not wait.
   virtual void CheckHealth(int stream) = 0;
 };
+
+// OpenRsaOn throws DeviceError. Only a device for payloads has the wide plan, and needs the wide
+// part of each key's image.
+[[nodiscard]] std::unique_ptr<RsaDevice> OpenRsaOn(const ProcessorOpener& open, DeviceUse use);
 
 // The acquire pairs with the kernel's release, and makes the task's output visible.
 inline uint32_t VerdictOf(rsa::Task& task) {

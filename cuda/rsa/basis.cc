@@ -6,7 +6,6 @@
 #include <span>
 
 #include "cuda/rsa/latency_basis.h"
-#include "cuda/rsa/wide_basis.h"
 #include "cuda/rsa/word_field.h"
 
 namespace gpussl::rsa {
@@ -90,23 +89,6 @@ void FillResidue(int size, Primes base_a, Primes base_b, size_t i, Basis& basis)
   };
 }
 
-// FillWeightsFrom makes one base's words of FromBase's weights.
-void FillWeightsFrom(Primes sources, Primes targets, uint32_t Residue::*word, const Tables& tables,
-                     Tables::Weights* weights) {
-  for (size_t t = 0; t < targets.size(); ++t) {
-    const WordField field(targets[t]);
-    const uint32_t scale = field.Times(tables.by_residue[t].unit.*word, field.Words(2));
-    const std::vector<uint32_t> cofactors = field.Cofactors(sources, scale);
-    // Where the target is a source too, all but one of the weights are 0.
-    const bool shared = std::ranges::count(sources, targets[t]) != 0;
-    for (size_t s = 0; s < sources.size(); ++s) {
-      weights[s][t].*word = shared && sources[s] != targets[t] ? 0 : cofactors[s];
-    }
-    weights[sources.size()][t].*word =
-        shared ? 0 : targets[t] - field.Times(cofactors[0], sources[0]);
-  }
-}
-
 Basis MakeBasis(int size) {
   const std::vector<uint32_t> primes = ChoosePrimes(kParameters[size]);
   const Primes base_a = Primes(primes).first(primes.size() / 2);
@@ -121,12 +103,6 @@ Basis MakeBasis(int size) {
   FillWeights(primes, *basis.tables);
 
   FillLatencyBasis(size, basis);
-  Tables& tables = *basis.tables;
-  const Primes wide_b = base_b.first(kWideParameters[size].residues);
-  for (const auto& [base, word] : {std::pair(base_a, &Residue::a), {base_b, &Residue::b}}) {
-    FillWeightsFrom(wide_b, base, word, tables, tables.from_wide);
-  }
-  FillWideTables(size, base_a, base_b, tables);
   return basis;
 }
 

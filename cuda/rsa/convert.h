@@ -26,50 +26,6 @@ GPUSSL_DEVICE Residue ToResidue(const uint32_t* limbs, const ResidueConstants& c
   return {Reduce(Mad(x.a, scale.a), constants.a), Reduce(Mad(x.b, scale.b), constants.b)};
 }
 
-// FromBase returns this thread's share of a number that is held in another base, of kDigits primes
-// m_i just below 2^kBits whose product is M. By the Chinese remainder theorem it is
-//
-//     sum of digit_i * M / m_i - excess * M,    excess = floor(sum of digit_i / m_i).
-//
-// `weights` has each M / m_i and last -M, as Residues times 2^64.
-//
-// Bounds: each digit is below 2 m_i <= 2^31, so four products sum to less than 2^62. Taking 2^kBits
-//         for each prime loses under 288 * 2^-kGapBits < 1 / 8 of the excess, and the number is
-//         below M / 4, so an offset of 1 / 2 rounds exactly.
-template <int kDigits, int kBits, typename Group>
-GPUSSL_DEVICE Residue FromBase(Group& group, const ResidueConstants& constants,
-                               const Tables::Weights* weights, const uint32_t* digits) {
-  constexpr uint32_t kOne = 1 << (kBits - 8);
-  static_assert(kDigits % 4 == 0);
-  const int residue = group.thread() / kNumbers;
-  uint32_t total = kOne / 2;
-  uint64_t a = 0;
-  uint64_t b = 0;
-  GPUSSL_UNROLL_BY_8
-  for (int first = 0; first < kDigits; first += 4) {
-    uint64_t part_a = 0;
-    uint64_t part_b = 0;
-    GPUSSL_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t digit = digits[first + i];
-      const Residue weight = weights[first + i][residue];
-      part_a = Mad(digit, weight.a, part_a);
-      part_b = Mad(digit, weight.b, part_b);
-      total += digit >> 8;
-    }
-    a += Reduce(part_a, constants.a);
-    b += Reduce(part_b, constants.b);
-  }
-
-  GPUSSL_ASSERT_BELOW((total - 3 * kOne / 8) % kOne, kOne / 8 + kOne / 4);
-  const uint32_t excess = total / kOne;
-  const auto whole = [&](uint64_t sum, uint32_t minus_m, Prime prime) {
-    return Canonical(Reduce(sum + Reduce(Mad(excess, minus_m), prime), prime), prime);
-  };
-  const Residue minus_m = weights[kDigits][residue];
-  return {whole(a, minus_m.a, constants.a), whole(b, minus_m.b, constants.b)};
-}
-
 // A limb's share of a sum, which spills into the next two limbs.
 struct Column {
   uint32_t word[3];

@@ -217,7 +217,7 @@ class HalfOperation {
     }
     simt::WipeShared(group_, memory_, kLatencyThreads);
     group_.Barrier();
-    if (thread() == 0) simt::PublishToHost(task.verdict, passed ? kPassed : kFailedCheck);
+    if (thread() == 0) simt::PublishToHost(task.verdict, passed ? kTaskPassed : kTaskFailedCheck);
   }
 
   Group& group_;

@@ -35,7 +35,6 @@ struct Shape {
 
   // Each base exceeds 2^(32 kPrimeLimbs + 39), as multiplier.h needs.
   static_assert(kResidues * kBaseBits - 1 >= 32 * kPrimeLimbs + 39);
-  static_assert(kResidues >= WideShape<kSize>::kResidues);
   static_assert(kResidues % 16 == 8 && kThreads >= 2 * kResultLimbs);
 };
 
@@ -63,10 +62,6 @@ struct Tables {
   uint32_t weights[2 * Largest::kResidues + 1][kMaxWideLimbs];
 
   LatencyTables latency;
-  WideTables wide;
-  // For FromBase: from the wide plan's base B.
-  using Weights = Residue[Largest::kResidues];
-  Weights from_wide[kMaxWideResidues + 1];
 };
 
 // Constants of one residue of one half of a key. "Own" is that half's prime. All are secret.
@@ -86,19 +81,16 @@ struct KeyImage {
   uint32_t exponent[2][kMaxPrimeLimbs];  // Each CRT exponent less one, as blinding needs.
   KeyConstants by_residue[Largest::kResidues][2];
   LatencyHalf latency[2];
+  WideKey wide;  // Last, since a device without that plan leaves it out.
 };
 
-// A kernel's arguments.
+// The arguments of the latency and throughput plans.
 struct Arguments {
   const Tables* tables;
-  const KeyImage* keys;
   Task* tasks;
   int count;
   Fault fault;
   void* workspace;  // The stream's own. It is zeros between launches.
-  // For the wide plan.
-  const Segment* segments;
-  int segment_count;
 };
 
 }  // namespace gpussl::rsa

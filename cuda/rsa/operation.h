@@ -1,5 +1,4 @@
-// The RSA private operation in the arithmetic of multiplier.h: all of the throughput plan, and
-// both ends of the wide plan.
+// The throughput plan: the RSA private operation in the arithmetic of multiplier.h.
 //
 // Secret: keys, inputs, outputs, blinding values and all that follows from them. They choose no
 //         branch, address or loop count.
@@ -14,7 +13,7 @@
 #include "cuda/rsa/power.h"
 #include "cuda/rsa/residue.h"
 #include "cuda/rsa/task.h"
-#include "cuda/rsa/wide_layout.h"
+#include "cuda/simt/address.h"
 #include "cuda/simt/bounds.h"
 #include "cuda/simt/intrinsics.h"
 #include "cuda/simt/warp_number.h"
@@ -46,8 +45,9 @@ struct BlockTasks {
   GPUSSL_DEVICE BlockTasks(const Arguments& arguments, int first_index, int tasks)
       : first(arguments.tasks + first_index),
         count(tasks),
-        first_key(arguments.keys + simt::LoadPublic(first[0].key)),
-        second_key(tasks == 1 ? first_key : arguments.keys + simt::LoadPublic(first[1].key)) {}
+        first_key(simt::InDeviceMemory(simt::LoadPublic(first[0].image))),
+        second_key(tasks == 1 ? first_key
+                              : simt::InDeviceMemory(simt::LoadPublic(first[1].image))) {}
 
   GPUSSL_DEVICE static BlockTasks Pair(const Arguments& arguments, int block) {
     return {arguments, 2 * block, 2 * block + 1 < arguments.count ? 2 : 1};
@@ -78,7 +78,6 @@ class Operation {
         fault_(arguments.fault),
         tasks_(tasks) {}
 
-  // The throughput plan.
   GPUSSL_DEVICE void Run() {
     if (fault_ == Fault::kTrap) return group_.Trap();
     LoadSecrets();
@@ -91,54 +90,9 @@ class Operation {
                                              memory_.exponent[number()], limbs, memory_.table));
   }
 
-  // The wide plan runs Begin, WidePower and End as three kernels. Its own base A has fewer primes,
-  // so the powers change their Montgomery form. The factor does not, and so brings the result back.
-  GPUSSL_DEVICE void Begin(const Arguments& arguments) {
-    Residue* const slots = WideSlots(arguments);
-    LoadSecrets();
-    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
-    const Blinded blinded = Blind(multiply);
-    const WideFactors& factors = tables_.wide.factors[residue()];
-    const auto store = [&](int slot, Residue x) {
-      StoreWide(slots, slot,
-                {Reduce(x.a, constants().a), Reduce(Mad(x.b, factors.to_word), constants().b)});
-    };
-    store(kWideEntries, blinded.factor);
-    Residue power = blinded.one;
-    GPUSSL_NO_UNROLL
-    for (int entry = 0; entry < kWideEntries; ++entry) {
-      power = multiply(power, entry == 0 ? factors.a : blinded.base);
-      store(entry, power);
-    }
-    simt::WipeShared(group_, memory_, S::kThreads);
-  }
-
-  // End reads the input again, and nothing but the check uses what it reads.
-  GPUSSL_DEVICE void End(const Arguments& arguments) {
-    Residue* const slots = WideSlots(arguments);
-    if (const int i = group_.thread(); i < 2 * S::kModulusLimbs) {
-      const int place = i / S::kModulusLimbs;
-      memory_.given[place][i % S::kModulusLimbs] = ReadInput<S>(task(place), i % S::kModulusLimbs);
-    }
-    uint32_t* const digits = &memory_.digits[place()][number() % 2 * S::kResidues];
-    if (residue() < kWideResidues) {
-      digits[residue()] = Times(slots[kWideEntries * kWideSlotStride].b,
-                                tables_.wide.factors[residue()].to_digit, constants().b);
-    }
-    group_.Barrier();
-    for (int slot = 0; slot < kWideSlots; ++slot) StoreWide(slots, slot, {});
-    if (fault_ == Fault::kTrap) return group_.Trap();
-    const Residue power =
-        FromBase<kWideResidues, kBaseBits>(group_, constants(), tables_.from_wide, digits);
-    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
-    Conclude(multiply, power);
-  }
-
  private:
   // Every product is below 2^kSpreadBits times its prime.
   static constexpr int kSpreadBits = 7;
-  static constexpr int kWideResidues = WideShape<S::kIndex>::kResidues;
-  static constexpr int kWideSlotStride = sizeof(WideNumbers) / kWideSlots / sizeof(Residue);
   using Multiply = Multiplier<S, Group>;
   using Wide = simt::WarpNumber<S::kLaneLimbs>;
 
@@ -156,16 +110,6 @@ class Operation {
   GPUSSL_DEVICE const ResidueConstants& constants() const { return tables_.by_residue[residue()]; }
   GPUSSL_DEVICE const KeyConstants& key_constants() const {
     return key(place()).by_residue[residue()][number() % 2];
-  }
-
-  // WideSlots returns this thread's word of the first slot.
-  GPUSSL_DEVICE Residue* WideSlots(const Arguments& arguments) const {
-    const uint32_t where = simt::LoadPublic(task(place()).place);
-    WideNumbers& numbers = *static_cast<WideNumbers*>(arguments.workspace);
-    return &numbers[0][number() % 2][residue() / 4][where / 2][residue() % 4].task[where % 2];
-  }
-  GPUSSL_DEVICE void StoreWide(Residue* slots, int slot, Residue x) const {
-    if (place() < tasks_.count && residue() < kWideResidues) slots[slot * kWideSlotStride] = x;
   }
 
   // Damage is the bit that a test's fault flips at `stage`, in the threads that hold the first
@@ -346,7 +290,8 @@ class Operation {
     simt::WipeShared(group_, memory_, S::kThreads);
     group_.Barrier();
     if (const int place = group_.thread(); place < tasks_.count) {
-      simt::PublishToHost(task(place).verdict, (failed >> place & 1) != 0 ? kFailedCheck : kPassed);
+      simt::PublishToHost(task(place).verdict,
+                          (failed >> place & 1) != 0 ? kTaskFailedCheck : kTaskPassed);
     }
   }
 

@@ -11,7 +11,7 @@ namespace gpussl::rsa {
 
 using simt::Mad;
 
-// The primes of the throughput and wide plans are just below 2^kBaseBits.
+// The primes of the throughput plan are just below 2^kBaseBits.
 inline constexpr int kBaseBits = 29;
 
 // The primes of a base are the largest of their kind below a power of two. Each is within this

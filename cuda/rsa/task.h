@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cuda/base/signing_task.h"
+
 namespace gpussl::rsa {
 
 inline constexpr int kMinModulusBits = 512;
@@ -37,21 +39,21 @@ constexpr int SizeFor(uint32_t p_bits, uint32_t q_bits) {
 enum class Plan : uint8_t {
   kLatency,     // A block to each half of an operation, with a matrix that belongs to its prime.
   kThroughput,  // A block to two operations: each half takes fixed windows in one number.
-  kWide,        // The same blocks begin and end each one, but a block raises many of one key.
+  kWide,        // A block to one half of many operations of one key.
 };
 inline constexpr int kPlans = 3;
 inline constexpr Plan kAllPlans[kPlans] = {Plan::kLatency, Plan::kThroughput, Plan::kWide};
 
-enum Verdict : uint32_t { kPending, kPassed, kFailedCheck };
+struct KeyImage;
 
 // One private operation, in host memory that the device reads and writes directly. `input` and
 // `output` are big-endian, and fill the first ModulusBytes(size) bytes. The latency and throughput
 // plans read `input` once, and no plan reads `output` or writes one that has not passed the check.
 // So someone who changes either of them meanwhile learns nothing of the key.
 struct alignas(64) Task {
-  uint32_t verdict;  // The device stores this last. Only with kPassed is there an output.
-  uint32_t key;      // The index under which the device holds the key.
-  uint32_t place;    // The device's own, for the wide plan.
+  uint32_t verdict;       // A TaskVerdict, which the device stores last.
+  uint32_t key;           // The index under which the device holds the key.
+  const KeyImage* image;  // The device sets this itself.
   alignas(64) uint32_t input[2 * kMaxPrimeLimbs];
   uint32_t output[2 * kMaxPrimeLimbs];
   uint32_t blinding[kMaxPrimeLimbs];  // PrimeLimbs(size) fresh, secret, random words.
@@ -78,6 +80,7 @@ struct Launch {
   int count = 0;
   int exponent_limbs = 0;  // The most that any of the keys has, or 0 for a whole prime's.
   Fault fault = Fault::kNone;
+  int wide_rows = 0;  // The most tasks in a block of the wide plan, or 0 for all that fit.
 };
 
 }  // namespace gpussl::rsa

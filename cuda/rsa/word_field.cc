@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 namespace gpussl::rsa {
-namespace {
 
 // No composite below 2^32 passes the Miller-Rabin test for these three bases.
 bool IsPrime(uint32_t odd) {
@@ -19,8 +18,6 @@ bool IsPrime(uint32_t odd) {
     return x == odd - 1;
   });
 }
-
-}  // namespace
 
 uint32_t WordField::Power(uint32_t base, uint32_t exponent) const {
   uint32_t result = 1;

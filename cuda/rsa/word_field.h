@@ -34,6 +34,9 @@ class WordField {
   uint32_t prime_;
 };
 
+// IsPrime takes an odd number above 61.
+bool IsPrime(uint32_t odd);
+
 // LargestPrimes returns the `count` largest primes below 2^bits that are `rest` modulo `step`,
 // from the top down, and that pass `suits` if there is one. It throws if they are not all within
 // kGapBits of 2^bits.

@@ -16,11 +16,12 @@ template <typename Group, typename T>
 GPUSSL_DEVICE T SwapLanes([[maybe_unused]] Group& group, T value, int mask) {
 #ifdef __CUDACC__
   static_assert(sizeof(T) % sizeof(uint32_t) == 0);
-  auto* const words = reinterpret_cast<uint32_t*>(&value);
+  constexpr int kWords = sizeof(T) / sizeof(uint32_t);
+  uint32_t words[kWords];
+  memcpy(words, &value, sizeof(T));
   GPUSSL_UNROLL
-  for (size_t i = 0; i < sizeof(T) / sizeof(uint32_t); ++i) {
-    words[i] = __shfl_xor_sync(~0U, words[i], mask);
-  }
+  for (int i = 0; i < kWords; ++i) words[i] = __shfl_xor_sync(~0U, words[i], mask);
+  memcpy(&value, words, sizeof(T));
   return value;
 #else
   return group.SwapLanes(value, mask);

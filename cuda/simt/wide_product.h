@@ -12,8 +12,60 @@ struct alignas(128) RightTile {
   uint32_t word[2][8][4];
 };
 
+// Settle has the compiler find its words by this point, and start on what uses them no sooner.
+// Conceal only hides from it where a word came from.
+#ifdef __CUDA_ARCH__
+GPUSSL_DEVICE void Settle(uint32_t& x) { asm volatile("" : "+r"(x)); }
+GPUSSL_DEVICE void Settle(uint32_t& x, uint32_t& y) { asm volatile("" : "+r"(x), "+r"(y)); }
+GPUSSL_DEVICE void Conceal(uint32_t& x) { asm("" : "+r"(x)); }
+#else
+GPUSSL_DEVICE void Settle(uint32_t& /*x*/) {}
+GPUSSL_DEVICE void Settle(uint32_t& /*x*/, uint32_t& /*y*/) {}
+GPUSSL_DEVICE void Conceal(uint32_t& /*x*/) {}
+#endif
+
+// Afresh returns the group, but the compiler works out anew what follows from a thread's number. It
+// would otherwise keep all of that in registers from its first use to its last.
+#ifdef __CUDA_ARCH__
+struct FreshGroup : GpuGroup {
+  GPUSSL_DEVICE int thread() const { return static_cast<int>(number % 1024); }
+  uint32_t number;
+};
+GPUSSL_DEVICE FreshGroup Afresh(GpuGroup& group) {
+  return {group, group.Shuffle(threadIdx.x, threadIdx.x % kWarp)};
+}
+#else
+template <typename Group>
+GPUSSL_DEVICE Group& Afresh(Group& group) {
+  return group;
+}
+#endif
+
+// IfSet returns bits ? yes : no. No compiler can turn it into a branch, so all three may be secret.
+GPUSSL_DEVICE uint32_t IfSet(uint32_t bits, uint32_t yes, uint32_t no) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred p; setp.ge.u32 p, %1, 1; selp.b32 %0, %2, %0, p; }"
+      : "+r"(no)
+      : "r"(bits), "r"(yes));
+  return no;
+#else
+  return SelectIfEqual(bits, 0, no, yes);
+#endif
+}
+
+// FirstOfQuad returns the word of the first of four neighbouring lanes, which share a product's
+// rows. Every lane of the warp must make this call.
+template <typename Group>
+GPUSSL_DEVICE uint32_t FirstOfQuad([[maybe_unused]] Group& group, uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __shfl_sync(~0U, word, 0, 4);
+#else
+  return group.Shuffle(word, group.thread() % kWarp / 4 * 4);
+#endif
+}
+
 // MultiplyTiles sets sums[t] to the sum over s of left[s] times right[s * stride + t], in the
-// fragments of Group::Mma.
+// fragments of Group::Mma. It calls `started` once the product is under way.
 //
 // Lanes:  kProductThreads neighbouring threads must make this call, with the same `right`. Those
 //         that wrote `right` must have called ShareTiles. `left` keeps its value.
@@ -27,11 +79,12 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
   group.Barrier();
 }
 
-template <typename Group, int kTiles, int kSteps>
+template <typename Group, int kTiles, int kSteps, typename Started>
 GPUSSL_DEVICE void MultiplyTiles(Group& group, SumFragment (&sums)[kTiles],
-                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride) {
-  const int column = group.thread() % kWarp / 4;
-  const int part = group.thread() % 4;
+                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride,
+                                 const Started& started) {
+  const uint32_t column = static_cast<uint32_t>(group.thread()) % kWarp / 4;
+  const uint32_t part = static_cast<uint32_t>(group.thread()) % 4;
   GPUSSL_UNROLL
   for (int step = 0; step < kSteps; ++step) {
     GPUSSL_UNROLL
@@ -41,6 +94,7 @@ GPUSSL_DEVICE void MultiplyTiles(Group& group, SumFragment (&sums)[kTiles],
       group.Mma(sums[t], left[step], {{tile.word[0][column][part], tile.word[1][column][part]}});
     }
   }
+  started();
 }
 
 #else  // Hopper's tensor cores read the tiles themselves, once for four warps.
@@ -59,24 +113,17 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
   how(sums[t].word[0]), how(sums[t].word[1]), how(sums[t].word[2]), how(sums[t].word[3])
 #define GPUSSL_SUMS_2(how, t) GPUSSL_SUMS_1(how, t), GPUSSL_SUMS_1(how, t + 1)
 #define GPUSSL_SUMS_4(how, t) GPUSSL_SUMS_2(how, t), GPUSSL_SUMS_2(how, t + 2)
-#define GPUSSL_TILES_8(how) GPUSSL_SUMS_4(how, 0), GPUSSL_SUMS_4(how, 4)
-#define GPUSSL_TILES_10(how) GPUSSL_TILES_8(how), GPUSSL_SUMS_2(how, 8)
+#define GPUSSL_TILES_10(how) GPUSSL_SUMS_4(how, 0), GPUSSL_SUMS_4(how, 4), GPUSSL_SUMS_2(how, 8)
 #define GPUSSL_TILES_12(how) GPUSSL_TILES_10(how), GPUSSL_SUMS_2(how, 10)
 #define GPUSSL_TILES_14(how) GPUSSL_TILES_12(how), GPUSSL_SUMS_2(how, 12)
-#define GPUSSL_TILES_28(how)                                                                    \
-  GPUSSL_TILES_12(how), GPUSSL_SUMS_4(how, 12), GPUSSL_SUMS_4(how, 16), GPUSSL_SUMS_4(how, 20), \
-      GPUSSL_SUMS_4(how, 24)
-#define GPUSSL_TILES_30(how) GPUSSL_TILES_28(how), GPUSSL_SUMS_2(how, 28)
+#define GPUSSL_TILES_18(how) GPUSSL_TILES_14(how), GPUSSL_SUMS_4(how, 14)
 
 // clang-format off
 #define GPUSSL_TEN(n) "%" n "0,%" n "1,%" n "2,%" n "3,%" n "4,%" n "5,%" n "6,%" n "7,%" n "8,%" n "9"
-#define GPUSSL_NAMES_8 GPUSSL_TEN("") "," GPUSSL_TEN("1") "," GPUSSL_TEN("2") ",%30,%31"
-#define GPUSSL_NAMES_10 GPUSSL_NAMES_8 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define GPUSSL_NAMES_10 GPUSSL_TEN("") "," GPUSSL_TEN("1") "," GPUSSL_TEN("2") "," GPUSSL_TEN("3")
 #define GPUSSL_NAMES_12 GPUSSL_NAMES_10 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define GPUSSL_NAMES_14 GPUSSL_NAMES_12 ",%48,%49,%50,%51,%52,%53,%54,%55"
-#define GPUSSL_NAMES_28 GPUSSL_NAMES_14 ",%56,%57,%58,%59," GPUSSL_TEN("6") "," GPUSSL_TEN("7") "," \
-  GPUSSL_TEN("8") "," GPUSSL_TEN("9") "," GPUSSL_TEN("10") ",%110,%111"
-#define GPUSSL_NAMES_30 GPUSSL_NAMES_28 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define GPUSSL_NAMES_18 GPUSSL_NAMES_14 ",%56,%57,%58,%59," GPUSSL_TEN("6") ",%70,%71"
 
 #define GPUSSL_WGMMA(count, columns, operands, how, add)                                       \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32.u8.u8 "                   \
@@ -93,24 +140,23 @@ GPUSSL_DEVICE void ShareTiles(Group& group) {
       GPUSSL_WGMMA(count, columns, operands, "=r", 0);                                         \
     }                                                                                          \
   }
-GPUSSL_START_PRODUCT(8, 64, "{%32,%33,%34,%35}, %36")
 GPUSSL_START_PRODUCT(10, 80, "{%40,%41,%42,%43}, %44")
 GPUSSL_START_PRODUCT(12, 96, "{%48,%49,%50,%51}, %52")
 GPUSSL_START_PRODUCT(14, 112, "{%56,%57,%58,%59}, %60")
-GPUSSL_START_PRODUCT(28, 224, "{%112,%113,%114,%115}, %116")
-GPUSSL_START_PRODUCT(30, 240, "{%120,%121,%122,%123}, %124")
+GPUSSL_START_PRODUCT(18, 144, "{%72,%73,%74,%75}, %76")
 // clang-format on
 
-template <typename Group, int kTiles, int kSteps>
+template <typename Group, int kTiles, int kSteps, typename Started>
 GPUSSL_DEVICE void MultiplyTiles(Group& /*group*/, SumFragment (&sums)[kTiles],
-                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride) {
+                                 LeftFragment (&left)[kSteps], const RightTile* right, int stride,
+                                 const Started& started) {
   // A matrix descriptor counts in 16 bytes: the start, the way to the other half of the depth,
   // and the way to the next tile.
   constexpr uint32_t kTile = sizeof(RightTile) / 16;
   const uint32_t start = static_cast<uint32_t>(__cvta_generic_to_shared(right)) / 16 & 0x3fff;
-  // These empty statements keep the compiler from moving arithmetic into the asynchronous part.
+  // The compiler must move no arithmetic into the asynchronous part.
   GPUSSL_UNROLL
-  for (int i = 0; i < 4 * kSteps; ++i) asm volatile("" : "+r"(left[i / 4].word[i % 4]));
+  for (int i = 0; i < 4 * kSteps; ++i) Settle(left[i / 4].word[i % 4]);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   GPUSSL_UNROLL
   for (int step = 0; step < kSteps; ++step) {
@@ -118,7 +164,9 @@ GPUSSL_DEVICE void MultiplyTiles(Group& /*group*/, SumFragment (&sums)[kTiles],
                  uint64_t{kTile} << 32 | (start + step * stride * kTile + (kTile / 2 << 16)),
                  step != 0);
   }
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  started();
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   GPUSSL_UNROLL
   for (int t = 0; t < kTiles; ++t) asm volatile("" : GPUSSL_SUMS_1("+r", t));
 }

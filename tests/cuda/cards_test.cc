@@ -1,11 +1,12 @@
 // GPUs and drivers other than the one at hand.
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <thread>
 
-#include "cuda/device/launch_time.h"
+#include "cuda/base/secret_pages.h"
 #include "cuda/device/plans.h"
-#include "cuda/emulator/emulator_rsa_device.h"
+#include "cuda/emulator/emulated_processor.h"
 #include "cuda/gpu/runtime.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"
@@ -26,7 +27,7 @@ constexpr Card kCards[] = {
     {"A100", {108, 2048, 64 << 10, 164 << 10, 1 << 10}, 2},
     {"A10", {72, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
     {"L4", {58, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
-    {"H100", kHopperLimits, 4},
+    {"H100", {132, 2048, 64 << 10, 228 << 10, 1 << 10}, 4},
     {"B200", {148, 2048, 64 << 10, 228 << 10, 1 << 10}, 4},
     {"RTX5090", {170, 1536, 64 << 10, 100 << 10, 1 << 10}, 2},
 };
@@ -35,7 +36,8 @@ class CardTest : public testing::TestWithParam<Card> {};
 
 TEST_P(CardTest, OffersThePlansThatFit) {
   const Limits& limits = GetParam().limits;
-  const auto device = OpenRsaEmulator(DeviceUse::kPayloads, limits);
+  const auto device = OpenRsaOn([&](int streams) { return OpenEmulatedProcessor(streams, limits); },
+                                DeviceUse::kPayloads);
   for (int size = 0; size < rsa::kSizes; ++size) {
     for (const Plan plan : rsa::kAllPlans) {
       SCOPED_TRACE(testing::Message() << "size " << size << ", plan " << static_cast<int>(plan));
@@ -44,7 +46,6 @@ TEST_P(CardTest, OffersThePlansThatFit) {
       if (!expected) {
         EXPECT_THROW(device->Start(0, {size, plan, 1, 1}), DeviceError);
       }
-      EXPECT_LE(SharedBytesInUse(limits, size, plan), limits.shared_bytes);
     }
   }
 
@@ -86,29 +87,71 @@ TEST_P(CardTest, LaunchTimeFollowsSizeAndWidth) {
   EXPECT_EQ(LaunchTime(info, {1, Plan::kLatency, info.width}), 2ms);
   EXPECT_EQ(LaunchTime(info, {1, Plan::kThroughput, 2 * info.width}), 1ms);
   EXPECT_EQ(LaunchTime(info, {1, Plan::kThroughput, 20 * info.width}), 10ms);
-  EXPECT_EQ(LaunchTime(info, {1, Plan::kWide, 96 * info.width}), 3ms);
+  EXPECT_EQ(LaunchTime(info, {1, Plan::kWide, 3 * 96 * info.width}), 3ms);
 }
 
-TEST(WidePlanTest, IsForLaunchesThatFillHalfItsRows) {
-  std::vector<rsa::Task> tasks(256);
-  for (const uint32_t group : {256, 64, 32, 16, 1}) {
-    for (uint32_t i = 0; i < tasks.size(); ++i) tasks[i].key = i / group;
-    EXPECT_EQ(FillsWideBlocks(1, tasks), group >= 32) << group;
-    EXPECT_EQ(FillsWideBlocks(3, tasks), group >= 64) << group;
+// Its table does not fit their shared memory, so other cards have a kernel of their own.
+TEST(WidePlanTest, SignsWithRsa2048OnACardWithLittleSharedMemory) {
+  const Limits limits = kCards[1].limits;
+  EXPECT_LT(KernelFor(limits, 1, Plan::kWide)->shared_bytes,
+            KernelFor(kEmulatedLimits, 1, Plan::kWide)->shared_bytes);
+  const auto device = OpenRsaOn([&](int streams) { return OpenEmulatedProcessor(streams, limits); },
+                                DeviceUse::kPayloads);
+  const RawKey key = RawKey::Generate(513, 300);
+  rsa::KeyImage image;
+  ASSERT_EQ(ImageOf(key, image), 1);
+  device->StoreKey(0, image);
+  const Bytes input = key.RandomInput();
+  FillTask(device->tasks(0)[0], 0, 1, input);
+  device->Start(0, {1, Plan::kWide, 1, static_cast<int>(image.exponent_limbs)});
+  AwaitVerdicts(*device, 0, 1);
+  EXPECT_EQ(OutputOf(device->tasks(0)[0], 1, key.bytes()), key.RaiseToD(input));
+}
+
+// It has an H100's limits and streams, runs no kernel, and counts the memory that it is asked for.
+class CountingProcessor final : public Processor {
+ public:
+  CountingProcessor(int streams, size_t& bytes)
+      : info_{"H100", kCards[3].limits, streams, false}, bytes_(bytes) {}
+
+  [[nodiscard]] const Info& info() const override { return info_; }
+  [[nodiscard]] void* Pin(size_t bytes) override { return memory_.emplace_back(bytes).data(); }
+  [[nodiscard]] void* Allocate(size_t bytes) override {
+    bytes_ += bytes;
+    return Pin(bytes);
   }
-}
+  void Upload(void* /*to*/, std::span<const std::byte> /*bytes*/) override {}
+  void Clear(void* /*at*/, size_t /*bytes*/) override {}
+  void Load(const Kernel& /*kernel*/, int /*shared_percent*/) override {}
+  // The tasks are the first thing to be pinned.
+  void Launch(int /*stream*/, std::span<const Step> /*steps*/,
+              std::span<const std::byte> /*arguments*/) override {
+    for (rsa::Task& task : std::span(reinterpret_cast<rsa::Task*>(memory_[0].data()), 4096)) {
+      task.verdict = kTaskFailedCheck;
+    }
+  }
+  void CheckHealth(int /*stream*/) override {}
 
-TEST(WidePlanTest, LeavesWhatOutgrowsItsWorkspaceToTheThroughputPlan) {
-  std::vector<rsa::Task> tasks(rsa::kWidePairs);
-  for (uint32_t i = 0; i < tasks.size(); ++i) tasks[i].key = i;
-  Segments segments;
-  rsa::Launch launch = {1, Plan::kWide, rsa::kWidePairs - 1};
-  EXPECT_EQ(Arrange(launch, tasks, segments), launch.count);
-  EXPECT_EQ(launch.plan, Plan::kWide);
-  EXPECT_EQ(tasks[5].place, 10U);
-  ++launch.count;
-  static_cast<void>(Arrange(launch, tasks, segments));
-  EXPECT_EQ(launch.plan, Plan::kThroughput);
+ private:
+  const Info info_;
+  size_t& bytes_;
+  std::deque<SecretBytes> memory_;
+};
+
+TEST(GpuMemoryTest, GrowsWithTheKeys) {
+  size_t bytes = 0;
+  const auto device =
+      OpenRsaOn([&](int streams) { return std::make_unique<CountingProcessor>(streams, bytes); },
+                DeviceUse::kPayloads);
+  const rsa::KeyImage image = {};
+  device->StoreKey(0, image);
+  const size_t with_one_key = bytes;
+  EXPECT_LT(with_one_key, 128U << 20);
+  for (int round = 0; round < 2; ++round) {
+    for (uint32_t index = 0; index < 1000; ++index) device->StoreKey(index, image);
+    EXPECT_GT(bytes, with_one_key + 900 * sizeof(image));
+    EXPECT_LT(bytes, with_one_key + 2100 * sizeof(image));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cards, CardTest, testing::ValuesIn(kCards),

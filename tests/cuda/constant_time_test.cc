@@ -15,6 +15,7 @@
 #include "batching/schemes/rsa/oaep.h"
 #include "cuda/device/launch_builder.h"
 #include "cuda/rsa/key_setup.h"
+#include "cuda/rsa/wide_key.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/direct_family.h"
 #include "tests/support/evp.h"
@@ -60,6 +61,7 @@ TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
     MakeSecret(numbers.prime, numbers.exponent, numbers.q_inverse);
     rsa::KeyImage image;
     const int size = rsa::PrepareKey(numbers, image).value();
+    rsa::PrepareWideKey(numbers, size, image);
     // The larger sizes stop early, and so take the path of a failed check.
     if (size != 0) image.exponent_limbs = 1;
     device->StoreKey(0, image);
@@ -69,14 +71,15 @@ TEST_F(ConstantTimeTest, KeySetUpAndEachPlanOfEachSize) {
       FillTask(task, 0, size, key.RandomInput());
       MakeSecret(task.input, task.blinding);
       device->Start(0, {size, plan, 1, static_cast<int>(image.exponent_limbs)});
-      while (VerdictOf(task) == rsa::kPending) {
+      while (VerdictOf(task) == kTaskPending) {
         std::this_thread::sleep_for(std::chrono::milliseconds(5));
       }
-      EXPECT_EQ(task.verdict, size == 0 ? rsa::kPassed : rsa::kFailedCheck);
+      EXPECT_EQ(task.verdict, size == 0 ? kTaskPassed : kTaskFailedCheck);
       const void* const result =
           size == 0 ? &task.output[rsa::PrimeLimbs(0) + 9] : &image.by_residue[0][0].a_squared.a;
       ExpectOnlyPlantedLeak(*static_cast<const uint8_t*>(result));
     }
+    ExpectOnlyPlantedLeak(static_cast<uint8_t>(image.wide.halves[1].schedule[9]));
   }
 }
 

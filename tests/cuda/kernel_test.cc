@@ -2,11 +2,14 @@
 #include <gtest/gtest.h>
 #include <openssl/core_names.h>
 
+#include <bit>
 #include <cstring>
+#include <random>
 
 #include "batching/common/devices/open.h"
 #include "cuda/rsa/basis.h"
 #include "cuda/rsa/key_setup.h"
+#include "cuda/rsa/wide_key.h"
 #include "tests/support/direct_device.h"
 #include "tests/support/each_device.h"
 
@@ -53,12 +56,12 @@ class KernelTest : public EachDevice {
   }
 
   void ExpectRight(size_t i, int size, const Case& test) {
-    EXPECT_EQ(task(i).verdict, rsa::kPassed) << "task " << i;
+    EXPECT_EQ(task(i).verdict, kTaskPassed) << "task " << i;
     EXPECT_EQ(OutputOf(task(i), size, test.key->bytes()), test.key->RaiseToD(test.input));
   }
 
   void ExpectWithheld(size_t i, int size) {
-    EXPECT_EQ(task(i).verdict, rsa::kFailedCheck);
+    EXPECT_EQ(task(i).verdict, kTaskFailedCheck);
     const auto bytes = static_cast<size_t>(rsa::ModulusBytes(size));
     EXPECT_EQ(OutputOf(task(i), size, bytes), Bytes(bytes, kUnwritten));
   }
@@ -135,10 +138,11 @@ TEST_P(KernelTest, LargestValuesAtEachSize) {
 // Each row of each warp has an input of its own. The first key fills a block and begins another,
 // and the others leave a pair half empty.
 TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
-  for (const int bits : on_emulator() ? std::vector{512} : std::vector{512, 2048, 3072, 4096}) {
-    const RawKey keys[] = {RawKey::Generate(bits / 2, bits / 2), RawKey::Generate(bits / 2, 200, 3),
-                           RawKey::Generate(100, bits / 2 - 1)};
-    const int counts[] = {rsa::WideTasksPerBlock((bits - 1) / 1024) + 1, 3, on_emulator() ? 4 : 83};
+  // Primes that are just long enough for their size are quick to find, and to check.
+  for (const int bits : on_emulator() ? std::vector{256} : std::vector{256, 513, 1025, 1537}) {
+    const RawKey keys[] = {RawKey::Generate(bits, 256), RawKey::Generate(bits, 200, 3),
+                           RawKey::Generate(100, bits)};
+    const int counts[] = {rsa::WideTasksPerBlock((bits - 1) / 512) + 1, 3, on_emulator() ? 4 : 83};
     std::vector<Case> cases;
     for (int k = 0; k < 3; ++k) {
       for (int i = 0; i < counts[k]; ++i) cases.push_back({&keys[k], keys[k].RandomInput()});
@@ -148,6 +152,44 @@ TEST_P(KernelTest, WidePlanKeepsItsRowsApart) {
       if (plan == Plan::kLatency && on_emulator()) cases.resize(2);
       const int size = Run(cases, plan);
       for (size_t i = 0; i < cases.size(); ++i) ExpectRight(i, size, cases[i]);
+    }
+  }
+}
+
+// Each task has blocks of its own here, so there are more blocks than rooms. On a GPU, launches of
+// two sizes take turns in the same rooms.
+TEST_P(KernelTest, StreamsShareTheWidePlansRooms) {
+  const RawKey keys[] = {RawKey::Generate(128, 128),
+                         RawKey::Generate(on_emulator() ? 96 : 513, 128)};
+  int sizes[2] = {};
+  int limbs[2] = {};
+  for (int k = 0; k < 2; ++k) {
+    rsa::KeyImage image;
+    sizes[k] = ImageOf(keys[k], image);
+    limbs[k] = static_cast<int>(image.exponent_limbs);
+    device().StoreKey(k, image);
+  }
+  const int count = on_emulator() ? 3 : device().info().width + 1;
+  std::vector<std::vector<Bytes>> inputs(std::min(device().info().streams, 4));
+  for (int stream = 0; stream < std::ssize(inputs); ++stream) {
+    const int k = stream % 2;
+    for (rsa::Task& each : device().tasks(stream).first(count)) {
+      FillTask(each, k, sizes[k], inputs[stream].emplace_back(keys[k].RandomInput()));
+    }
+  }
+  for (int stream = 0; stream < std::ssize(inputs); ++stream) {
+    device().Start(stream, {.size = sizes[stream % 2],
+                            .plan = Plan::kWide,
+                            .count = count,
+                            .exponent_limbs = limbs[stream % 2],
+                            .wide_rows = 1});
+  }
+  for (int stream = 0; stream < std::ssize(inputs); ++stream) {
+    const RawKey& key = keys[stream % 2];
+    AwaitVerdicts(device(), stream, count);
+    for (int i = 0; i < count; ++i) {
+      ASSERT_EQ(OutputOf(device().tasks(stream)[i], sizes[stream % 2], key.bytes()),
+                key.RaiseToD(inputs[stream][i]));
     }
   }
 }
@@ -226,9 +268,29 @@ TEST_P(KernelTest, DamagedKeyReleasesNothing) {
   const Case test = {&key, key.RandomInput()};
   for (const auto& damage : damages) {
     damage_first_key_ = damage;
-    for (const Plan plan : {Plan::kThroughput, Plan::kWide}) {
-      ExpectWithheld(0, Run({&test, 1}, plan));
-    }
+    ExpectWithheld(0, Run({&test, 1}, Plan::kThroughput));
+  }
+}
+
+TEST_P(KernelTest, DamagedWideKeyReleasesNothing) {
+  const std::function<void(rsa::WideKey&)> damages[] = {
+      [](rsa::WideKey& key) { key.modulus_inverse ^= 2; },
+      [](rsa::WideKey& key) { key.halves[0].own[5].a ^= 1; },
+      [](rsa::WideKey& key) { key.halves[1].own[5].b ^= 1; },
+      [](rsa::WideKey& key) { key.halves[0].crt_factor[7].a ^= 1; },
+      [](rsa::WideKey& key) { key.halves[1].one[19] ^= 1; },
+      [](rsa::WideKey& key) { key.halves[0].other_prime[2] ^= 1; },
+      [](rsa::WideKey& key) { key.halves[1].schedule[3] ^= 0x0f; },
+      // Zeros would make both sides of a careless check vanish.
+      [](rsa::WideKey& key) { std::ranges::fill(key.halves[0].a_squared, rsa::Residue()); },
+      [](rsa::WideKey& key) { key.halves[0] = {}; },
+      [](rsa::WideKey& key) { key.halves[0] = key.halves[1]; },
+  };
+  const RawKey& key = RawKey::OfSize(512);
+  const Case test = {&key, key.RandomInput()};
+  for (const auto& damage : damages) {
+    damage_first_key_ = [&](rsa::KeyImage& image) { damage(image.wide); };
+    ExpectWithheld(0, Run({&test, 1}, Plan::kWide));
   }
 }
 
@@ -282,8 +344,8 @@ TEST_P(KernelTest, InputThatKeepsChangingIsReadOnce) {
     FillTask(task(0), 0, size, inputs[0]);
     device().Start(0, {size, round % 2 == 0 ? Plan::kLatency : Plan::kThroughput, 1});
     volatile uint8_t& last = BytesOf(task(0).input, size).back();
-    while (VerdictOf(task(0)) == rsa::kPending) last = last ^ 1;
-    ASSERT_EQ(task(0).verdict, rsa::kPassed);
+    while (VerdictOf(task(0)) == kTaskPending) last = last ^ 1;
+    ASSERT_EQ(task(0).verdict, kTaskPassed);
     const Bytes output = OutputOf(task(0), size, key.bytes());
     EXPECT_TRUE(output == outputs[0] || output == outputs[1]);
   }
@@ -330,6 +392,42 @@ TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
     AwaitVerdicts(*device, 0, 1);
   };
   EXPECT_DEATH(run(), "broke its bound .*chain_matrix.h");
+}
+
+// ExponentOf takes the steps of a schedule with 1 for the base, and adding for multiplying.
+BignumPtr ExponentOf(std::span<const uint16_t> schedule) {
+  BignumPtr exponent(BN_new());
+  for (auto plan = schedule.rbegin(); plan != schedule.rend(); ++plan) {
+    for (int position = 0; position < rsa::kWidePeriod; ++position) {
+      if ((*plan >> position & 1) != 0) {
+        BN_add_word(exponent.get(), 2 * std::countr_zero(uint32_t{*plan} >> 8) + 1);
+      } else {
+        BN_lshift1(exponent.get(), exponent.get());
+      }
+    }
+  }
+  return exponent;
+}
+
+// All ones have the most windows, and every third bit the most that are shortest.
+TEST(KeySetupTest, ScheduleSpellsAnyExponentInItsPeriods) {
+  rsa::PrivateKey key = {};
+  CopyKey(RawKey::OfSize(512).numbers(), key);
+  std::mt19937 random(1);
+  const std::function<uint32_t(int)> patterns[] = {
+      [](int) { return 0U; }, [](int) { return ~0U; }, [](int) { return 1U << 31; },
+      [](int limb) { return 0x49249249U << limb % 3; }, [&](int) { return random(); }};
+  for (int limbs = 1; limbs <= rsa::kMaxPrimeLimbs; ++limbs) {
+    for (const auto& pattern : patterns) {
+      rsa::KeyImage image = {};
+      for (int limb = 0; limb < limbs; ++limb) image.exponent[0][limb] = pattern(limb);
+      rsa::PrepareWideKey(key, (limbs - 1) / rsa::PrimeLimbs(0), image);
+      const BignumPtr expected(
+          BN_lebin2bn(reinterpret_cast<const uint8_t*>(image.exponent[0]), 4 * limbs, nullptr));
+      const auto schedule = std::span(image.wide.halves[0].schedule).first(rsa::WidePeriods(limbs));
+      EXPECT_EQ(BN_cmp(ExponentOf(schedule).get(), expected.get()), 0) << limbs;
+    }
+  }
 }
 
 TEST(KeySetupTest, RefusesImpossibleKeys) {

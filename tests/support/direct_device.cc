@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "cuda/rsa/key_setup.h"
+#include "cuda/rsa/wide_key.h"
 
 namespace gpussl::test {
 
@@ -13,11 +14,12 @@ int ImageOf(const RawKey& key, rsa::KeyImage& image) {
   CopyKey(key.numbers(), limbs);
   const std::optional<int> size = rsa::PrepareKey(limbs, image);
   if (!size) throw std::runtime_error("PrepareKey refused the key");
+  rsa::PrepareWideKey(limbs, *size, image);
   return *size;
 }
 
 void FillTask(rsa::Task& task, uint32_t key_index, int size, const Bytes& input) {
-  task = {.verdict = rsa::kPending, .key = key_index};
+  task = {.verdict = kTaskPending, .key = key_index};
   std::ranges::copy(
       input, reinterpret_cast<uint8_t*>(task.input) + rsa::ModulusBytes(size) - input.size());
   std::memset(task.output, kUnwritten, sizeof(task.output));
@@ -26,7 +28,7 @@ void FillTask(rsa::Task& task, uint32_t key_index, int size, const Bytes& input)
 
 void AwaitVerdicts(RsaDevice& device, int stream, int count) {
   for (rsa::Task& task : device.tasks(stream).first(count)) {
-    for (int polls = 0; VerdictOf(task) == rsa::kPending; ++polls) {
+    for (int polls = 0; VerdictOf(task) == kTaskPending; ++polls) {
       if (polls < 10'000'000) continue;
       device.CheckHealth(stream);
       std::this_thread::sleep_for(std::chrono::microseconds(200));

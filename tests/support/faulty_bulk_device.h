@@ -11,12 +11,13 @@ namespace gpussl::test {
 struct BulkFaults {
   void Reset() {
     launches_until_error = -1;
-    fails_in_flight = hangs = false;
+    fails_in_flight = hangs = refuses_pools = false;
   }
 
   std::atomic<int> launches_until_error = -1;
   std::atomic<bool> fails_in_flight = false;
   std::atomic<bool> hangs = false;
+  std::atomic<bool> refuses_pools = false;
   std::optional<std::chrono::nanoseconds> claimed_kib_latency;  // Reset leaves it.
 };
 
@@ -31,6 +32,10 @@ class FaultyBulkDevice final : public BulkDevice {
     return faults_.claimed_kib_latency.value_or(real_->kib_latency());
   }
   [[nodiscard]] std::span<bulk::StreamMemory> streams() override { return real_->streams(); }
+  void TakePools(int stream) override {
+    if (faults_.refuses_pools) throw DeviceError("out of memory, says the test");
+    real_->TakePools(stream);
+  }
   [[nodiscard]] bulk::Allocation Allocate(bulk::Memory kind, size_t bytes) override {
     return real_->Allocate(kind, bytes);
   }

@@ -58,7 +58,7 @@ class FaultyRsaDevice final : public RsaDevice {
     held_[stream].fault = how_.fault;
     CheckHealth(stream);
     for (rsa::Task& task : tasks(stream).first(how_.returns_late ? launch.count : 0)) {
-      while (VerdictOf(task) == rsa::kPending)
+      while (VerdictOf(task) == kTaskPending)
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }

@@ -89,7 +89,7 @@ TEST_P(TimingOnGpu, RsaFixedAgainstRandom) {
     return Compare(samples, prepare, [&] {
       device->Start(0, {size, plan, 1, rsa::PrimeLimbs(size)});
       AwaitVerdicts(*device, 0, 1);
-      Require(device->tasks(0)[0].verdict == rsa::kPassed, "the check");
+      Require(device->tasks(0)[0].verdict == kTaskPassed, "the check");
     });
   };
   ExpectOnlyPlantedLeak("RSA-2048, latency plan", [&](bool planted) {

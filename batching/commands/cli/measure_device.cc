@@ -43,14 +43,14 @@ Curve MeasurePlan(RsaDevice& device, int size, rsa::Plan plan) {
     std::vector<std::span<rsa::Task>> launches;
     for (int stream = 0; batch != 0; ++stream) {
       const auto tasks = device.tasks(stream).first(std::min<size_t>(batch, info.max_batch));
-      for (rsa::Task& task : tasks) task.verdict = rsa::kPending;
+      for (rsa::Task& task : tasks) task.verdict = kTaskPending;
       device.Start(stream, {size, plan, static_cast<int>(tasks.size()), static_cast<int>(limbs)});
       batch -= launches.emplace_back(tasks).size();
     }
     const Time patience = Clock::now() + 5ms;
     for (size_t stream = 0; stream < launches.size(); ++stream) {
       for (rsa::Task& task : launches[stream]) {
-        while (VerdictOf(task) == rsa::kPending) {
+        while (VerdictOf(task) == kTaskPending) {
           if (Clock::now() < patience) continue;
           device.CheckHealth(static_cast<int>(stream));
           std::this_thread::sleep_for(50us);

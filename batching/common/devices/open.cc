@@ -9,16 +9,14 @@
 #include "batching/common/system/text.h"
 #include "cuda/emulator/emulated_processor.h"
 #include "cuda/emulator/emulator_bulk_device.h"
-#include "cuda/emulator/emulator_rsa_device.h"
 #include "cuda/gpu/gpu_bulk_device.h"
 #include "cuda/gpu/gpu_processor.h"
-#include "cuda/gpu/gpu_rsa_device.h"
 #include "cuda/gpu/runtime.h"
 
 namespace gpussl {
 
 std::unique_ptr<RsaDevice> OpenRsaDevice(int number, DeviceUse use) {
-  return number == kEmulator ? OpenRsaEmulator(use) : OpenRsaGpu(number, use);
+  return OpenRsaOn(ProcessorsOf(number), use);
 }
 
 ProcessorOpener ProcessorsOf(int number) {

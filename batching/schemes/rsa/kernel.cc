@@ -8,8 +8,9 @@
 #include "batching/schemes/latency_estimate.h"
 #include "batching/schemes/rsa/payload_plan.h"
 #include "batching/schemes/rsa/rsa.h"
-#include "cuda/device/launch_time.h"
+#include "cuda/device/plans.h"
 #include "cuda/rsa/key_setup.h"
+#include "cuda/rsa/wide_key.h"
 
 namespace gpussl {
 namespace {
@@ -41,8 +42,10 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
   [[nodiscard]] uint32_t SaturatingBatch() const override {
     return std::ranges::max(tuning_.rsa, {}, &RsaTuning::saturating_batch).saturating_batch;
   }
-  [[nodiscard]] size_t LaunchSize(const Scheme& scheme, size_t payload) const override {
-    return gpussl::LaunchSize(info_, scheme.kernel_size, payload);
+  [[nodiscard]] size_t LaunchSize(const Scheme& scheme, size_t payload,
+                                  size_t done) const override {
+    const int size = scheme.kernel_size;
+    return PortionAfter(info_, tuning_.rsa[size], size, payload, done).tasks;
   }
 
   [[nodiscard]] Stored StoreKey(std::span<const uint8_t> bytes) override {
@@ -61,7 +64,7 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
                                          BlindingSource& randomness) override {
     rsa::Task& own = At(task);
     const int size = task.scheme.kernel_size;
-    own.verdict = rsa::kPending;
+    own.verdict = kTaskPending;
     own.key = staged.key;
     randomness.Draw(std::span(own.blinding).first(rsa::PrimeLimbs(size)));
     const std::span<uint8_t> whole = BytesOf(own.input, size);
@@ -74,19 +77,23 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
     const std::span<const rsa::Task> tasks = tasks_[stream].first(count);
     const RsaTuning& tuned = tuning_.rsa[size];
     rsa::Launch& launch = launches_[stream];
-    launch = {.size = size,
-              .plan = use_ == DeviceUse::kPayloads
-                          ? ChoosePlan(info_, tuned, size, tasks, demand.payload, demand.in_flight)
-                          : PlanForCalls(info_, size, demand.in_flight, tuned.throughput_from),
-              .count = count};
+    const size_t in_flight = std::max(demand.in_flight, demand.payload);
+    launch = {size, PlanForCalls(info_, size, in_flight, tuned.throughput_from), count};
+    if (use_ == DeviceUse::kPayloads) {
+      launch.wide_rows = PortionAfter(info_, tuned, size, demand.payload, demand.done).wide_rows;
+      if (launch.wide_rows != 0 && WideIsQuicker(info_, size, launch.wide_rows, tasks)) {
+        launch.plan = rsa::Plan::kWide;
+      }
+    }
     for (const rsa::Task& task : tasks) {
       launch.exponent_limbs =
           std::max(launch.exponent_limbs, static_cast<int>(keys_.FactsOf(task.key).secret_limbs));
     }
     device_.Start(stream, launch);
 
+    // The first verdicts come with the first block's.
     rsa::Launch one = launch;
-    one.count = 1;
+    one.count = launch.plan == rsa::Plan::kWide ? std::min(count, launch.wide_rows) : 1;
     const Duration latency = latency_[size][static_cast<int>(launch.plan)];
     return {LaunchTime(info_, one, latency), LaunchTime(info_, launch, latency)};
   }
@@ -95,8 +102,8 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
 
   [[nodiscard]] Verdict VerdictOf(const Task& task) override {
     const uint32_t verdict = gpussl::VerdictOf(At(task));
-    if (verdict == rsa::kPending) return Verdict::kPending;
-    return verdict == rsa::kPassed ? Verdict::kPassed : Verdict::kFailedCheck;
+    if (verdict == kTaskPending) return Verdict::kPending;
+    return verdict == kTaskPassed ? Verdict::kPassed : Verdict::kFailedCheck;
   }
   void Prefetch(const Task& task) override {
     gpussl::Prefetch(&At(task).verdict, sizeof(rsa::Task::verdict));
@@ -128,6 +135,7 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
     Wiped<rsa::KeyImage> image;
     const std::optional<int> size = rsa::PrepareKey(key, image);
     if (!size) return std::nullopt;
+    if (use_ == DeviceUse::kPayloads) rsa::PrepareWideKey(key, *size, image);
     device_.StoreKey(index, image);
     return KeyStore::Facts{.size = *size, .secret_limbs = image.exponent_limbs};
   }

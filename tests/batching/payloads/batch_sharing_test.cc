@@ -31,9 +31,9 @@ class BatchSharingTest : public EachDevice {
                                        .pool_mib = 16};
     opened_ = opened_rsa_ = 0;
     engine_.reset(new gpussl_engine(options, {[this](int number, const bulk::Capacity& shape) {
+                                                bulk_ = OpenBulkDevice(number, shape);
                                                 return std::make_unique<FaultyBulkDevice>(
-                                                    OpenBulkDevice(number, shape),
-                                                    devices_.at(opened_++).bulk);
+                                                    bulk_, devices_.at(opened_++).bulk);
                                               },
                                               {[this](int number, DeviceUse use) {
                                                 return std::make_unique<FaultyRsaDevice>(
@@ -92,8 +92,44 @@ class BatchSharingTest : public EachDevice {
   std::array<Misbehaviour, 2> devices_;
   std::atomic<int> opened_, opened_rsa_;
   std::map<uint32_t, const RawKey*> keys_;
+  std::shared_ptr<BulkDevice> bulk_;  // The last to be opened.
   EnginePtr engine_;
 };
+
+// In the order given, no launch would have enough of one key.
+TEST_P(BatchSharingTest, KeysThatTakeTurnsStillFillWideBlocks) {
+  Open(1);
+  constexpr size_t kOfEachKey = 64;
+  const std::vector<RawKey> keys = RawKey::Many(512, on_emulator() ? 4 : 300);
+  std::vector<uint32_t> handles;
+  handles.reserve(keys.size());
+  for (const RawKey& key : keys) handles.push_back(Import(key));
+  std::atomic<size_t> in_wide_blocks = 0;
+  devices_[0].watch = [&](const rsa::Launch& launch, std::span<const rsa::Task> tasks) {
+    if (launch.plan == rsa::Plan::kWide) in_wide_blocks += tasks.size();
+  };
+  Run(Signatures(kOfEachKey * keys.size(), handles));
+  EXPECT_EQ(Stat("rsa", "device"), kOfEachKey * keys.size());
+  EXPECT_GE(in_wide_blocks, kOfEachKey * keys.size() * 3 / 4);
+}
+
+TEST_P(BatchSharingTest, OnlyAesAndHmacTakeThePools) {
+  Open(1);
+  devices_[0].bulk.refuses_pools = true;
+  Run(Signatures(2, {Import(small_)}));
+  EXPECT_EQ(Stat("rsa", "device"), 2U);
+  EXPECT_EQ(bulk_->streams()[0].input.size() + bulk_->streams()[0].staging.size(), 0U);
+
+  Run(Streams(1));
+  EXPECT_EQ(Stat("aes", "device_error"), 1U);
+  devices_[0].bulk.refuses_pools = false;
+  EXPECT_TRUE(Eventually([&] {
+    Run(Streams(1));
+    return Stat("aes", "device") != 0;
+  }));
+  EXPECT_EQ(bulk_->streams()[0].input.size(), 1U << 20);
+  EXPECT_EQ(bulk_->streams().back().input.size(), 0U);
+}
 
 TEST_P(BatchSharingTest, WidePlanTakesAnyMixAndLeavesOddKeysToTheCpu) {
   Open(1);
@@ -105,7 +141,6 @@ TEST_P(BatchSharingTest, WidePlanTakesAnyMixAndLeavesOddKeysToTheCpu) {
   items.insert(items.begin() + 5, Streams(1)[0]);
   std::atomic<int> wide_launches = 0;
   devices_[0].watch = [&](const rsa::Launch& launch, std::span<const rsa::Task> tasks) {
-    EXPECT_EQ(launch.plan == rsa::Plan::kWide, FillsWideBlocks(launch.size, tasks));
     wide_launches += launch.plan == rsa::Plan::kWide ? 1 : 0;
     EXPECT_TRUE(std::ranges::is_sorted(tasks, {}, &rsa::Task::key));
   };
@@ -244,20 +279,72 @@ TEST(BatchDivisionTest, CpuHasAShareWithAnyNumberOfCores) {
   }
 }
 
-TEST(RsaPlanTest, OnlyAShortLaunchThatWouldBeginAWaveLeavesTheWidePlan) {
-  const DeviceInfo info = {.streams = 16, .max_batch = 4096, .width = 132};
-  constexpr int kLargest = rsa::kSizes - 1;
-  constexpr size_t kWave = 8448;
-  for (size_t operations = 2 * kWave; operations < 6 * kWave; operations += 97) {
-    const size_t full = LaunchSize(info, kLargest, operations);
-    ASSERT_EQ(3 * full, kWave);
-    EXPECT_FALSE(IsThinLastWave(info, kLargest, operations, full));
-    EXPECT_FALSE(IsThinLastWave(info, kLargest - 1, operations, operations % full));
-    EXPECT_EQ(IsThinLastWave(info, kLargest, operations, operations % full),
-              operations % kWave < full);
+// Times in the proportions that an H100 has, for RSA-2048 and RSA-4096.
+DeviceInfo LikeAnH100() {
+  DeviceInfo info = {.streams = 16, .max_batch = 4096, .width = 132};
+  const auto throughput = static_cast<int>(rsa::Plan::kThroughput);
+  info.latency[1][throughput] = 420us;
+  info.throughput_share[1] = 826ns;
+  std::ranges::copy(std::array{1400us, 2300us, 3200us}, info.wide_block[1]);
+  info.latency[3][throughput] = 1350us;
+  info.throughput_share[3] = 5130ns;
+  std::ranges::copy(std::array{13600us, 13600us}, info.wide_block[3]);
+  return info;
+}
+
+TEST(RsaPlanTest, NoPayloadTakesLongerThanALargerOne) {
+  const DeviceInfo info = LikeAnH100();
+  for (const int size : {1, 3}) {
+    Duration before = {};
+    for (size_t operations = 1; operations < 60'000; operations += 7) {
+      const Duration time = DividePayload(info, {}, size, operations).time;
+      ASSERT_GE(time, before) << operations;
+      before = time;
+    }
   }
-  EXPECT_EQ(LaunchSize(info, kLargest, 6 * kWave), 4096);
-  EXPECT_FALSE(IsThinLastWave(info, kLargest, 6 * kWave + 1, 1));
+}
+
+TEST(RsaPlanTest, RestOfAWaveTakesWhatEndsSoonest) {
+  const auto division = [](int size, size_t operations, const RsaTuning& tuned = {}) {
+    const RsaDivision got = DividePayload(LikeAnH100(), tuned, size, operations);
+    return std::tuple(got.in_whole_waves, got.in_last_wave, got.last_rows);
+  };
+  EXPECT_EQ(division(3, 2000), std::tuple(0, 0, 0));
+  EXPECT_EQ(division(3, 8000), std::tuple(0, 8000, 128));
+  EXPECT_EQ(division(3, 9000), std::tuple(8448, 0, 0));
+  EXPECT_EQ(division(1, 8000), std::tuple(0, 8000, 128));
+  EXPECT_EQ(division(1, 4300), std::tuple(0, 4224, 64));
+  EXPECT_EQ(division(1, 12672 + 3000), std::tuple(12672, 3000, 64));
+  EXPECT_EQ(division(3, 8000, {.wide_from = 8580}), std::tuple(0, 8000, 128));
+  EXPECT_EQ(division(1, 8000, {.wide_from = kNeverWorthwhile}), std::tuple(0, 0, 0));
+  EXPECT_EQ(division(1, 16, {.wide_from = 16}), std::tuple(0, 16, 64));
+}
+
+// One block too many would begin a wave of its own.
+TEST(RsaPlanTest, LaunchesMakeNoMoreBlocksThanTheirWavesHold) {
+  const DeviceInfo info = LikeAnH100();
+  for (size_t operations = 1; operations < 200'000; operations += 997) {
+    const RsaDivision division = DividePayload(info, {}, 1, operations);
+    size_t segments = 0;
+    for (size_t done = 0; done < operations;) {
+      const auto [most, rows] = PortionAfter(info, {}, 1, operations, done);
+      ASSERT_TRUE(most > 0 && most <= 4096) << operations;
+      const size_t tasks = std::min(most, operations - done);
+      if (rows != 0) segments += (tasks + rows - 1) / rows;
+      done += tasks;
+    }
+    const size_t in_last_wave = segments - division.in_whole_waves / rsa::WideTasksPerBlock(1);
+    EXPECT_LE(in_last_wave, division.last_rows != 0 ? 66U : 0U) << operations;
+  }
+}
+
+TEST(RsaPlanTest, WidePlanIsForLaunchesWhoseNeighboursShareKeys) {
+  std::vector<rsa::Task> tasks(1200);
+  for (const uint32_t run : {1200, 100, 30, 20, 1}) {
+    for (uint32_t i = 0; i < tasks.size(); ++i) tasks[i].key = i / run;
+    EXPECT_EQ(WideIsQuicker(LikeAnH100(), 1, 192, tasks), run >= 30) << run;
+    EXPECT_EQ(WideIsQuicker(LikeAnH100(), 3, 128, tasks), run >= 100) << run;
+  }
 }
 
 }  // namespace

@@ -112,7 +112,9 @@ def decode_arithmetic(instruction, name, modifiers, operands):
     elif name == "SHFL":
         instruction.seen = places(" ".join(sources[1:]))
     elif name == "IGMMA":
-        instruction.seen = places(next(each for each in sources if "gdesc" in each), 4)
+        # There is room for two descriptors. A left operand that is in registers has none.
+        descriptors = places(next(each for each in sources if "gdesc" in each), 4)
+        instruction.seen = descriptors if "gdesc" in sources[0] else descriptors[2:]
         written, read = places(results[0], int(modifiers[0].split("x")[1]) // 2), [SECRET]
     elif name == "B2R":
         # A whole block votes only on whether a result passed its check or was rejected, and on
