@@ -3,7 +3,9 @@
 
 #include <p11-kit/pkcs11.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <string_view>
 
@@ -39,12 +41,14 @@ struct Interface {
 };
 
 // A Refusal is thrown, and ends one of the module's functions with that code.
-struct Refusal {
+struct Refusal : std::exception {
+  explicit Refusal(CK_RV why) : code(why) {}
+
   CK_RV code;
 };
 
 inline void Require(bool holds, CK_RV otherwise) {
-  if (!holds) throw Refusal{otherwise};
+  if (!holds) throw Refusal(otherwise);
 }
 
 using Bytes = std::span<const uint8_t>;

@@ -115,7 +115,7 @@ std::vector<ListedKey> DaemonAccess::List() {
 size_t DaemonAccess::Call(Key& key, const KeyTag& tag, const Request& request,
                           std::span<uint8_t> output) {
   const HeldReply reply = HeldCall{*gateway_, key, tag, request, output}.Block(offload_);
-  if (reply.kind != Kind::kDone) throw Refusal{CodeOf(reply.outcome, request)};
+  if (reply.kind != Kind::kDone) throw Refusal(CodeOf(reply.outcome, request));
   return reply.size;
 }
 
