@@ -19,17 +19,21 @@ DIVISION = names("F2I I2F IABS MUFU")
 LOADS = names("LD LDC LDCU LDG LDL LDS LDSM")
 STORES = names("ST STG STL STS STSM")
 # All that these read is seen.
-CONTROL = names("""BAR BPT BRA BREAK BRX BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR
-EXIT FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""")
-ENDS = names("BPT BRA BRX CALL EXIT RET")  # Unless guarded, these do not go on to the next.
+CONTROL = names("""BAR BPT BRA BREAK BRX BRXU BSSY BSYNC CALL CCTL CGAERRBAR DEPBAR ENDCOLLECTIVE
+ERRBAR EXIT FENCE MEMBAR NOP RET WARPGROUP WARPSYNC YIELD""")
+ENDS = names("BPT BRA BRX BRXU CALL EXIT RET")  # Unless guarded, these do not go on to the next.
 OTHERS = names("ATOMG B2R IGMMA RED REDG SHFL")
 KNOWN = {*ARITHMETIC, *DIVISION, *LOADS, *STORES, *CONTROL, *OTHERS}
 
-# A place is a register, a word of the stack, or this.
+# A place is a register, one of its bits, a word of the stack, or this.
 SECRET = "memory"
 PREDICATES = [f"P{i}" for i in range(7)]
 # The disassembler's notes, such as (*"SpillRefill"*), but for the one that lists a jump's targets.
 REMARK = re.compile(r'\(\*"(?!BRANCH_TARGETS).*?"\*\)')
+# Short of predicates, the compiler keeps one in a bit of a register that may have held anything.
+TESTS_BITS = re.compile(r"\bLOP3\.LUT P\d, RZ, (R\d+), (0x\w+), RZ, 0xc0, !PT$")
+CHANGES_BITS = re.compile(r"\bLOP3\.LUT (R\d+), \1, (0x\w+), RZ, (0xc0|0xfc), !PT$")
+COPIES = re.compile(r"(@\S+ )?(LDL|STL|MOV)\b")
 
 
 @dataclass
@@ -138,7 +142,7 @@ def decode(text):
         raise ValueError(f"the check does not know {text}")
     if name in CONTROL:
         instruction.seen = [] if "RED" in modifiers else places(rest)
-        if name in ("BRA", "BRX", "CALL"):
+        if name in ("BRA", "BRX", "BRXU", "CALL"):
             instruction.targets = re.findall(r"\.L_x_\d+|\$[\w$]+", rest)
             assert instruction.targets, text
         conditional = guard or (name == "BRA" and (instruction.seen or modifiers))
@@ -151,6 +155,31 @@ def decode(text):
         decoder = decode_memory if name in LOADS + STORES else decode_arithmetic
         decoder(instruction, name, modifiers, operands)
     return instruction
+
+
+def follow_bit(instruction, bit):
+    """Returns the moves of one bit of each word, and has a test of that bit read it alone."""
+    text = instruction.text.replace(".reuse", "")
+    if (test := TESTS_BITS.search(text)) and int(test[2], 16) == bit:
+        instruction.moves = [(to, [f"{test[1]}&{bit}"]) for to, _ in instruction.moves]
+    words = [(to, sources) for to, sources in instruction.moves if "P" not in to]
+    change = CHANGES_BITS.search(text)
+    if change and change[3] == "0xc0" and not int(change[2], 16) & bit:
+        return [(f"{to}&{bit}", []) for to, _ in words]
+    if change or COPIES.match(text):
+        return [(f"{to}&{bit}", [f"{each}&{bit}" for each in sources]) for to, sources in words]
+    return [(f"{to}&{bit}", sources) for to, sources in words]
+
+
+def follow_bits(instructions):
+    """Gives places of their own to the bits that some instruction clears one at a time."""
+    changes = [CHANGES_BITS.search(each.text) for each in instructions]
+    tests = [TESTS_BITS.search(each.text) for each in instructions]
+    cleared = {int(each[2], 16) ^ 0xFFFFFFFF for each in changes if each and each[3] == "0xc0"}
+    bits = {int(each[2], 16) for each in tests if each} & cleared & {1 << i for i in range(32)}
+    for each in instructions:
+        added = [move for bit in bits for move in follow_bit(each, bit)]
+        each.moves = each.moves + added
 
 
 def parse(listing):
@@ -182,6 +211,7 @@ def parse(listing):
         return start
 
     append_copy("", None)
+    follow_bits(instructions)
     return instructions
 
 

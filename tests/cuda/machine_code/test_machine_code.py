@@ -28,3 +28,20 @@ def test_planted_leaks_are_found():
 def test_the_disassemblers_notes_are_not_operands():
     line = "  /*0010*/  STL [R1+0x4], R2 {};"
     assert parse(line.format('(*"SpillRefill"*)')) == parse(line.format(""))
+
+
+def test_a_bit_of_a_register_is_secret_until_it_is_cleared():
+    def leaks(*steps):
+        test = ["LOP3.LUT P1, RZ, R2, 0x400, RZ, 0xc0, !PT", "@P1 EXIT", "EXIT"]
+        texts = ["LDG.E R2, [R4.64]", "ISETP.NE.AND P2, PT, R2, RZ, PT", *steps, *test]
+        return bool(leaks_in(parse("\n".join(f"/*0000*/ {text} ;" for text in texts))))
+
+    clear = "LOP3.LUT R2, R2, 0xfffffbff, RZ, 0xc0, !PT"
+    assert not leaks(clear, "@P0 LOP3.LUT R2, R2, 0x400, RZ, 0xfc, !PT")
+    assert not leaks(clear, "STL [R1], R2", "LDG.E R2, [R4.64]", "LDL R2, [R1]")
+    assert leaks("STL [R1], R2", clear, "LDL R2, [R1]")
+    assert leaks(clear, "@P2 LOP3.LUT R2, R2, 0x400, RZ, 0xfc, !PT")
+    assert leaks(clear, "LDG.E R2, [R4.64]")
+    assert leaks(clear, "SHF.L.U32 R2, R2, 0x1, RZ")
+    assert leaks("@P0 " + clear)
+    assert leaks(clear.replace("bff", "dff"))
