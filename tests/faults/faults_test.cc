@@ -10,6 +10,7 @@
 #include "batching/calls/daemon/daemon.h"
 #include "batching/common/devices/open.h"
 #include "cuda/rsa/basis.h"
+#include "cuda/rsa/wide_basis.h"
 #include "tests/faults/injection.h"
 #include "tests/support/batch.h"
 #include "tests/support/callers.h"
@@ -111,7 +112,10 @@ class FaultsTest : public testing::Test {
  protected:
   // Each child would otherwise compute these for itself.
   static void SetUpTestSuite() {
-    for (int size = 0; size < rsa::kSizes; ++size) rsa::BasisFor(size);
+    for (int size = 0; size < rsa::kSizes; ++size) {
+      rsa::BasisFor(size);
+      rsa::WideBasisFor(size);
+    }
   }
 
   void Embedded(const char* device) const { Application(answers_, {{"device", device}}).Work(); }

@@ -9,6 +9,7 @@
 #include "batching/common/system/environment.h"
 #include "batching/payloads/engine.h"
 #include "cuda/rsa/basis.h"
+#include "cuda/rsa/wide_basis.h"
 
 namespace gpussl::blocks {
 namespace {
@@ -41,7 +42,10 @@ Worker::Worker(const Options& options, const Task& task, const std::optional<std
       has_kernel && device && task.key->scheme().algorithm == kRsa ? std::launch::async
                                                                    : std::launch::deferred,
       [] {
-        for (int size = 0; size < rsa::kSizes; ++size) rsa::BasisFor(size);
+        for (int size = 0; size < rsa::kSizes; ++size) {
+          rsa::BasisFor(size);
+          rsa::WideBasisFor(size);
+        }
       });
   gpussl_engine* engine = nullptr;
   Check(gpussl_open(settings, &engine));
