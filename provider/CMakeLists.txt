@@ -20,7 +20,7 @@ add_library(gpussl_provider_objects OBJECT
   bulk/updates.cc
   ec/ecdsa_signer.cc
   ec/eddsa_signer.cc
-  ec/preference.cc
+  ecdsa_preference.cc
   mldsa/mldsa_signer.cc
   rsa/cipher.cc
   rsa/held_method.cc

@@ -30,7 +30,7 @@ namespace {
 enum class Standing : uint8_t {
   kOffloaded,  // It is preferred, even by a program that has a query of its own.
   kPreferred,  // It is preferred, unless a query prefers another provider.
-  kOnDemand,   // One or the other of its neighbours, as ec/preference.h decides.
+  kOnDemand,   // One or the other of its neighbours, as ecdsa_preference.h decides.
   kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
 };
 

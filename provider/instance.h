@@ -29,7 +29,7 @@ struct Instance : InOpenSslHeap {
   Routing* routing = nullptr;
   std::vector<std::string> warnings;  // Of settings that have no effect here. gpussl works on.
   std::atomic<void*> default_context = nullptr;         // Set before any algorithm is offered.
-  bool prefers_ecdsa = false, fails_self_test = false;  // See ec/preference.h.
+  bool prefers_ecdsa = false, fails_self_test = false;  // See ecdsa_preference.h.
 };
 
 }  // namespace gpussl

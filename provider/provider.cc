@@ -9,7 +9,7 @@
 #include "batching/common/system/say.h"
 #include "provider/algorithms.h"
 #include "provider/dispatch.h"
-#include "provider/ec/preference.h"
+#include "provider/ecdsa_preference.h"
 #include "provider/instance.h"
 #include "provider/legacy_half.h"
 #include "provider/parameters.h"

@@ -13,7 +13,7 @@
 #include "batching/common/system/public_info.h"
 #include "cuda/base/wiped.h"
 #include "provider/adapter.h"
-#include "provider/ec/preference.h"
+#include "provider/ecdsa_preference.h"
 #include "provider/relay.h"
 
 namespace gpussl {

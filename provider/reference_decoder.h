@@ -22,7 +22,7 @@ struct KeyToLoad {
 // PemDecoder turns a reference's PEM into DER, and DerDecoder turns that into a key of one kind.
 [[nodiscard]] std::vector<OSSL_DISPATCH> PemDecoder();
 [[nodiscard]] std::vector<OSSL_DISPATCH> DerDecoder(const StockKeymgmt& kind);
-// Sec1Onlooker decodes nothing. It shows ec/preference.h the keys that DerDecoder does not see.
+// Sec1Onlooker decodes nothing. It shows ecdsa_preference.h the keys that DerDecoder does not see.
 [[nodiscard]] std::vector<OSSL_DISPATCH> Sec1Onlooker();
 
 // RefuseReference raises the error for a reference that cannot be loaded, and returns false.

@@ -20,7 +20,7 @@ struct Settings {
   // forbid what gpussl needs.
   std::vector<std::string> skip_programs = {"sshd", "sshd-session", "sshd-auth", "vsftpd",
                                             "tor",  "dhcpcd",       "kore"};
-  std::vector<std::string> ecdsa_programs = {"openssl"};  // See ec/preference.h.
+  std::vector<std::string> ecdsa_programs = {"openssl"};  // See ecdsa_preference.h.
   bool legacy_api = false;
   // One sentence for each bad value. If there is any, the CPU does all the work.
   std::vector<std::string> problems;

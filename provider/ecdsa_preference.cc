@@ -1,4 +1,4 @@
-#include "provider/ec/preference.h"
+#include "provider/ecdsa_preference.h"
 
 #include <openssl/objects.h>
 #include <openssl/provider.h>
