@@ -74,6 +74,6 @@ add_executable(timing_check timing/timing_check.cc)
 target_link_libraries(timing_check PRIVATE gpussl_test_support gpussl_provider_objects GTest::gtest_main)
 add_dependencies(timing_check gpussl gpussl_provider)
 
-foreach(folder IN ITEMS batching/common batching/schemes batching/keys batching/calls batching/payloads batching/pkcs11 cuda provider faults fuzz)
+foreach(folder IN ITEMS batching/common batching/schemes batching/keys batching/calls batching/payloads batching/fleet batching/pkcs11 cuda provider faults fuzz)
   add_subdirectory(${folder})
 endforeach()
