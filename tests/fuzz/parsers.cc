@@ -4,11 +4,15 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "batching/calls/executors/endpoint.h"
 #include "batching/commands/cli/editor.h"
+#include "batching/common/system/files.h"
 #include "batching/common/system/private_context.h"
 #include "batching/common/tuning/tuning_file.h"
+#include "batching/fleet/authority.h"
+#include "batching/fleet/grpc/wire.h"
 #include "batching/keys/reference.h"
 #include "batching/keys/stored_key.h"
 #include "batching/payloads/queue.h"
@@ -22,6 +26,13 @@ namespace {
 
 void Expect(bool holds) {
   if (!holds) std::abort();
+}
+
+// Mutated returns a good text, with a part replaced.
+std::string Mutated(std::string text, FuzzedDataProvider& data) {
+  const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
+  const std::string part = data.ConsumeRandomLengthString();
+  return text.replace(at, data.ConsumeBool() ? data.ConsumeIntegral<uint8_t>() : part.size(), part);
 }
 
 void FuzzSettings(FuzzedDataProvider& data) {
@@ -105,10 +116,7 @@ void FuzzReference(FuzzedDataProvider& data) try {
       "MF8CAQEMBnNhbXBsZQwDUlNBAkEA7i9rb62kDBwH87WekKW0ZdPTam74v7rGcQH7\n"
       "XIEYz4dnRs/HOfWyDjs3fKc+c82Avbl5u7RDYiFrqDiuJmJZlwIDAQABAgECAgIB\nAA==\n"
       "-----END GPUSSL KEY REFERENCE-----\n"};
-  std::string text = data.PickValueInArray(forms);
-  const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
-  const std::string part = data.ConsumeRandomLengthString();
-  text.replace(at, data.ConsumeBool() ? data.ConsumeIntegral<uint8_t>() : part.size(), part);
+  const std::string text = Mutated(data.PickValueInArray(forms), data);
   const std::optional<Reference> parsed = FindReference(text);
   if (!parsed) return;
   Expect(parsed->tag().name() == parsed->name && parsed->name.find('/') == std::string::npos);
@@ -136,10 +144,7 @@ void FuzzStoredKey(FuzzedDataProvider& data) try {
       "gpussl held key 1\nallow 0 33\n-----BEGIN PRIVATE KEY-----\n"
       "MA8CAQAwBgYCKgMFAAQCMAA=\n-----END PRIVATE KEY-----\n"};  // PKCS#8 around nothing.
   const auto form = data.ConsumeIntegralInRange<size_t>(0, std::size(forms) - 1);
-  std::string text = forms[form];
-  const auto at = data.ConsumeIntegralInRange<size_t>(0, text.size());
-  const std::string part = data.ConsumeRandomLengthString();
-  text.replace(at, data.ConsumeBool() ? data.ConsumeIntegral<uint8_t>() : part.size(), part);
+  const std::string text = Mutated(forms[form], data);
   if (form == 0) {
     std::ignore = FingerprintOf(OpenPrivateKey(bytes_of(text))->PublicInfo());
     return;
@@ -155,6 +160,62 @@ void FuzzStoredKey(FuzzedDataProvider& data) try {
   }
 } catch (const std::invalid_argument&) {
   // A refusal is a good answer.
+}
+
+std::string NewIdentity() {
+  std::string folder = std::filesystem::temp_directory_path() / "gpussl-XXXXXX";
+  Expect(mkdtemp(folder.data()) != nullptr);
+  fleet::Authority::Found(folder, {"gpu1"}, 1);
+  const fleet::Authority authority(folder);
+  for (const char* const name : {"web2", "web1"}) authority.Invite(name, folder + "/host.pem", 1);
+  authority.Revoke({"web2"});
+  std::string text = ReadFile(folder + "/host.pem", 9999) + ReadFile(folder + "/revoked.pem", 9999);
+  std::filesystem::remove_all(folder);
+  return text;
+}
+
+// No change to a host's certificates makes it another host.
+void FuzzIdentity(FuzzedDataProvider& data) try {
+  static const std::string file = NewIdentity();
+  static const fleet::Identity good(file);
+  const fleet::Judgement judgement =
+      data.ConsumeBool() ? good.Judge(Mutated(good.credentials().chain, data), fleet::Role::kRelay)
+                         : fleet::Identity(Mutated(file, data)).JudgeOwn(fleet::Role::kRelay);
+  Expect(!judgement.problem.empty() || judgement.name == "web1");
+} catch (const std::invalid_argument&) {
+  // A refusal is a good answer.
+}
+
+// What a gateway or a relay accepts is within its limits, and survives being sent on.
+void FuzzWire([[maybe_unused]] FuzzedDataProvider& data) {
+#ifdef GPUSSL_HAS_PROTOBUF
+  using namespace fleet;  // NOLINT(google-build-using-namespace)
+  if (data.ConsumeBool()) {
+    const auto requests = ParseRequests(
+        Mutated(FormatRequests(
+                    {{{"app", "www", "print"}}, {{1, 0, Action::kDecrypt, 2, "in", 3}}, true, 4}),
+                data));
+    if (!requests) return;
+    for (const WireRequest& each : requests->requests) Expect(each.key < requests->keys.size());
+    Expect(ParseRequests(FormatRequests(Requests(*requests))) == requests);
+    return;
+  }
+  Answers good = {.pong = true, .problem = "none"};
+  good.answers.push_back({1, RemoteResult::kDone, "out", "cause", 2,
+                          std::make_unique<KeyPage>(KeyPage{{{"www", "public", {"a", "b"}}}})});
+  std::optional<Answers> answers = ParseAnswers(Mutated(FormatAnswers(std::move(good)), data));
+  if (!answers) return;
+  for (const WireAnswer& each : answers->answers) {
+    Expect(static_cast<size_t>(each.result) < kRemoteResults.size());
+    try {
+      if (each.page) std::ignore = ParseKeyPage(FormatKeyPage(*each.page));
+    } catch (const std::invalid_argument&) {
+      // The relay's client refuses the page.
+    }
+  }
+  const size_t count = answers->answers.size();
+  Expect(ParseAnswers(FormatAnswers(std::move(*answers))).value().answers.size() == count);
+#endif
 }
 
 class NoDevice final : public RsaDevice {
@@ -223,9 +284,9 @@ void FuzzChannel(FuzzedDataProvider& data) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer looks for this name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   using namespace gpussl::test;  // NOLINT(google-build-using-namespace)
-  constexpr void (*kTargets[])(FuzzedDataProvider&) = {FuzzSettings,    FuzzTuning,  FuzzEditor,
-                                                       FuzzDescriptors, FuzzChannel, FuzzReference,
-                                                       FuzzStoredKey};
+  constexpr void (*kTargets[])(FuzzedDataProvider&) = {FuzzSettings,    FuzzTuning,   FuzzEditor,
+                                                       FuzzDescriptors, FuzzChannel,  FuzzReference,
+                                                       FuzzStoredKey,   FuzzIdentity, FuzzWire};
   if (size == 0) return 0;
   FuzzedDataProvider data(bytes + 1, size - 1);
   kTargets[bytes[0] % std::size(kTargets)](data);
