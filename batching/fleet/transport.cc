@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
 
@@ -23,6 +24,8 @@ std::filesystem::path FindModule() {
 
 const Transport& Load() {
   const std::string path = FindModule();
+  // gRPC's own resolver ignores nsswitch.conf, and waits for DNS even for a name in /etc/hosts.
+  setenv("GRPC_DNS_RESOLVER", "native", /*overwrite=*/0);
   void* const module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const void* const symbol = module != nullptr ? dlsym(module, kTransportSymbol) : nullptr;
   if (symbol == nullptr) throw std::runtime_error("cannot load " + path + ": " + dlerror());

@@ -99,7 +99,8 @@ struct Transport {
 
 inline constexpr const char* kTransportSymbol = "gpussl_transport";
 
-// LoadTransport throws std::runtime_error, which says what to install.
+// LoadTransport throws std::runtime_error, which says what to install. The first call changes the
+// environment, so it must come before the process has a second thread.
 [[nodiscard]] const Transport& LoadTransport();
 
 }  // namespace gpussl::fleet

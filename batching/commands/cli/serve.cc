@@ -72,8 +72,9 @@ void JoinFleet(fleet::RelayOptions relay, const std::vector<std::string>& operan
         "--gateway-group must not be the clients' group, or each of them could use every key that "
         "other hosts may");
   }
-  if (!relay.gateways.empty())
-    options.open_remote = std::bind_front(fleet::OpenRelay, std::move(relay));
+  if (relay.gateways.empty()) return;
+  std::ignore = fleet::LoadTransport();
+  options.open_remote = std::bind_front(fleet::OpenRelay, std::move(relay));
 }
 
 template <typename Value>
