@@ -41,7 +41,7 @@ Origin OriginOf(const sockaddr_storage& address) {
   const auto& six = reinterpret_cast<const sockaddr_in6&>(address);
   const bool is_four = address.ss_family == AF_INET;
   const uint16_t port = ntohs(is_four ? four.sin_port : six.sin6_port);
-  const std::string suffix = ":" + std::to_string(port);
+  const std::string suffix = ':' + std::to_string(port);
   if (is_four || IN6_IS_ADDR_V4MAPPED(&six.sin6_addr)) {
     const std::string host =
         is_four ? text(AF_INET, &four.sin_addr) : text(AF_INET, &six.sin6_addr.s6_addr[12]);
@@ -49,7 +49,8 @@ Origin OriginOf(const sockaddr_storage& address) {
   }
   in6_addr network = six.sin6_addr;
   std::memset(&network.s6_addr[8], 0, 8);
-  return {"[" + text(AF_INET6, &six.sin6_addr) + "]" + suffix, text(AF_INET6, &network), port};
+  const std::string host = text(AF_INET6, &six.sin6_addr);
+  return {"[" + host + "]" + suffix, text(AF_INET6, &network), port};
 }
 
 void Enable(const Descriptor& socket, int level, int option) {
