@@ -78,6 +78,13 @@ def test_each_kind_signs_and_both_ends_say_so(fleet, folder):
         succeed(run("promtool", "check", "metrics", stdin=text))
 
 
+def test_check_passes_a_relay_that_has_no_gpu_unless_one_is_required(fleet):
+    _, gateway, relay = fleet.whole()
+    said = succeed(relay.client(GPUSSL, "check"))
+    assert "note  no GPU here" in said and f"127.0.0.1:{gateway.port} answers in" in said
+    assert relay.client(GPUSSL, "check", "--require-device").returncode == 1
+
+
 def test_ml_dsa_needs_a_new_openssl_only_at_the_two_ends(fleet, folder):
     if not NEWEST.exists() and "CI" not in os.environ:
         pytest.skip("tests/run.sh programs fetches the newest OpenSSL 3")

@@ -77,8 +77,27 @@ bool DefaultVerifies(const Loaded& loaded, const Scheme& scheme) {
                           message.size()) == 1;
 }
 
+// What the host's daemon says of its part in a fleet.
+struct FleetReport {
+  std::string findings;
+  bool is_bare_relay = false;  // It has no device, and needs none.
+};
+
+// A host with no daemon, or one in no fleet, has nothing to say.
+FleetReport AskAboutFleet(const std::string& socket) try {
+  const std::string status = FetchStatus(socket, Hello::Purpose::kStatusJson);
+  const auto has = [&status](const char* text) { return status.find(text) != std::string::npos; };
+  // A daemon of an earlier release would log the second question as an error.
+  if (!has(R"("fleet": {)")) return {};
+  return {FetchStatus(socket, Hello::Purpose::kFleetFindings),
+          has(R"("fleet": {"relay": )") && has(R"("devices": [])")};
+} catch (const std::runtime_error&) {
+  return {};
+}
+
 // CheckDevices returns whether one is ready.
-bool CheckDevices(const Loaded& forced, bool required, Findings& findings) {
+bool CheckDevices(const Loaded& forced, bool required, const FleetReport& fleet,
+                  Findings& findings) {
   const std::vector<std::string> devices = forced.Lines("devices");
   const auto is_ready = [](const std::string& line) { return line.starts_with("ready"); };
   const bool any_ready = std::ranges::any_of(devices, is_ready);
@@ -87,6 +106,8 @@ bool CheckDevices(const Loaded& forced, bool required, Findings& findings) {
       Findings::Pass("device " + line);
     } else if (line.starts_with("unavailable, embedded") && !required && !any_ready) {
       Findings::Note("no GPU: " + line.substr(line.find(": ") + 2) + ". The CPU answers instead");
+    } else if (fleet.is_bare_relay && !required) {
+      Findings::Note("no GPU here: the gateways serve references, and the CPU serves key files");
     } else {
       findings.Fail("device " + line);
     }
@@ -113,7 +134,8 @@ std::string ReasonsIn(const Loaded& forced, std::string_view algorithm) {
   return reasons;
 }
 
-void CheckResults(const std::string& path, bool required, Findings& findings) {
+void CheckResults(const std::string& path, bool required, const FleetReport& fleet,
+                  Findings& findings) {
   setenv("GPUSSL_OFFLOAD", "always", 1);
   const Loaded forced(path);
   std::optional<bool> on_device;
@@ -125,7 +147,7 @@ void CheckResults(const std::string& path, bool required, Findings& findings) {
     const uint64_t expected = forced.DeviceOperations(algorithm) + (decrypts ? 2 : 1);
     const bool right =
         decrypts ? AgreesWithDefault(forced, scheme.bits) : DefaultVerifies(forced, scheme);
-    if (!on_device) on_device = CheckDevices(forced, required, findings);
+    if (!on_device) on_device = CheckDevices(forced, required, fleet, findings);
     if (!right) {
       findings.Fail(name + " differs from the default provider; disable gpussl and report this");
     } else if (*on_device && forced.DeviceOperations(algorithm) != expected) {
@@ -155,7 +177,7 @@ void NoteWeaknesses(const std::string& path, const Loaded& loaded) {
   }
 }
 
-int CheckConfiguration(const std::string& path, bool require_device) {
+int CheckConfiguration(const std::string& path, bool require_device, const FleetReport& fleet) {
   Findings findings;
   const Loaded loaded(path);
   if (loaded.provider() == nullptr) {
@@ -186,7 +208,7 @@ int CheckConfiguration(const std::string& path, bool require_device) {
   NoteWeaknesses(path, loaded);
 
   if (!has("offload = never")) {
-    CheckResults(path, require_device || has("offload = always") || !has("device = auto"),
+    CheckResults(path, require_device || has("offload = always") || !has("device = auto"), fleet,
                  findings);
   } else if (require_device) {
     findings.Fail("offload is never; set it to auto to use the device");
@@ -196,20 +218,9 @@ int CheckConfiguration(const std::string& path, bool require_device) {
   return findings.exit_status();
 }
 
-// A host with no daemon, or one in no fleet, has nothing to say.
-int CheckFleet(const std::string& socket) {
-  std::string lines;
-  try {
-    // A daemon of an earlier release would log the second question as an error.
-    if (FetchStatus(socket, Hello::Purpose::kStatusJson).find(R"("fleet": {)") !=
-        std::string::npos) {
-      lines = FetchStatus(socket, Hello::Purpose::kFleetFindings);
-    }
-  } catch (const std::runtime_error&) {
-    return 0;
-  }
+int CheckFleet(const FleetReport& fleet) {
   Findings findings;
-  ForEachPart(lines, '\n', [&findings](std::string_view line) {
+  ForEachPart(fleet.findings, '\n', [&findings](std::string_view line) {
     const std::string_view text = line.substr(line.find(' ') + 1);
     if (line.starts_with("ok ")) Findings::Pass(text);
     if (line.starts_with("note ")) Findings::Note(text);
@@ -234,8 +245,9 @@ int Check(Arguments arguments) {
                            {"pid", set_pid},
                            {"socket", [&](const std::string& file) { socket = file; }}});
   if (pid) return CheckProcess(static_cast<pid_t>(*pid), socket, require_device);
-  const int status = CheckConfiguration(path, require_device);
-  return std::max(status, CheckFleet(socket));
+  const FleetReport fleet = AskAboutFleet(socket);
+  const int status = CheckConfiguration(path, require_device, fleet);
+  return std::max(status, CheckFleet(fleet));
 }
 
 }  // namespace gpussl::cli
