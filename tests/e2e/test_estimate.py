@@ -52,3 +52,19 @@ def test_table_names_its_gpu_and_needs_no_network():
 def test_a_gpu_that_was_never_measured_is_refused():
     result = run(GPUSSL, "estimate", "--gpu", "GTX 580")
     assert result.returncode == 2 and "measured only on: H200" in result.stderr
+
+
+def test_a_round_trip_holds_each_worker_and_one_gpu_serves_many_hosts():
+    core = min(os.sched_getaffinity(0))
+    words = ["estimate", "--json", "--round-trip", "40.5"]
+    report = json.loads(run("taskset", "-c", core, GPUSSL, *words, **NO_GPU).stdout)
+    assert report["round_trip_ns"] == 40_500_000
+    for key in report["keys"]:
+        assert 0 < key["stock_per_s"] <= 25 and key["stock_per_s"] < key["tuned_per_s"] <= 200
+        assert key["front_ends"] > 900
+
+
+@pytest.mark.parametrize("time", ["", "-1", "nan", "1e999", "0,2", "2 ms"])
+def test_a_round_trip_that_is_no_time_is_refused(time):
+    result = run(GPUSSL, "estimate", "--round-trip", time)
+    assert result.returncode == 2 and "give milliseconds" in result.stderr

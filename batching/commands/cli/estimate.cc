@@ -2,8 +2,10 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <optional>
 
 #include "batching/commands/cli/measure.h"
 #include "batching/commands/cli/options.h"
@@ -33,6 +35,9 @@ constexpr MeasuredGpu kGpus[] = {
        {472e-6, 28e-6, 96e-6, 485e3},
        {952e-6, 35e-6, 104e-6, 197e3}}}},
 };
+
+// These are assumed. `benchmarks/tls/fleet.py --sections latency` measures both.
+constexpr RelayCosts kRelay = {.latency = 150e-6, .message = 100e-6};
 
 // A smaller gain than this is within the estimate's error.
 constexpr double kLeastGain = 1.25;
@@ -116,11 +121,18 @@ struct Row {
   int bits;
   ServerCosts server;
   GpuCosts gpu;
+  std::optional<RelayCosts> relay;
 
+  [[nodiscard]] double RateOf(int workers) const {
+    return relay ? RateBehindRelay(server, gpu, *relay, workers)
+                 : RateWithGpu(server, gpu, workers);
+  }
   [[nodiscard]] double alone() const { return RateOnCpu(server); }
-  [[nodiscard]] double stock() const { return RateWithGpu(server, gpu, server.cores); }
-  [[nodiscard]] double tuned() const {
-    return RateWithGpu(server, gpu, TunedWorkers(server.cores));
+  [[nodiscard]] double stock() const { return RateOf(server.cores); }
+  [[nodiscard]] double tuned() const { return RateOf(TunedWorkers(server.cores)); }
+  // These are hosts like this one, all at their peak at once.
+  [[nodiscard]] int front_ends() const {
+    return static_cast<int>(gpu.peak_rate / std::max(stock(), tuned()));
   }
   [[nodiscard]] Advice advice() const {
     if (stock() >= kLeastGain * alone()) return {"gains", "as nginx is shipped"};
@@ -133,16 +145,20 @@ struct Report {
   int cores;
   const char* gpu;
   double connection;
+  std::optional<RelayCosts> relay;
   std::vector<Row> rows;
 };
 
 void PrintTable(const Report& report) {
   std::printf(
       "This host: %d %s of %s, %.2f ms for a handshake but for its signature\n"
-      "Assumed:   one NVIDIA %s\n\n"
-      "Full TLS 1.3 handshakes a second, for nginx with each count of workers:\n\n",
+      "Assumed:   one NVIDIA %s",
       report.cores, report.cores == 1 ? "core" : "cores", ProcessorName().c_str(),
       1e3 * report.rows[0].server.rest, report.gpu);
+  if (report.relay) {
+    std::printf(" on another host, with a round trip of %g ms", 1e3 * report.relay->round_trip);
+  }
+  std::printf("\n\nFull TLS 1.3 handshakes a second, for nginx with each count of workers:\n\n");
   const auto heading = [](int workers) {
     return "GPU, " + std::to_string(workers) + (workers == 1 ? " worker" : " workers");
   };
@@ -153,6 +169,10 @@ void PrintTable(const Report& report) {
                 1e3 * row.server.signature, 1e3 * row.gpu.latency, row.alone(), row.stock(),
                 row.stock() / row.alone(), row.tuned(), row.tuned() / row.alone(),
                 row.advice().text);
+  }
+  if (report.relay) {
+    std::printf("\nFront ends like this one that one GPU serves, with all at their peak:\n\n");
+    for (const Row& row : report.rows) std::printf("RSA-%-7d %7d\n", row.bits, row.front_ends());
   }
   std::printf(
       "\nAn ECDSA P-256 certificate gives %.0f with no GPU. If your clients accept one, use it.\n"
@@ -168,6 +188,7 @@ void PrintJson(const Report& report) {
   json.Add("cpu", ProcessorName());
   json.Add("cores", report.cores);
   json.Add("gpu", report.gpu);
+  if (report.relay) json.Add("round_trip_ns", whole(1e9 * report.relay->round_trip));
   json.Add("stock_workers", report.cores);
   json.Add("tuned_workers", TunedWorkers(report.cores));
   json.Add("handshake_ns", whole(1e9 * report.rows[0].server.rest));
@@ -181,6 +202,7 @@ void PrintJson(const Report& report) {
     json.Add("stock_per_s", whole(row.stock()));
     json.Add("tuned_per_s", whole(row.tuned()));
     json.Add("advice", row.advice().name);
+    if (row.relay) json.Add("front_ends", row.front_ends());
   });
   std::puts(json.Finish().c_str());
 }
@@ -194,22 +216,38 @@ const MeasuredGpu& GpuNamed(const std::string& name) {
   throw std::invalid_argument("gpussl has been measured only on: " + known);
 }
 
+RelayCosts RelayAt(const std::string& milliseconds) {
+  double number = -1;
+  const char* const end = milliseconds.data() + milliseconds.size();
+  if (std::from_chars(milliseconds.data(), end, number).ptr != end || std::isnan(number) ||
+      number < 0 || number > 1000) {
+    throw std::invalid_argument("give milliseconds from 0 to 1000, such as 0.2");
+  }
+  RelayCosts relay = kRelay;
+  relay.round_trip = std::abs(number) / 1e3;
+  return relay;
+}
+
 }  // namespace
 
 int Estimate(Arguments arguments) {
   bool json = false;
   const MeasuredGpu* gpu = kGpus;
+  std::optional<RelayCosts> relay;
   ParseOptions(arguments,
-               {{"json", &json}, {"gpu", [&](const std::string& name) { gpu = &GpuNamed(name); }}});
+               {{"json", &json},
+                {"gpu", [&](const std::string& name) { gpu = &GpuNamed(name); }},
+                {"round-trip", [&](const std::string& time) { relay = RelayAt(time); }}});
   const int cores = CountProcessCores();
   const CoreCosts costs = MeasureCores(cores);
-  Report report = {.cores = cores, .gpu = gpu->name, .connection = costs.connection};
+  Report report = {
+      .cores = cores, .gpu = gpu->name, .connection = costs.connection, .relay = relay};
   for (size_t i = 0; i < kBits.size(); ++i) {
     const ServerCosts server = {.cores = cores,
                                 .signature = costs.rsa[i],
                                 .rest = costs.connection - costs.p256,
                                 .crowded_rest = costs.crowded_connection - costs.p256};
-    report.rows.push_back({kBits[i], server, gpu->costs[i]});
+    report.rows.push_back({kBits[i], server, gpu->costs[i], relay});
   }
   (json ? PrintJson : PrintTable)(report);
   return 0;

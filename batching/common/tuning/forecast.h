@@ -25,8 +25,8 @@ constexpr double RateOnCpu(ServerCosts server) {
 }
 
 // A worker has one handshake in hand, and is held for the GPU's latency whether it polls or sleeps.
-// So the workers, the cores or the GPU set the limit. Routing keeps to the CPU if that is quicker.
-constexpr double RateWithGpu(ServerCosts server, GpuCosts gpu, int workers) {
+// So the workers, the cores or the GPU set the limit.
+constexpr double RateOffloaded(ServerCosts server, GpuCosts gpu, int workers) {
   // Each call has a launch to itself until the daemon's thread is busy all the time. From then on
   // calls share launches, and the daemon costs one core.
   const auto rate = [&](int at_once, double each) {
@@ -34,9 +34,27 @@ constexpr double RateWithGpu(ServerCosts server, GpuCosts gpu, int workers) {
   };
   const double on_core =
       (workers > server.cores ? server.crowded_rest : server.rest) + gpu.hand_over;
-  const double offloaded =
-      std::min({rate(workers, on_core + gpu.latency), rate(server.cores, on_core), gpu.peak_rate});
-  return std::max(offloaded, RateOnCpu(server));
+  return std::min(
+      {rate(workers, on_core + gpu.latency), rate(server.cores, on_core), gpu.peak_rate});
+}
+
+// Routing keeps to the CPU if that is quicker.
+constexpr double RateWithGpu(ServerCosts server, GpuCosts gpu, int workers) {
+  return std::max(RateOffloaded(server, gpu, workers), RateOnCpu(server));
+}
+
+struct RelayCosts {
+  double round_trip = 0;  // The network's.
+  double latency = 0;     // What the relay and the gateway add to it.
+  double message = 0;     // The relay's CPU time for a message and its answer.
+};
+
+// A front end has no key, and so no CPU to keep to. Its calls share the relay's messages as they
+// would share launches.
+constexpr double RateBehindRelay(ServerCosts server, GpuCosts gpu, RelayCosts relay, int workers) {
+  gpu.latency += relay.round_trip + relay.latency;
+  gpu.launch = relay.message;
+  return RateOffloaded(server, gpu, workers);
 }
 
 // TunedWorkers is the count that docs/servers.md recommends.

@@ -34,6 +34,13 @@ TEST(ForecastTest, LaunchesCostEachCallSomethingButOneCoreAtMost) {
                    40000);
 }
 
+TEST(ForecastTest, ARoundTripCostsWorkersAndMayLoseToTheCpu) {
+  constexpr RelayCosts kRelay = {.round_trip = 2.9e-3, .latency = 0.1e-3};
+  EXPECT_DOUBLE_EQ(RateBehindRelay(kServer, kGpu, kRelay, 4), 1000);
+  EXPECT_DOUBLE_EQ(RateBehindRelay(kServer, kGpu, kRelay, 64), 8000);
+  EXPECT_DOUBLE_EQ(RateBehindRelay(kServer, kGpu, {.message = 0.125e-3}, 64), 6400);
+}
+
 TEST(ForecastTest, TheGpusPeakIsALimit) {
   EXPECT_DOUBLE_EQ(RateWithGpu({.cores = 128, .signature = 1.6e-3, .rest = 0.4e-3}, kGpu, 256),
                    1e5);
