@@ -64,3 +64,22 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The daemon on {{ $labels.instance }} has refused a program one of its held keys.
+
+      - alert: GpusslGatewayDown
+        expr: gpussl_remote_gateway_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The relay on {{ $labels.instance }} cannot use the gateway at {{ $labels.gateway }}.
+
+      - alert: GpusslRemoteCallsFailing
+        expr: increase(gpussl_remote_calls_total{result!="done"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway did some of the calls of {{ $labels.instance }} ({{ $labels.result }}).
+
+      - alert: GpusslIdentityExpiring
+        expr: gpussl_identity_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The identity of the {{ $labels.role }} {{ $labels.name }} expires within 30 days.

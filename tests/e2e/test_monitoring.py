@@ -13,6 +13,7 @@ import struct
 import subprocess
 
 import pytest
+from fleet import needs_grpc
 from support import BUILD, ROOT, environment, eventually, forced, run
 
 GPUSSL = BUILD / "gpussl"
@@ -216,11 +217,15 @@ def dashboard_queries():
 
 
 @needs_promtool
-def test_the_examples_and_the_manual_name_real_metrics(daemon, exporter):
+@needs_grpc
+def test_the_examples_and_the_manual_name_real_metrics(daemon, exporter, fleet):
     daemon.start()
     with signing(daemon):
         text = exporter.ask()[1]
     promtool("check", "metrics", stdin=text)
+    centre, _, relay = fleet.whole()
+    eventually(centre.hosts)
+    text += centre.ask("--prometheus") + relay.ask("--prometheus")
     labels = {}
     for name, pairs in re.findall(r"^(\w+)(\{.*\})? ", text, re.MULTILINE):
         labels.setdefault(name, set()).update(re.findall(r'(\w+)="([^"]*)"', pairs))
@@ -277,6 +282,11 @@ ALERTS = [
     ({'gpussl_refused_total{reason="version"}': "0+60x20"}, "GpusslClientsRefused"),
     ({'gpussl_refused_total{reason="version"}': "0x15 1x5"}, None),
     ({"gpussl_held_key_refusals_total": "0x18 1x2"}, "GpusslHeldKeyRefused"),
+    ({'gpussl_remote_gateway_up{gateway="a:1"}': "1x5 0x15"}, "GpusslGatewayDown"),
+    ({'gpussl_remote_calls_total{result="late"}': "0x18 1x2"}, "GpusslRemoteCallsFailing"),
+    ({'gpussl_remote_calls_total{result="done"}': BUSY}, None),
+    ({"gpussl_identity_expiry_timestamp_seconds": f"{29 * 86400}x20"}, "GpusslIdentityExpiring"),
+    ({"gpussl_identity_expiry_timestamp_seconds": f"{31 * 86400}x20"}, None),
 ]
 
 
