@@ -36,7 +36,7 @@ class Server:
     gpussl: bool = False
     asynchronous: bool = False
     twin: bool = False
-    held: tuple[str, ...] = ()  # The keys for which nginx is given a reference.
+    held: tuple[str, ...] = ()  # The keys for which the server is given a reference.
 
     def __str__(self) -> str:
         unit = "workers" if self.program == "nginx" else "threads"
@@ -84,7 +84,8 @@ http {{
 
 def haproxy_configuration(server: Server, ports: dict[str, int], keys: Path) -> str:
     binds = "\n  ".join(
-        f"bind 127.0.0.1:{port} ssl crt {keys / key}.pem" for key, port in ports.items()
+        f"bind 127.0.0.1:{port} ssl crt {keys / key}.{'ref' if key in server.held else 'pem'}"
+        for key, port in ports.items()
     )
     return f"""
 global
