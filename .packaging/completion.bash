@@ -29,6 +29,8 @@ _gpussl() {
     choices="--help $("$1" "${COMP_WORDS[1]}" --help | sed -n 's/^  \(--[a-z-]\+\).*/\1/p')"
   elif [ "${COMP_WORDS[1]}" = key ]; then
     choices=$(_gpussl_key "$1" "$3")
+  elif [ "${COMP_WORDS[1]}" = fleet ] && [ "$COMP_CWORD" = 2 ]; then
+    choices=$("$1" fleet --help | sed -n 's/^\(usage:\)\? *gpussl fleet \([a-z]\+\).*/\2/p')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

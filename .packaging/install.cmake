@@ -69,4 +69,14 @@ if(TARGET gpussl-mpi)
   install_help(gpussl-mpi mpi)
 endif()
 
+install(FILES batching/fleet/fleet.proto DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples/fleet)
+if(TARGET gpussl_grpc)
+  install(TARGETS gpussl_grpc DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpussl COMPONENT fleet)
+  install(FILES examples/fleet/gpussl-gateway.service DESTINATION lib/systemd/system COMPONENT fleet)
+  install(FILES examples/fleet/sysusers.conf DESTINATION lib/sysusers.d RENAME gpussl-fleet.conf
+          COMPONENT fleet)
+  install(FILES examples/fleet/gpu-host.conf examples/fleet/relay.conf batching/fleet/fleet.proto
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/gpussl COMPONENT fleet)
+endif()
+
 include(${here}/debian/packages.cmake)

@@ -15,8 +15,8 @@ rm -rf clone
 
 dpkg -x packages/gpussl_*.deb root
 dpkg -e packages/gpussl_*.deb control
-# The package needs no MPI, CUDA or Python. tests/package covers its scripts.
-if grep -E '^Depends.*(mpi|cuda|python)' control/control; then exit 1; fi
+# The package needs no MPI, CUDA, Python or gRPC. tests/package covers its scripts.
+if grep -E '^Depends.*(mpi|cuda|python|grpc)' control/control; then exit 1; fi
 grep -q 'driver 525 or later' control/control
 packaged_module=root$(openssl version -m | cut -d'"' -f2)/gpussl.so
 openssl genrsa -out key.pem 1024

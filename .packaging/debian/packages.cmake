@@ -1,4 +1,4 @@
-# The .deb packages. gpussl-mpi and python3-gpussl are apart, so that the main one needs neither.
+# The .deb packages. Three are apart, so that the main one needs no gRPC, MPI or Python.
 set(GPUSSL_MAINTAINER "The gpussl project <gpussl@example.org>" CACHE STRING
     "Whom the .deb packages name as their maintainer")
 set(debian ${CMAKE_CURRENT_LIST_DIR})
@@ -28,6 +28,14 @@ Unchanged programs, such as nginx and HAProxy, have their private operations
 done on the GPU. This package has the provider, its daemon and commands, and
 the library for batches. Installing it enables nothing. To use a GPU, it needs
 NVIDIA's driver ${driver} or later.")
+
+set(CPACK_DEBIAN_FLEET_PACKAGE_NAME gpussl-fleet)
+set(CPACK_DEBIAN_FLEET_PACKAGE_SOURCE gpussl)
+set(CPACK_DEBIAN_FLEET_PACKAGE_DEPENDS "gpussl (= ${PROJECT_VERSION}), passwd")
+file(GLOB CPACK_DEBIAN_FLEET_PACKAGE_CONTROL_EXTRA ${debian}/fleet/*)
+set(CPACK_DEBIAN_FLEET_DESCRIPTION "\
+This package lets gpussl be a gateway, which serves its keys and its GPU to
+other hosts, or a relay, which uses them. Installing it enables nothing.")
 
 set(CPACK_DEBIAN_MPI_PACKAGE_NAME gpussl-mpi)
 set(CPACK_DEBIAN_MPI_PACKAGE_SOURCE gpussl)

@@ -1,12 +1,13 @@
 """A throwaway host that can boot systemd, and boot it again."""
 
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from host import KEY, STOCK, Host
-from support import eventually
+from support import BUILD, eventually, run
 
 AUDIT = "/var/log/gpussl/audit.jsonl"
 CONFIGURATION = "/etc/ssl/openssl.cnf"
@@ -74,6 +75,14 @@ class Machine(Host):
     def dpkg_install(self, package):
         self.run("cat >/tmp/package.deb", package.read_bytes())
         return self.run("dpkg --install /tmp/package.deb; rm /tmp/package.deb")
+
+    def install_fleet(self, package):
+        """This host has no network, so it is handed gRPC's libraries."""
+        libraries = re.findall(r"=> (/\S+)", run("ldd", BUILD / "gpussl-grpc.so").stdout)
+        archive = subprocess.check_output(["tar", "-chP", *libraries])
+        self.run("tar -xP --skip-old-files --keep-directory-symlink; ldconfig", archive)
+        self.run("cat >/tmp/package.deb", package.read_bytes())
+        return self.run("dpkg --install --force-depends /tmp/package.deb; rm /tmp/package.deb")
 
     def show(self, unit, name):
         return self.run(f"systemctl show --value -p {name} {unit}").strip()

@@ -18,6 +18,8 @@ LINTERS = {
     ),
     "compose.yaml": ("docker-compose -f {} config --quiet", "read_only:", "readonly:"),
     "kubernetes.yaml": ("kubernetes-validate --strict {}", "hostPath:", "hostpath:"),
+    "../fleet/compose.yaml": ("docker-compose -f {} config --quiet", "group_add:", "groups:"),
+    "../fleet/kubernetes.yaml": ("kubernetes-validate --strict {}", "clusterIP:", "clusterIp:"),
 }
 
 
@@ -41,19 +43,21 @@ def test_the_linter_passes_the_file_and_would_find_a_mistake(name, tmp_path):
 
     def lint(file):
         words = [word.format(file) for word in command.split()]
-        return run(*words, TLS_FOLDER=tmp_path, DOCKER_HOST=f"unix://{tmp_path}/none")
+        folders = {"TLS_FOLDER": tmp_path, "FLEET_FOLDER": tmp_path}
+        return run(*words, **folders, DOCKER_HOST=f"unix://{tmp_path}/none")
 
     result = lint(EXAMPLES / name)
     assert result.returncode == 0, result.stdout + result.stderr
-    (tmp_path / name).write_text((EXAMPLES / name).read_text().replace(right, wrong))
-    assert lint(tmp_path / name).returncode != 0
+    copy = tmp_path / (EXAMPLES / name).name
+    copy.write_text((EXAMPLES / name).read_text().replace(right, wrong))
+    assert lint(copy).returncode != 0
 
 
 def test_the_files_agree_on_the_version_and_the_user():
     text = "".join((EXAMPLES / name).read_text() for name in LINTERS)
     version = run(BUILD / "gpussl", "--version").stdout.split()[1]
-    assert set(re.findall(r"gpussl(?:-nginx)?:(\d\S*)", text)) == {version}
-    assert set(re.findall(r"\b\d{5}\b", text)) == {"10443"}
+    assert set(re.findall(r"gpussl(?:-nginx|-fleet)?:(\d\S*)", text)) == {version}
+    assert set(re.findall(r"\b10\d{3}\b", text)) == {"10443", "10444"}
 
 
 def workloads():
