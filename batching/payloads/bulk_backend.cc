@@ -217,7 +217,7 @@ class BulkStream final : public Stream {
   std::optional<bulk::LaunchBuilder> builder_;
   std::vector<KeyName> keys_;  // The table has the numbers, plus 1, of hashed_ of them.
   uint32_t hashed_ = 0;
-  std::array<uint16_t, size_t{2}* bulk::kMaxTasks> key_table_ = {};
+  std::array<uint16_t, size_t{2} * bulk::kMaxTasks> key_table_ = {};
   Wiped<bulk::Task> task_;
   Duration longest_ = {};
   uint64_t bytes_ = 0;

@@ -46,7 +46,7 @@ struct NoTurns {
   GPUSSL_DEVICE void End() const {}
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#ifdef GPUSSL_HAS_WGMMA
 
 // Turns lets the two groups of four warps in a block alternate. Each warp shares a scheduler with
 // one of the other group, and only one of the two is between Await and the next Pass. Begin is the

@@ -5,6 +5,11 @@
 
 #include "cuda/simt/intrinsics.h"
 
+// CUDA 12.0 fails on a kernel that has wgmma both before and after an early return.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 4)
+#define GPUSSL_HAS_WGMMA
+#endif
+
 namespace gpussl::simt {
 
 // Eight columns of a right operand, 32 bytes deep, by half of the depth and then by column.
@@ -70,7 +75,7 @@ GPUSSL_DEVICE uint32_t FirstOfQuad([[maybe_unused]] Group& group, uint32_t word)
 // Lanes:  kProductThreads neighbouring threads must make this call, with the same `right`. Those
 //         that wrote `right` must have called ShareTiles. `left` keeps its value.
 // Secret: `left` and `sums`.
-#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+#ifndef GPUSSL_HAS_WGMMA
 
 inline constexpr int kProductThreads = kWarp;
 
