@@ -68,7 +68,7 @@ TEST_F(CallersTest, OneUserHasHalfOfTheQueueAndIsThenRefusedAtOnce) {
 }
 
 TEST_F(CallersTest, AClientThatWritesAnythingEndsAloneAndLeavesNoWeight) {
-  std::mt19937 random(23);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+  std::mt19937 random(23);
   const auto pick = [&random](std::initializer_list<uint32_t> values) {
     return values.begin()[random() % values.size()];
   };
