@@ -101,6 +101,10 @@ class Centre(Daemon):
     def hosts(self):
         return {host["name"]: host for host in self.gateway()["hosts"]}
 
+    def host(self, name):
+        """The gateway reports only ten times a second."""
+        return eventually(lambda: self.hosts().get(name), 60)
+
     def audit(self):
         return [json.loads(line) for line in (self.folder / "audit").read_text().splitlines()]
 

@@ -65,8 +65,8 @@ def test_each_kind_signs_and_both_ends_say_so(fleet, folder):
     assert "uid" not in centre.audit()[0]
     assert relay.done() == [len(KINDS)] and relay.status()["held_keys"]["cpu"] == 0
     assert relay.status()["ecdsa"]["cpu_reasons"] == {"remote_cpu": 3}
-    eventually(lambda: centre.hosts()["web1"]["results"]["done"] == len(KINDS))
-    eventually(lambda: centre.hosts()["web1"]["round_trip_us"] > 0)
+    eventually(lambda: centre.host("web1")["results"]["done"] == len(KINDS))
+    eventually(lambda: centre.host("web1")["round_trip_us"] > 0)
 
     address = f"127.0.0.1:{gateway.port}"
     assert "This is the relay web1" in relay.ask() and f"\n{address} " in relay.ask()

@@ -71,7 +71,7 @@ def test_a_wrong_identity_is_refused_with_its_cause_and_harms_nobody(fleet, fold
         relay.end()
         succeed(good.sign(reference))
     assert {line["host"] for line in centre.audit()} == {"web1"}
-    assert list(centre.hosts()) == ["web1"]
+    assert list(eventually(centre.hosts)) == ["web1"]
 
 
 def test_a_host_cannot_pass_for_a_gateway_nor_a_gateway_for_another(fleet):

@@ -112,7 +112,7 @@ def test_what_is_not_mutual_tls_gets_nothing_and_harms_nobody(fleet):
             line.sendall(text)
             assert line.recv(1) in (b"", b"\x15")  # At most, an alert of TLS.
     succeed(relay.sign(reference))
-    assert list(centre.hosts()) == ["web1"]
+    assert list(eventually(centre.hosts)) == ["web1"]
 
 
 def test_a_bad_message_ends_its_own_stream_with_the_cause(fleet):
@@ -216,7 +216,7 @@ def test_a_flood_is_refused_at_once_and_another_host_goes_ahead_of_it(fleet):
         for stream in (flood, other):
             stream.cancel()
     assert results == {0: Answer.LATE, 1: Answer.DONE}
-    eventually(lambda: centre.hosts()["web1"]["in_flight"] == 0)
+    eventually(lambda: centre.host("web1")["in_flight"] == 0)
     assert [line["host"] for line in centre.audit()].index("web2") < 8000
 
 

@@ -123,8 +123,9 @@ def expect_handshake(machine, socket):
     eventually(
         lambda: machine.attempt(f"{STOCK} curl -sk https://localhost:8443") == (0, "hello"), 60
     )
-    status = json.loads(machine.run(f"gpussl status --json --socket {socket}"))
-    assert status["held_keys"]["cpu"] > 0 and status["fleet"]["gateways"]
+    status = f"gpussl status --json --socket {socket}"
+    assert json.loads(machine.run(status))["held_keys"]["cpu"] > 0
+    eventually(lambda: '"name": "web1"' in machine.run(status), 60)
 
 
 def test_the_compose_files_services_reach_each_other(images):
