@@ -3,6 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/proverr.h>
 
+#include <algorithm>
+#include <array>
 #include <thread>
 
 #include "batching/calls/client/held_call.h"
@@ -63,11 +65,13 @@ std::optional<size_t> HeldHandle::Call(const Request& request, std::span<uint8_t
   return std::nullopt;
 }
 
+// OpenSSL tries an export before each signature, and its printf would take several microseconds.
 void HeldHandle::RefuseExport() const {
-  const std::string_view name = tag_.name();
-  ERR_raise_data(ERR_LIB_PROV, PROV_R_NOT_A_PRIVATE_KEY,
-                 "only the gpussl daemon has the key \"%.*s\"; its public half can be exported",
-                 static_cast<int>(name.size()), name.data());
+  std::array<char, sizeof(KeyTag) + 1> name = {};
+  std::ranges::copy(tag_.name(), name.begin());
+  ERR_raise(ERR_LIB_PROV, PROV_R_NOT_A_PRIVATE_KEY);
+  ERR_add_error_data(3, "only the gpussl daemon has the key \"", name.data(),
+                     "\"; its public half can be exported");
 }
 
 }  // namespace gpussl

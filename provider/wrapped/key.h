@@ -34,6 +34,12 @@ struct WrappedKey : InOpenSslHeap {
     return HeldPart(selection) != nullptr ? WithPublicForPrivate(selection) : selection;
   }
 
+  // Forget comes before each change of `stock_key`.
+  void Forget() {
+    own.Forget();
+    room = 0;
+  }
+
   const StockKeymgmt* stock;
   Instance* instance;
   KeyData stock_key;  // Of a held key, this is the public half.
@@ -43,6 +49,8 @@ struct WrappedKey : InOpenSslHeap {
   PkeyPtr public_key;
 
   OwnKey own{*instance->routing, *stock, stock_key.get()};
+  // The longest signature, or 0 until a signer has asked OpenSSL, which takes a microsecond.
+  mutable std::atomic<size_t> room = 0;
   // OpenSSL drops its copy of a key that changes, even while an operation still uses that.
   mutable std::atomic<int> owners = 1;
 };

@@ -102,7 +102,7 @@ int RefuseChange() {
 
 int SetParams(void* data, const OSSL_PARAM params[]) {
   WrappedKey& key = WrappedKey::From(data);
-  key.own.Forget();
+  key.Forget();
   if (key.held && OSSL_PARAM_locate_const(params, OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY) != nullptr) {
     return RefuseChange();
   }
@@ -112,7 +112,7 @@ int SetParams(void* data, const OSSL_PARAM params[]) {
 int Import(void* data, int selection, const OSSL_PARAM params[]) {
   if (data == nullptr) return 0;
   WrappedKey& key = WrappedKey::From(data);
-  key.own.Forget();
+  key.Forget();
   return key.held ? RefuseChange() : key.stock->import_key(key.stock_key.get(), selection, params);
 }
 

@@ -29,8 +29,11 @@ const OSSL_PARAM* StockSignature::Taken(const OSSL_PARAM* params, const char* na
 
 Signer::Signer(const WrappedKey& key)
     : key_(key), scheme_(key.held ? key.held->scheme() : *key.own.SchemeWithKernel()) {
+  room_ = key.room;
+  if (room_ != 0) return;
   OSSL_PARAM request[] = {OSSL_PARAM_size_t(OSSL_PKEY_PARAM_MAX_SIZE, &room_), OSSL_PARAM_END};
   if (key.stock->get_params(key.stock_key.get(), request) != 1) throw std::bad_alloc();
+  key.room = room_;
 }
 
 Signer::Signed Signer::Fail(int reason, const char* why) const {
