@@ -8,7 +8,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from host import Host, Server, pinned
+from host import USUAL_KEYS, Host, Server, pinned
 from run import SATURATE, heading, parser_for, row
 
 
@@ -25,9 +25,9 @@ def compare(host: Host, rounds: int, seconds: float) -> None:
             "tuned_per_s": Server("nginx", report["tuned_workers"], gpussl=True),
         }
         estimates = {("P-256", default): report["ecdsa_per_s"]} | {
-            (f"RSA-{key['bits']}", server): key[field]
-            for key in report["keys"]
-            if key["bits"] != 3072
+            (key["name"], server): key[field]
+            for key in report["keys"] + report["other_keys"]
+            if key["name"] in host.keys
             for field, server in servers.items()
         }
         for (key, server), estimate in estimates.items():
@@ -49,7 +49,9 @@ def main() -> None:
     options = parser_for(__doc__, seconds=0.5, rounds=3).parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Host(options.build.resolve(), Path(scratch), options.server_cores) as host,
+        Host(
+            options.build.resolve(), Path(scratch), options.server_cores, (*USUAL_KEYS, "P-384")
+        ) as host,
     ):
         host.start_daemon(options.device)
         compare(host, options.rounds, options.seconds)

@@ -8,8 +8,14 @@ from support import BUILD, run
 
 GPUSSL = BUILD / "gpussl"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-# What a call to an H200 and its launch cost a core, by the key's bits.
-CALL_NS = {2048: 107e3, 3072: 124e3, 4096: 139e3}
+# What a call to an H200 and its launch cost a core.
+CALL_NS = {
+    "RSA-2048": 107e3,
+    "RSA-3072": 124e3,
+    "RSA-4096": 139e3,
+    "P-384": 76e3,
+    "ML-DSA-65": 94e3,
+}
 
 
 def advice(stock, tuned, worthwhile):
@@ -26,12 +32,13 @@ def test_json_follows_from_the_costs_that_it_gives():
     facts = ("version", "gpu", "cores", "stock_workers", "tuned_workers")
     assert [report[name] for name in facts] == [1, "H200", 1, 1, 8]
     assert [key["bits"] for key in report["keys"]] == [2048, 3072, 4096]
-    for key in report["keys"]:
+    assert report["other_keys"][0]["name"] == "P-384"
+    for key in report["keys"] + report["other_keys"]:
         alone, stock, tuned = (key[f"{name}_per_s"] for name in ("default", "stock", "tuned"))
         assert alone == pytest.approx(1e9 / (report["handshake_ns"] + key["cpu_ns"]), abs=1)
         # One worker waits for each signature, and eight keep the core busy meanwhile. The CPU
         # serves where it is quicker.
-        call = CALL_NS[key["bits"]]
+        call = CALL_NS[key["name"]]
         waiting = report["handshake_ns"] + call + key["device_ns"]
         assert stock == pytest.approx(max(alone, 1e9 / waiting), abs=1)
         assert tuned == pytest.approx(
@@ -45,13 +52,21 @@ def test_table_names_its_gpu_and_needs_no_network():
     apart = ["unshare", "-rn"] if run("unshare", "-rn", "true").returncode == 0 else []
     result = run(*apart, GPUSSL, "estimate", **NO_GPU)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "Assumed:   one NVIDIA H200" in result.stdout
+    assert "Assumed:   one NVIDIA H100" in result.stdout
     assert result.stdout.count("\nRSA-") == 3 and "ECDSA P-256 certificate" in result.stdout
+
+
+def test_mldsa_has_a_row_where_openssl_has_it():
+    newest = BUILD / "tools/openssl-3/lib"
+    if not newest.exists():
+        pytest.skip("tests/run.sh programs fetches the newest OpenSSL 3")
+    result = run(GPUSSL, "estimate", LD_LIBRARY_PATH=newest, **NO_GPU)
+    assert "\nP-384 " in result.stdout and "\nML-DSA-65 " in result.stdout
 
 
 def test_a_gpu_that_was_never_measured_is_refused():
     result = run(GPUSSL, "estimate", "--gpu", "GTX 580")
-    assert result.returncode == 2 and "measured only on: H200" in result.stderr
+    assert result.returncode == 2 and "measured only on: H100, H200" in result.stderr
 
 
 def test_a_round_trip_holds_each_worker_and_one_gpu_serves_many_hosts():

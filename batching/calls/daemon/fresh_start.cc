@@ -26,14 +26,14 @@ constexpr Duration kPatienceWithAStart = 30s;
 FreshStart::FreshStart()
     : count_(ParseNumber(FromEnvironment("fresh_starts").value_or("")).value_or(0)),
       expects_device_(count_ != 0),
-      had_driver_(HasDriver()) {
+      saw_driver_(CanSeeDriver()) {
   if (count_ != 0) prctl(PR_SET_NAME, program_invocation_short_name);  // Or it would be "exe".
 }
 
 bool FreshStart::IsDue(Time now, bool any_healthy, bool any_starting) {
   if (any_healthy != std::exchange(is_healthy_, any_healthy) || !since_) since_ = now;
   if (any_healthy && now - *since_ > kLongHealth) count_ = 0;
-  expects_device_ = expects_device_ || any_healthy || (!had_driver_ && HasDriver());
+  expects_device_ = expects_device_ || any_healthy || (!saw_driver_ && CanSeeDriver());
   const Duration pause = kFirstPause * (1 << std::min(count_, kMostDoublings));
   return expects_device_ && !any_healthy &&
          now - *since_ >= pause + (any_starting ? kPatienceWithAStart : 0s);

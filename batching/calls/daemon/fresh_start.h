@@ -23,7 +23,7 @@ class FreshStart {
  private:
   uint32_t count_;  // Of those that led to this process.
   bool expects_device_;
-  const bool had_driver_;
+  const bool saw_driver_;
   bool is_healthy_ = false;
   std::optional<Time> since_;  // When `is_healthy_` last changed.
 };

@@ -18,26 +18,33 @@
 namespace gpussl::cli {
 namespace {
 
-constexpr std::array kBits = {2048, 3072, 4096};
+struct MeasuredScheme {
+  const char* name;
+  GpuCosts costs;
+};
+
+// From `rsa_benchmark`, as in docs/performance.md: the latency of one signature through the daemon;
+// the CPU time of each with 32 in flight; what a lone one takes of that beyond its caller's
+// polling; and the most that waiting callers reach.
+constexpr auto kHopper = std::to_array<MeasuredScheme>({
+    {"rsa2048", {180e-6, 18e-6, 89e-6, 562e3}},
+    {"rsa3072", {358e-6, 28e-6, 96e-6, 552e3}},
+    {"rsa4096", {630e-6, 35e-6, 104e-6, 214e3}},
+    {"p384", {64e-6, 11e-6, 65e-6, 875e3}},
+    {"mldsa65", {68e-6, 24e-6, 70e-6, 430e3}},
+});
 
 struct MeasuredGpu {
   const char* name;
-  std::array<GpuCosts, kBits.size()> costs;
+  const decltype(kHopper)& schemes;
 };
 
-// From `rsa_benchmark latency speed throughput`, as in docs/performance.md: the latency of one
-// signature through the daemon; the CPU time of each with 32 in flight; what a lone one takes of
-// that beyond its caller's polling; and the most that waiting callers reach. The first row is the
-// default.
-constexpr MeasuredGpu kGpus[] = {
-    {"H200",
-     {{{223e-6, 18e-6, 89e-6, 503e3},
-       {472e-6, 28e-6, 96e-6, 485e3},
-       {952e-6, 35e-6, 104e-6, 197e3}}}},
-};
+// The first is the default. The two have the same multiprocessors, and differ only in memory.
+constexpr MeasuredGpu kGpus[] = {{"H100", kHopper}, {"H200", kHopper}};
 
-// These are assumed. `benchmarks/tls/fleet.py --sections latency` measures both.
-constexpr RelayCosts kRelay = {.latency = 150e-6, .message = 100e-6};
+// `benchmarks/tls/fleet.py --sections latency` gave the first. The second is assumed, since that
+// benchmark cannot tell a relay's work from its polling.
+constexpr RelayCosts kRelay = {.latency = 111e-6, .message = 100e-6};
 
 // A smaller gain than this is within the estimate's error.
 constexpr double kLeastGain = 1.25;
@@ -88,28 +95,30 @@ std::array<double, kFigures> InProcesses(int count, const auto& measure) {
 // Seconds of one core. The connections have a P-256 certificate.
 struct CoreCosts {
   double connection, crowded_connection, p256;
-  std::array<double, kBits.size()> rsa;
+  std::vector<double> signatures;
 };
 
-CoreCosts MeasureCores(int cores) {
+CoreCosts MeasureCores(int cores, const std::vector<const Scheme*>& schemes) {
   constexpr int kRounds = 8;
   const TimedConnections connections;
-  const TimedSignatures p256(TimedSignatures::kP256);
-  const TimedSignatures rsa[] = {TimedSignatures(kBits[0]), TimedSignatures(kBits[1]),
-                                 TimedSignatures(kBits[2])};
+  const TimedSignatures p256(*SchemeNamed("p256"));
+  std::vector<TimedSignatures> signers;
+  signers.reserve(schemes.size());
+  for (const Scheme* scheme : schemes) signers.emplace_back(*scheme);
   // The parts take turns, so that a change in the core's speed falls on them all alike.
-  const auto alone = InProcesses<2 + kBits.size()>(cores, [&](auto& figures) {
+  const auto alone = InProcesses<2 + kHopper.size()>(cores, [&](auto& figures) {
     for (int round = 0; round < kRounds; ++round) {
       figures[0] += MeanSeconds(80ms, connections) / kRounds;
       figures[1] += MeanSeconds(2ms, p256) / kRounds;
-      for (size_t i = 0; i < kBits.size(); ++i)
-        figures[2 + i] += MeanSeconds(35ms, rsa[i]) / kRounds;
+      for (size_t i = 0; i < signers.size(); ++i) {
+        figures[2 + i] += MeanSeconds(25ms, signers[i]) / kRounds;
+      }
     }
   });
   const auto crowded = InProcesses<1>(TunedWorkers(cores), [&](auto& figures) {
     figures[0] = MeanSeconds(700ms, [&] { return connections(/*wait=*/250us); });
   });
-  return {alone[0], std::max(crowded[0], alone[0]), alone[1], {alone[2], alone[3], alone[4]}};
+  return {alone[0], std::max(crowded[0], alone[0]), alone[1], {alone.begin() + 2, alone.end()}};
 }
 
 struct Advice {
@@ -118,11 +127,12 @@ struct Advice {
 };
 
 struct Row {
-  int bits;
+  const Scheme& scheme;
   ServerCosts server;
   GpuCosts gpu;
   std::optional<RelayCosts> relay;
 
+  [[nodiscard]] std::string title() const { return std::string(scheme.title); }
   [[nodiscard]] double RateOf(int workers) const {
     return relay ? RateBehindRelay(server, gpu, *relay, workers)
                  : RateWithGpu(server, gpu, workers);
@@ -137,7 +147,7 @@ struct Row {
   [[nodiscard]] Advice advice() const {
     if (stock() >= kLeastGain * alone()) return {"gains", "as nginx is shipped"};
     if (tuned() >= kLeastGain * alone()) return {"gains_if_tuned", "only with more workers"};
-    return {"nothing", "nothing: use an ECDSA certificate"};
+    return {"nothing", "nothing: use a P-256 certificate"};
   }
 };
 
@@ -165,14 +175,16 @@ void PrintTable(const Report& report) {
   std::printf("%-11s %7s %7s %8s %17s %17s  %s\n", "Certificate", "core ms", "GPU ms", "No GPU",
               heading(report.cores).c_str(), heading(TunedWorkers(report.cores)).c_str(), "Gain");
   for (const Row& row : report.rows) {
-    std::printf("RSA-%-7d %7.2f %7.2f %8.0f %10.0f %5.1fx %10.0f %5.1fx  %s\n", row.bits,
+    std::printf("%-11s %7.2f %7.2f %8.0f %10.0f %5.1fx %10.0f %5.1fx  %s\n", row.title().c_str(),
                 1e3 * row.server.signature, 1e3 * row.gpu.latency, row.alone(), row.stock(),
                 row.stock() / row.alone(), row.tuned(), row.tuned() / row.alone(),
                 row.advice().text);
   }
   if (report.relay) {
     std::printf("\nFront ends like this one that one GPU serves, with all at their peak:\n\n");
-    for (const Row& row : report.rows) std::printf("RSA-%-7d %7d\n", row.bits, row.front_ends());
+    for (const Row& row : report.rows) {
+      std::printf("%-11s %7d\n", row.title().c_str(), row.front_ends());
+    }
   }
   std::printf(
       "\nAn ECDSA P-256 certificate gives %.0f with no GPU. If your clients accept one, use it.\n"
@@ -194,8 +206,9 @@ void PrintJson(const Report& report) {
   json.Add("handshake_ns", whole(1e9 * report.rows[0].server.rest));
   json.Add("crowded_handshake_ns", whole(1e9 * report.rows[0].server.crowded_rest));
   json.Add("ecdsa_per_s", whole(report.cores / report.connection));
-  json.Objects("keys", report.rows, [&](const Row& row) {
-    json.Add("bits", row.bits);
+  const auto describe = [&](const Row& row) {
+    json.Add("name", row.title());
+    if (row.scheme.algorithm == kRsa) json.Add("bits", row.scheme.bits);
     json.Add("cpu_ns", whole(1e9 * row.server.signature));
     json.Add("device_ns", whole(1e9 * row.gpu.latency));
     json.Add("default_per_s", whole(row.alone()));
@@ -203,7 +216,11 @@ void PrintJson(const Report& report) {
     json.Add("tuned_per_s", whole(row.tuned()));
     json.Add("advice", row.advice().name);
     if (row.relay) json.Add("front_ends", row.front_ends());
-  });
+  };
+  const auto others = std::ranges::partition_point(
+      report.rows, [](const Row& row) { return row.scheme.algorithm == kRsa; });
+  json.Objects("keys", std::span(report.rows.begin(), others), describe);
+  json.Objects("other_keys", std::span(others, report.rows.end()), describe);
   std::puts(json.Finish().c_str());
 }
 
@@ -239,15 +256,22 @@ int Estimate(Arguments arguments) {
                 {"gpu", [&](const std::string& name) { gpu = &GpuNamed(name); }},
                 {"round-trip", [&](const std::string& time) { relay = RelayAt(time); }}});
   const int cores = CountProcessCores();
-  const CoreCosts costs = MeasureCores(cores);
+  std::vector<const Scheme*> schemes;
+  std::vector<GpuCosts> on_gpu;
+  for (const auto& [name, costs] : gpu->schemes) {
+    if (OpenSSL_version_num() < SchemeNamed(name)->least_openssl) continue;
+    schemes.push_back(SchemeNamed(name));
+    on_gpu.push_back(costs);
+  }
+  const CoreCosts costs = MeasureCores(cores, schemes);
   Report report = {
       .cores = cores, .gpu = gpu->name, .connection = costs.connection, .relay = relay};
-  for (size_t i = 0; i < kBits.size(); ++i) {
+  for (size_t i = 0; i < schemes.size(); ++i) {
     const ServerCosts server = {.cores = cores,
-                                .signature = costs.rsa[i],
+                                .signature = costs.signatures[i],
                                 .rest = costs.connection - costs.p256,
                                 .crowded_rest = costs.crowded_connection - costs.p256};
-    report.rows.push_back({kBits[i], server, gpu->costs[i], relay});
+    report.rows.push_back({*schemes[i], server, on_gpu[i], relay});
   }
   (json ? PrintJson : PrintTable)(report);
   return 0;

@@ -66,11 +66,11 @@ Example: sudo gpussl disable
     {"estimate", Estimate, "what would a GPU gain on this host? Needs none",
      R"([--json] [--gpu NAME] [--round-trip MS]
 
-Times a TLS handshake and each size of RSA key on every core that it may use, for two seconds, and
+Times a TLS handshake and each kind of key on every core that it may use, for two seconds, and
 prints the handshakes a second that a server on those cores would make with a GPU and without.
 
   --json           one line of JSON
-  --gpu NAME       the measured GPU to assume (default H200)
+  --gpu NAME       the measured GPU to assume (default H100)
   --round-trip MS  the GPU is on another host, this far away by ping, and serves many like this one
 
 Example: taskset -c 0-3 gpussl estimate

@@ -11,6 +11,7 @@
 #include "batching/common/system/descriptor.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/common/tuning/curve.h"
+#include "batching/schemes/scheme.h"
 #include "cuda/device/rsa_device.h"
 
 namespace gpussl {
@@ -18,13 +19,12 @@ namespace gpussl {
 // Each call of a TimedSignatures has the default provider sign once, and returns the CPU time.
 class TimedSignatures {
  public:
-  static constexpr int kP256 = 0;
-  explicit TimedSignatures(int bits);  // An RSA key's, or kP256.
+  explicit TimedSignatures(const Scheme& scheme);
   Duration operator()() const;
 
  private:
   PkeyPtr key_;
-  PkeyCtxPtr context_;
+  PkeyCtxPtr context_;  // Null for a key that signs only whole messages.
 };
 
 // Each call of a TimedConnections returns a server's CPU time for one connection: accepting it, a

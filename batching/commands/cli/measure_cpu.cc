@@ -11,6 +11,7 @@
 
 #include "batching/commands/cli/measure.h"
 #include "batching/common/system/private_context.h"
+#include "batching/schemes/private_key.h"
 
 namespace gpussl {
 namespace {
@@ -80,11 +81,8 @@ bool Done(const SslPtr& end, int result) {
 
 }  // namespace
 
-TimedSignatures::TimedSignatures(int bits)
-    : key_(bits == kP256
-               ? EVP_PKEY_Q_keygen(PrivateContext(), nullptr, "EC", "P-256")
-               : EVP_PKEY_Q_keygen(PrivateContext(), nullptr, "RSA", static_cast<size_t>(bits))) {
-  Require(key_ != nullptr);
+TimedSignatures::TimedSignatures(const Scheme& scheme) : key_(GenerateKey(scheme)) {
+  if (scheme.input != InputKind::kBlock && scheme.input != InputKind::kDigest) return;
   context_.reset(EVP_PKEY_CTX_new_from_pkey(PrivateContext(), key_.get(), nullptr));
   Require(context_ && EVP_PKEY_sign_init(context_.get()) == 1);
 }
@@ -92,10 +90,18 @@ TimedSignatures::TimedSignatures(int bits)
 Duration TimedSignatures::operator()() const {
   std::vector<uint8_t> signature(EVP_PKEY_get_size(key_.get()));
   size_t length = signature.size();
-  const uint8_t digest[32] = {};
+  const uint8_t input[32] = {};
   Duration spent = {};
   Timed(spent, [&] {
-    Require(EVP_PKEY_sign(context_.get(), signature.data(), &length, digest, sizeof(digest)) == 1);
+    if (context_) {
+      Require(EVP_PKEY_sign(context_.get(), signature.data(), &length, input, sizeof(input)) == 1);
+      return;
+    }
+    const MdCtxPtr whole(EVP_MD_CTX_new());
+    Require(whole &&
+            EVP_DigestSignInit_ex(whole.get(), nullptr, nullptr, PrivateContext(), nullptr,
+                                  key_.get(), nullptr) == 1 &&
+            EVP_DigestSign(whole.get(), signature.data(), &length, input, sizeof(input)) == 1);
   });
   return spent;
 }

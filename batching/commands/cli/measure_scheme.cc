@@ -46,15 +46,7 @@ Duration TimeLaunches(SigningKernel& kernel, const SigningKernel::Stored& key, i
 
 SchemeCosts MeasureScheme(const Scheme& scheme, int device_number) {
   const std::unique_ptr<PrivateKey> key = OpenPrivateKey(GenerateKey(scheme).get());
-  const std::vector<uint8_t> input(kInputBytes, 1);
-  std::vector<uint8_t> output(scheme.longest_output);
-  const double on_cpu = MedianSeconds(kEachFigure, [&] {
-    const Duration start = ThreadCpuTime();
-    if (key->Run({.input = input}, output).outcome != Outcome::kDone) {
-      throw std::runtime_error("OpenSSL's default provider failed while it was being timed");
-    }
-    return ThreadCpuTime() - start;
-  });
+  const double on_cpu = MedianSeconds(kEachFigure, TimedSignatures(scheme));
 
   const std::unique_ptr<SigningKernel> kernel =
       OpenKernel(scheme.kernel_family, ProcessorsOf(device_number), DeviceUse::kCalls);

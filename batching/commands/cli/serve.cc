@@ -125,7 +125,7 @@ int Serve(Arguments arguments) {
   options.hardware.devices = devices ? *devices : FromEnvironmentOrAuto("device", ParseDevices);
   options.hardware.cores = cores ? *cores : FromEnvironmentOrAuto("cores", ParseCoreLists);
   // A front end usually has no GPU, which is then no trouble to report.
-  if (options.open_remote && options.hardware.devices == ParseDevices("auto") && !HasDriver()) {
+  if (options.open_remote && options.hardware.devices == ParseDevices("auto") && !CanSeeDriver()) {
     options.hardware.devices.clear();
   }
   if (options.sockets.empty()) options.sockets.push_back(DefaultSocket());

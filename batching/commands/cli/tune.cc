@@ -15,6 +15,7 @@
 #include "batching/common/system/unix_socket.h"
 #include "batching/common/tuning/forecast.h"
 #include "batching/common/tuning/tuning_file.h"
+#include "batching/schemes/rsa/rsa.h"
 
 namespace gpussl::cli {
 namespace {
@@ -40,7 +41,7 @@ class Steps {
 };
 
 RsaTuning TuneRsa(RsaDevice& calls, RsaDevice& payloads, int size) {
-  const double cpu = MedianSeconds(kEachCpuCost, TimedSignatures(BitsOf(size)));
+  const double cpu = MedianSeconds(kEachCpuCost, TimedSignatures(RsaSchemeOf(BitsOf(size))));
   const Curve latency = MeasurePlan(calls, size, Plan::kLatency);
   const Curve throughput = MeasurePlan(calls, size, Plan::kThroughput);
   const Curve wide = MeasurePlan(payloads, size, Plan::kWide);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -37,7 +38,17 @@ std::string PciAddressOf(int number) try {
   return "";
 }
 
-bool HasDriver() { return access("/dev/nvidia-uvm", F_OK) == 0; }
+bool HidesEveryGpu(const char* visible) {
+  if (visible == nullptr) return false;
+  const std::string_view list = visible + std::strspn(visible, " ");
+  const bool is_index = !list.empty() && list[0] >= '0' && list[0] <= '9';
+  return !is_index && !list.starts_with("GPU-") && !list.starts_with("MIG-");
+}
+
+bool CanSeeDriver() {
+  return !HidesEveryGpu(std::getenv("CUDA_VISIBLE_DEVICES")) &&
+         access("/dev/nvidia-uvm", F_OK) == 0;
+}
 
 Device OpenDevice(int number) try {
   return {OpenBulkDevice(number, bulk::kSchedulerCapacity),
@@ -46,7 +57,7 @@ Device OpenDevice(int number) try {
   if (number == kEmulator) throw;
   int count = 0;
   const cudaError_t start = cudaGetDeviceCount(&count);  // The runtime repeats its first answer.
-  if (start == cudaSuccess || start == cudaErrorInsufficientDriver || !HasDriver()) throw;
+  if (start == cudaSuccess || start == cudaErrorInsufficientDriver || !CanSeeDriver()) throw;
   throw CudaDidNotStart(error.what());
 }
 

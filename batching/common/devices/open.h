@@ -19,8 +19,12 @@ class CudaDidNotStart : public DeviceError {
 
 [[nodiscard]] inline const DeviceInfo& InfoOf(const Device& device) { return device.rsa->info(); }
 
-// HasDriver looks for the last of the driver's files to appear when a host boots.
-[[nodiscard]] bool HasDriver();
+// HidesEveryGpu takes the value of CUDA_VISIBLE_DEVICES, or null. CUDA reads that list only as far
+// as its first entry that is no index or UUID.
+[[nodiscard]] bool HidesEveryGpu(const char* visible);
+// CanSeeDriver looks for the last of the driver's files to appear when a host boots. It is false if
+// the environment hides every GPU, as it would from a new process too.
+[[nodiscard]] bool CanSeeDriver();
 
 // OpenDevice starts a device, or throws DeviceError with the reason and what to do about it.
 Device OpenDevice(int number);
