@@ -26,7 +26,8 @@ void CountUnrouted(const Scheme& scheme, CpuReason reason) {
 }  // namespace
 
 struct OwnKey::Routed : InOpenSslHeap {
-  Routed(const KeyKind& kind, size_t its_secret_bytes) : key(kind), secret_bytes(its_secret_bytes) {}
+  Routed(const KeyKind& kind, size_t its_secret_bytes)
+      : key(kind), secret_bytes(its_secret_bytes) {}
 
   Key key;
   const size_t secret_bytes;
@@ -93,7 +94,8 @@ OwnKey::Routed& OwnKey::AsRouted(const Scheme& scheme) const {
       has_public_half ? OSSL_KEYMGMT_SELECT_KEYPAIR : OSSL_KEYMGMT_SELECT_PRIVATE_KEY;
   const size_t secret_bytes = ReadSecret(scheme, {});
   KeyKind kind = UsualKind(scheme);
-  if (secret_bytes == 0 || stock_.validate(stock_key_, halves, OSSL_KEYMGMT_VALIDATE_QUICK_CHECK) != 1) {
+  if (secret_bytes == 0 ||
+      stock_.validate(stock_key_, halves, OSSL_KEYMGMT_VALIDATE_QUICK_CHECK) != 1) {
     kind.why_cpu_only = CpuReason::kKeyInvalid;
   }
   auto fresh = std::make_unique<Routed>(kind, secret_bytes);

@@ -48,8 +48,8 @@ class OwnKey {
 
   [[nodiscard]] const Scheme* FindScheme() const;
   [[nodiscard]] Routed& AsRouted(const Scheme& scheme) const;
-  // ReadSecret fills `to` as the scheme's kernel takes it, or with zeros, and returns how many bytes
-  // that needs. `to` may be empty.
+  // ReadSecret fills `to` as the scheme's kernel takes it, or with zeros, and returns how many
+  // bytes that needs. `to` may be empty.
   size_t ReadSecret(const Scheme& scheme, std::span<uint8_t> to) const;
 
   Routing& routing_;

@@ -8,8 +8,8 @@ namespace gpussl {
 
 // CUDA adds exit handlers as it starts, and they crash if they run before it has finished. Handlers
 // run in reverse, so one that was added earlier cannot wait for it. While an ExitDelay lives, exit
-// waits in two places that come sooner: a destructor of the main thread's own, and, for an exit from
-// another thread, a handler that is added again every millisecond.
+// waits in two places that come sooner: a destructor of the main thread's own, and, for an exit
+// from another thread, a handler that is added again every millisecond.
 class ExitDelay {
  public:
   ExitDelay();  // It throws std::system_error.
