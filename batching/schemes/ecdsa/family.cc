@@ -58,7 +58,8 @@ class Ecdsa final : public Family {
     WipeStack();
     if (!is_key) return std::nullopt;
     Prepared prepared = {size, WipedBytes(sizeof(ec::KeyImage))};
-    std::memcpy(prepared.image.data(), &image, sizeof(ec::KeyImage));
+    std::memcpy(prepared.image.data(), static_cast<const ec::KeyImage*>(&image),
+                sizeof(ec::KeyImage));
     return prepared;
   }
 
