@@ -98,7 +98,7 @@ Observed Party::DigestSign(const Bytes& message, const char* digest,
         !SetAll(signer, parameters) ||
         EVP_DigestSignUpdate(first.get(), message.data(), half) != 1 ||
         EVP_MD_CTX_copy_ex(second.get(), first.get()) != 1 ||
-        EVP_DigestSignUpdate(second.get(), &message[half], message.size() - half) != 1) {
+        EVP_DigestSignUpdate(second.get(), message.data() + half, message.size() - half) != 1) {
       return -100;
     }
     return EVP_DigestSignFinal(second.get(), output, length);

@@ -24,7 +24,13 @@ class FailureTest : public EachDevice {
  protected:
   void SetUp() override {
     EachDevice::SetUp();
-    Process::SetDeviceOpener([](int number) { return OpenFaultyDevice(number, misbehaviour); });
+    // The wait for a hung device follows its largest size, which an emulator takes seconds over.
+    // These tests use only the smallest.
+    Process::SetDeviceOpener([](int number) {
+      Device device = OpenFaultyDevice(number, misbehaviour);
+      const Duration smallest = std::ranges::max(device.rsa->info().latency[0]);
+      return WithLatency(std::move(device), smallest);
+    });
     misbehaviour.Reset();
   }
   void TearDown() override { misbehaviour.holds_launches = misbehaviour.blocks = false; }
@@ -168,7 +174,6 @@ TEST_P(FailureTest, StreamsGoOnWithTheCpuWhereTheDeviceStopped) {
 }
 
 TEST_P(FailureTest, ExitDoesNotWaitForAHungDevice) {
-  if (kSanitized) GTEST_SKIP() << "the wait grows with the emulator's latency, to minutes";
   const auto scenario = [this] {
     Open(/*deadline_ms=*/100);
     misbehaviour.blocks = true;
@@ -246,7 +251,8 @@ TEST_P(FailureTest, ExitWaitsForAStartBeforeItRunsTheDriversHandlers) {
   static std::atomic<Stage> stage = kBefore;
   const auto scenario = [this](bool from_main_thread) {
     Process::SetDeviceOpener([](int /*number*/) -> Device {
-      std::atexit([] { _exit(stage == kStarted ? 0 : 1); });
+      // TSan's _exit would report the scheduler's thread, which only a later handler joins.
+      std::atexit([] { syscall(SYS_exit_group, stage == kStarted ? 0 : 1); });
       std::this_thread::sleep_for(300ms);
       stage = kStarting;
       std::this_thread::sleep_for(300ms);

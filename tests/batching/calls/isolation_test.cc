@@ -233,11 +233,14 @@ TEST_P(IsolationTest, PastTheClientLimitTheCpuServesAndStatusSaysSo) {
   const uint64_t refused = late.CpuBecause("client_limit");
   EXPECT_TRUE(SignsCorrectly(party, raw_));
   EXPECT_EQ(late.CpuBecause("client_limit"), refused + 1);
-  EXPECT_NE(Subprocess(daemon_.Command({"status"})).ReadAll().find("at a limit on clients"),
-            std::string::npos);
   crowd.pop_back();
   EXPECT_TRUE(Eventually(
       [&] { return SignsCorrectly(party, raw_) && late.counts().device > before.device; }));
+  crowd.clear();  // Under a sanitizer, describing them all takes longer than status waits.
+  EXPECT_TRUE(Eventually([&] {
+    return Subprocess(daemon_.Command({"status"})).ReadAll().find("at a limit on clients") !=
+           std::string::npos;
+  }));
 }
 
 TEST_P(IsolationTest, PastTheDevicesKeyLimitTheCpuServesAndStatusSaysSo) {
