@@ -1,6 +1,8 @@
 // A device that gives wrong results, fails or hangs costs no call.
 //
 // The provider is linked into this program, so that a faulty device can stand in for the real one.
+#include <sys/syscall.h>
+
 #include "batching/calls/client/process.h"
 #include "tests/support/callers.h"
 #include "tests/support/faulty_device.h"
