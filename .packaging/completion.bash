@@ -7,7 +7,7 @@ _gpussl_key() {
   if [ "$COMP_CWORD" = 2 ]; then
     "$1" key --help | sed -n 's/^\(usage:\)\? *gpussl key \([a-z]\+\).*/\2/p'
   elif [ "$2" = --type ]; then
-    "$1" key --help | sed -n '/^  --type/{s/.*TYPE//; s/,\| or//g; p}'
+    "$1" key --help | sed -n '/^  --type/{s/.*TYPE//; s/,//g; p}'
   elif [[ $2 = --allow || ${COMP_WORDS[2]} =~ ^(allow|deny)$ && $2 = "${COMP_WORDS[3]}" && $2 != -* ]]; then
     compgen -u
   elif [[ $2 != --* ]]; then

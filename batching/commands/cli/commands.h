@@ -36,6 +36,9 @@ int Tune(Arguments arguments);
 // CheckProcess is `gpussl check --pid`.
 int CheckProcess(pid_t pid, const std::string& socket, bool require_device);
 
+// TypesToGenerate lists what `gpussl key generate --type` takes.
+std::string TypesToGenerate();
+
 // DefaultSocket honours GPUSSL_SOCKET, as providers do.
 std::string DefaultSocket();
 // DefaultTuningFile honours GPUSSL_TUNING.

@@ -5,6 +5,9 @@
 
 namespace gpussl::cli {
 
+// The table of schemes supplies what stands for this.
+inline constexpr std::string_view kTypesInHelp = "{types}";
+
 inline constexpr std::string_view kKeyHelp =
     R"(add NAME... --in KEY --out REFERENCE [--pass SOURCE] [OPTION]...
        gpussl key generate NAME... --type TYPE --out REFERENCE [OPTION]...
@@ -27,7 +30,7 @@ Exits with 1 if nothing was changed. After remove, deny, or anything else that t
   --in KEY           the key, in PEM, DER or PKCS#12; its certificates go into the reference
   --out FILE         the file to write; only an earlier reference is overwritten
   --pass SOURCE      the passphrase, as file:PATH or env:NAME
-  --type TYPE        rsa2048, rsa3072, rsa4096, p256, p384, p521, ed25519, mldsa44, mldsa65 or mldsa87
+  --type TYPE        {types}
   --allow WHO        who may use the key; repeatable (default: the users that the name already has)
   --sign-only        the key may not decrypt; the name stays so until --may-decrypt
   --may-decrypt      undo --sign-only

@@ -159,7 +159,11 @@ int Run(Arguments arguments) {
     return help ? 0 : kExitUsage;
   }
   if (help) {
-    std::cout << "usage: gpussl " << name << ' ' << command->help;
+    std::string text(command->help);
+    if (const size_t at = text.find(kTypesInHelp); at != std::string::npos) {
+      text.replace(at, kTypesInHelp.size(), TypesToGenerate());
+    }
+    std::cout << "usage: gpussl " << name << ' ' << text;
     return 0;
   }
   try {

@@ -1,6 +1,7 @@
 // gpussl key add and gpussl key generate.
 #include <algorithm>
 
+#include "batching/commands/cli/commands.h"
 #include "batching/commands/cli/key/actions.h"
 #include "batching/commands/cli/key/certificates.h"
 #include "batching/commands/cli/key/change.h"
@@ -159,14 +160,18 @@ int Store(const std::vector<NewKey>& keys, const Wishes& wishes, const char* act
 const Scheme& SchemeToGenerate(const std::string& type) {
   const Scheme* const scheme = SchemeNamed(Fold(type));
   if (scheme != nullptr && scheme->can_generate) return *scheme;
+  throw std::invalid_argument("give one of " + TypesToGenerate());
+}
+
+}  // namespace
+
+std::string TypesToGenerate() {
   std::string types;
   for (const Scheme& each : Schemes()) {
     if (each.can_generate) types.append(types.empty() ? "" : ", ").append(each.name);
   }
-  throw std::invalid_argument("give one of " + types);
+  return types;
 }
-
-}  // namespace
 
 int AddKeys(Arguments arguments) {
   Wishes wishes;
