@@ -1,5 +1,5 @@
 # A GPU host and a front end, on one machine. On two, each takes its pair of services, and the gateway
-# publishes its port. docs/fleet-containers.md has the steps.
+# publishes its port. docs/containers.md has the steps.
 name: gpussl-fleet
 
 x-confined: &confined

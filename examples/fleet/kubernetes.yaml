@@ -1,5 +1,5 @@
 # Two pods that have a GPU and the keys, and front ends on any nodes that have neither. Nothing here
-# needs a hostPath. docs/fleet-containers.md has the steps.
+# needs a hostPath. docs/containers.md has the steps.
 apiVersion: v1
 kind: Service
 metadata:

@@ -183,7 +183,7 @@ def test_a_secret_supplies_held_keys_and_takes_them_away(images):
     start_daemon(images, "GPUSSL_DEVICE=emulator", " ".join(daemon["args"]))
     eventually(lambda: images.attempt("gpussl status")[0] == 0)
 
-    page = (ROOT / "docs/containers.md").read_text()
+    page = (ROOT / "docs/containers.md").read_text().split("## A fleet\n")[0]
     (add,) = re.findall(r"^gpussl key add .*", page, re.M)
     images.run(f"cd /run/secrets/tls; {add}; mv keys /keys; mv tls.ref tls.key")
     images.run(f"{kubelet}\nproject /keys")

@@ -112,7 +112,7 @@ def images(machine, packages):
     machine.write("/etc/nginx/nginx.conf", (EXAMPLES / "nginx.conf").read_text())
     machine.append("/etc/hosts", "127.0.0.1 gateway gpu-0.gpu gpu-1.gpu\n")
     script = [
-        line for line in steps("fleet-containers.md", "## The secrets") if "FLEET_" not in line
+        line for line in steps("containers.md", "### The fleet's secrets") if "FLEET_" not in line
     ]
     machine.run("\n".join(["mkdir /fleet; cd /fleet", *script]))
     return machine
@@ -130,7 +130,8 @@ def expect_handshake(machine, socket):
 
 def test_the_compose_files_services_reach_each_other(images):
     compose = pytest.importorskip("yaml").safe_load((FLEET / "compose.yaml").read_text())
-    (chown,) = (line for line in steps("fleet-containers.md", "## With Compose") if "chown" in line)
+    commands = steps("containers.md", "### A fleet with Compose")
+    (chown,) = (line for line in commands if "chown" in line)
     images.run(f"cd /fleet; {chown}")
     for volume in compose["volumes"]:
         images.run(f"install -d -o gpussl -g gpussl /{volume}")
@@ -154,7 +155,7 @@ def test_the_manifests_pods_reach_each_other(images):
     }
     secrets = {
         line.split()[4]: line.split()[6]
-        for line in steps("fleet-containers.md", "## With Kubernetes")
+        for line in steps("containers.md", "### A fleet with Kubernetes")
         if "create secret" in line
     }
     for name, pod in pods.items():
