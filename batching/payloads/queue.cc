@@ -32,7 +32,8 @@ uint64_t Queue::Work::CpuSliceWeight() const {
 
 Queue::Queue(size_t cpu_threads, Counters& counters)
     : counters_(counters),
-      cpu_("gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
+      cpu_(
+          "gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
   const std::lock_guard lock(mutex_);
   cpu_.Wake(1);
   if (cpu_.awake() == 0) throw std::runtime_error("no thread could be started");
@@ -61,6 +62,7 @@ void Queue::Push(Slice all, Division division, CpuReason why_cpu) noexcept try {
   if (is_halting_) return;
   if (exiting_thread_ && exiting_thread_ != work.left.submission->thread) return;
   works_.splice(works_.end(), one);
+  waiting_[work.left.family] += weight;
 
   if (division.devices) ChooseDevices(work);
   if (work.devices == 0) work.cpu_threads = cpu_.size();
@@ -140,6 +142,7 @@ Slice Queue::Cut(Works::iterator work, uint64_t weight, End end) {
     cut.first = left.end;
   }
   left.weight -= cut.weight;
+  waiting_[cut.family] -= cut.weight;
   if (left.weight == 0) {
     works_.erase(work);
   } else {
@@ -178,7 +181,8 @@ Slice Queue::TakeFront(LaneGroup& group, size_t lane, SliceTaker& taker, Duratio
     const uint64_t left = work->left.weight;
     const uint64_t depth = std::min(left, work->whole_weight - left);
     const uint64_t done = work->whole_weight - left - work->taken_by_cpu;
-    const uint64_t wanted = taker.WantedWeight(*work->left.submission, {depth, done});
+    const uint64_t wanted =
+        taker.WantedWeight(*work->left.submission, {depth, done, waiting_[group.family]});
     const size_t more_lanes = wanted == 0 ? 1 : (left - 1) / wanted;
     group.threads->Wake(more_lanes, group.backend.streams());
     if (wanted == 0) break;
@@ -336,6 +340,7 @@ void Queue::Halt() {
   exiting_thread_ = std::this_thread::get_id();
   is_halting_ = true;
   works_.clear();
+  waiting_ = {};
   fallbacks_.clear();
   AwaitAllAsleep(lock);
   is_halting_ = false;

@@ -2,6 +2,7 @@
 // threads from the back, each when it has room, so their shares follow their rates.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <list>
 #include <optional>
@@ -113,6 +114,7 @@ class Queue final : public LoopRunner {
   std::condition_variable all_asleep_;
   std::condition_variable helpers_left_;
   Works works_;
+  std::array<uint64_t, kFamilies> waiting_ = {};  // The weight that is left of them.
   std::deque<Fallback> fallbacks_;
   std::vector<Loop*> loops_;
   std::optional<std::thread::id> exiting_thread_;

@@ -74,17 +74,17 @@ class SigningStream final : public Stream {
       : backend_(backend),
         loops_(loops),
         kernel_(*backend.opened_.kernel),
-        shape_(kernel_.shape()),
+        capacity_(kernel_.shape().max_batch),
         index_(index) {
     entries_.reserve(capacity());
   }
 
-  [[nodiscard]] size_t capacity() const override { return shape_.max_batch; }
+  [[nodiscard]] size_t capacity() const override { return capacity_; }
 
   [[nodiscard]] uint64_t WantedWeight(const Submission& from, Place place) override {
-    // Fewer tasks than this are not worth a launch of their own while others wait.
-    const size_t least = std::min(shape_.width, shape_.max_batch);
-    if (added_ >= least || &from == last_payload_) return 0;
+    if (added_ >= kernel_.LeastLaunch(place.waiting / kKeyWeight) || &from == last_payload_) {
+      return 0;
+    }
     const Cost& all = from.costs[backend_.family_];
     last_payload_ = &from;
     done_ = place.done / kKeyWeight;
@@ -242,7 +242,7 @@ class SigningStream final : public Stream {
   SigningBackend& backend_;
   LoopRunner& loops_;
   SigningKernel& kernel_;
-  const SigningKernel::Shape shape_;
+  const size_t capacity_;
   const int index_;
   BlindingSource blinding_;
 

@@ -22,8 +22,9 @@ class SliceTaker {
  public:
   // Weights of the payload that the next slice is to come from.
   struct Place {
-    uint64_t depth;  // From there to its nearer end.
-    uint64_t done;   // What lanes have taken.
+    uint64_t depth;    // From there to its nearer end.
+    uint64_t done;     // What lanes have taken.
+    uint64_t waiting;  // What is left of it, and of the family's other payloads.
   };
 
   // WantedWeight is that of the slice that it would like next from a payload, or 0 if it has

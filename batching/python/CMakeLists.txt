@@ -17,7 +17,7 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/gpussl)
 set(files __init__.py _batch.py _cryptography.py _device.py _engine.py _errors.py _handle.py
-          _items.py _key.py _native.pyi _waiting.py py.typed)
+          _items.py _key.py _native.pyi _pace.py _waiting.py py.typed)
 list(TRANSFORM files PREPEND gpussl/)
 foreach(file IN LISTS files)
   configure_file(${file} ${package}/../${file} COPYONLY)

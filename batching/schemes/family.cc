@@ -80,6 +80,10 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
     constexpr size_t kWorthALaunch = 256;
     return std::min<size_t>(std::max(payload / info_.streams + 1, kWorthALaunch), max_batch_);
   }
+  // Small launches leave most of the device idle, even if every stream has one.
+  [[nodiscard]] size_t LeastLaunch(size_t waiting) const override {
+    return std::min<size_t>(std::max<size_t>(waiting / info_.streams, shape().width), max_batch_);
+  }
 
   [[nodiscard]] Stored StoreKey(std::span<const uint8_t> key) override {
     const KeyStore::Loaded loaded = keys_.Load(key);

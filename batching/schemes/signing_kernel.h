@@ -67,6 +67,9 @@ class SigningKernel {
   // `done`.
   [[nodiscard]] virtual size_t LaunchSize(const Scheme& scheme, size_t payload,
                                           size_t done) const = 0;
+  // A launch takes from further payloads until it has LeastLaunch, if so many operations wait. That
+  // is at most max_batch.
+  [[nodiscard]] virtual size_t LeastLaunch(size_t waiting) const = 0;
 
   // StoreKey takes any bytes, and what PrivateKey::CopyForDevice wrote is a key. A key is stored
   // once, however many show it.

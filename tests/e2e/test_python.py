@@ -14,6 +14,7 @@ import random
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from rsa_files import BLOCK, openssl
@@ -437,6 +438,19 @@ def test_more_calls_than_descriptors_may_be_in_flight(folder):
     """
     result = python(script, folder)
     assert result.stdout == "True\n", result.stderr
+
+
+def test_among_many_calls_a_job_has_a_thousandth_of_a_second_of_work(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(gpussl._pace, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    floor = gpussl._pace.Floor(16)
+    paces = [gpussl._pace.Pace(floor, 32768) for _ in range(1000)]
+    for rate in (3_000_000, 50_000):
+        for _ in range(8):
+            for pace, count, began in [(each, each.count, each.mark()) for each in paces]:
+                now[0] += count / rate
+                pace.learn(count, began)
+        assert gpussl._pace.Pace(floor, 32768).count == pytest.approx(rate / 1000, rel=0.05)
 
 
 def test_ctrl_c_stops_a_call_and_leaves_the_engine_usable(folder):

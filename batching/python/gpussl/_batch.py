@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 from . import _native
 from ._errors import ArgumentError
 from ._items import Column, Items, Rows, read_lengths
+from ._pace import Mark, Pace
 from ._waiting import await_each, wait_for_each
 
 _JOBS_IN_HAND = 3  # The GPU has work while Python takes one job's outputs and makes another.
-_TURNAROUND = 0.1  # Seconds.
 _MOST_BYTES = 256 << 20
 
 
@@ -28,22 +27,6 @@ class Fields(NamedTuple):
     salt_length: int = 0
     tls_version: int = 0
     encoding: int = 0
-
-
-class Pace:
-    """How many items a job takes. That follows the engine's speed, from one call to the next."""
-
-    def __init__(self, least: int, most: int) -> None:
-        # Among very many calls every job is slow, and smaller ones would only make that worse.
-        self.count = self.least = least
-        self.most = most
-
-    def learn(self, count: int, seconds: float) -> None:
-        if seconds < _TURNAROUND:
-            grown = count * (8 if seconds < _TURNAROUND / 8 else 2)
-            self.count = max(self.count, min(grown, self.most))
-        elif seconds > 4 * _TURNAROUND:
-            self.count = max(count // 2, self.least)
 
 
 @dataclass
@@ -89,7 +72,7 @@ class Call:
             )
         columns = inputs, self.keys, self.ivs, outputs if is_direct else None
 
-        jobs: deque[tuple[_native.Job, int, float]] = deque()
+        jobs: deque[tuple[_native.Job, int, Mark]] = deque()
         started = 0
 
         def fill() -> None:
@@ -97,7 +80,7 @@ class Call:
             while started < count and len(jobs) < _JOBS_IN_HAND:
                 wanted = min(self.pace.count, most, count - started)
                 job = _native.submit(self.engine(), self.fields, started, wanted, *columns)
-                jobs.append((*job, time.monotonic()))
+                jobs.append((*job, self.pace.mark()))
                 started += job[1]
 
         try:
@@ -106,7 +89,7 @@ class Call:
                 yield jobs[0][0]
                 job, taken, began = jobs.popleft()
                 first_length = _native.finish(job, self.skips_bad)
-                self.pace.learn(taken, time.monotonic() - began)
+                self.pace.learn(taken, began)
                 fill()
                 if isinstance(inputs, list):
                     _native.append(job, self.result)

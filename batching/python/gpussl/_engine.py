@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 from . import _items, _native
-from ._batch import Call, Fields, Pace
+from ._batch import Call, Fields
 from ._errors import ArgumentError, choose
 from ._handle import EngineHandle
 from ._items import Values
 from ._key import Facts, Key
+from ._pace import Floor, Pace
 
 # The numbers of gpussl.h: to encrypt and to decrypt, and an HMAC's with its size.
 _MODES = {"cbc": (1, 2), "ctr": (3, 3), "cfb": (4, 5), "ofb": (6, 6)}
@@ -35,7 +36,8 @@ class Engine:
     """
 
     def __init__(self, **settings: str | int | os.PathLike[str] | Iterable[int] | None) -> None:
-        self._pace = Pace(256, 65536)
+        self._pace = Pace(Floor(256), 65536)
+        self._floors: dict[tuple[str, int, int], Floor] = {}
         texts = [f"{name}={_as_text(each)}" for name, each in settings.items() if each is not None]
         self._handle = EngineHandle(texts)
 
@@ -93,9 +95,9 @@ class Engine:
             raise ArgumentError("key is a str that is neither PEM nor the path of a file")
         secret = password.encode() if isinstance(password, str) else password
         source = os.fsencode(data) if is_path else data
-        loaded = Key(
-            self._handle, Facts(*_native.load_key(self._handle.get(), source, is_path, secret))
-        )
+        facts = Facts(*_native.load_key(self._handle.get(), source, is_path, secret))
+        floor = self._floors.setdefault((facts.kind, facts.signature_size, facts.traits), Floor(16))
+        loaded = Key(self._handle, facts, floor)
         if not loaded.is_held:
             self._handle.note_devices()
         return loaded

@@ -4,10 +4,11 @@ import weakref
 from typing import Any, NamedTuple, Self
 
 from . import _items, _native
-from ._batch import Call, Fields, Pace
+from ._batch import Call, Fields
 from ._errors import ArgumentError, choose
 from ._handle import EngineHandle
 from ._items import Items, Values
+from ._pace import Floor, Pace
 
 # The numbers of gpussl.h, and for a digest also its size.
 _SIGN, _DECRYPT, _SIGN_MESSAGE = 11, 12, 14
@@ -49,7 +50,7 @@ class Key:
         is_held: Whether the daemon has the key, and this is a reference to it.
     """
 
-    def __init__(self, engine: EngineHandle, facts: Facts) -> None:
+    def __init__(self, engine: EngineHandle, facts: Facts, floor: Floor) -> None:
         self.kind = facts.kind
         self.size = facts.signature_size
         self.public_der = facts.public_der
@@ -57,7 +58,7 @@ class Key:
         self._engine = engine
         self._facts = facts
         # A GPU signs so many with ECDSA that smaller jobs would leave most of it idle.
-        self._pace = Pace(16, 131072 if facts.kind == "ecdsa" else 32768)
+        self._pace = Pace(floor, 131072 if facts.kind == "ecdsa" else 32768)
         engine.add_key(facts.handle)
         self._forget = weakref.finalize(self, engine.forget_key, facts.handle)
         self._forget.atexit = False

@@ -47,6 +47,9 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
     const int size = scheme.kernel_size;
     return PortionAfter(info_, tuning_.rsa[size], size, payload, done).tasks;
   }
+  [[nodiscard]] size_t LeastLaunch(size_t /*waiting*/) const override {
+    return LeastRsaLaunch(info_);
+  }
 
   [[nodiscard]] Stored StoreKey(std::span<const uint8_t> bytes) override {
     const KeyStore::Loaded loaded = keys_.Load(bytes);

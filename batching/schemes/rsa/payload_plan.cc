@@ -48,6 +48,8 @@ RsaDivision DividePayload(const DeviceInfo& info, const RsaTuning& tuned, int si
   return best;
 }
 
+size_t LeastRsaLaunch(const DeviceInfo& info) { return std::min(info.width, info.max_batch); }
+
 RsaPortion PortionAfter(const DeviceInfo& info, const RsaTuning& tuned, int size, size_t operations,
                         size_t done) {
   const RsaDivision division = DividePayload(info, tuned, size, operations);
@@ -58,9 +60,10 @@ RsaPortion PortionAfter(const DeviceInfo& info, const RsaTuning& tuned, int size
     const size_t end = is_whole ? division.in_whole_waves : wide;
     return {std::min(Spread(info, operations, rows), end - done), rows};
   }
-  // Fewer tasks than this are not worth a launch of their own while others wait.
-  const size_t least = std::min(info.width, info.max_batch);
-  return {std::max(least, Spread(info, std::max<size_t>(operations - wide, 1), 2)), 0};
+  // The wide launches have most of the streams. In several launches the rest would take turns on
+  // the others, and each turn would hold multiprocessors that it does not fill.
+  if (wide != 0) return {static_cast<size_t>(info.max_batch), 0};
+  return {std::max(LeastRsaLaunch(info), Spread(info, std::max<size_t>(operations, 1), 2)), 0};
 }
 
 bool WideIsQuicker(const DeviceInfo& info, int size, int rows, std::span<const rsa::Task> tasks) {

@@ -26,6 +26,9 @@ struct RsaDivision {
 [[nodiscard]] RsaDivision DividePayload(const DeviceInfo& info, const RsaTuning& tuned, int size,
                                         size_t operations);
 
+// Fewer tasks than this are not worth a launch of their own while others wait.
+[[nodiscard]] size_t LeastRsaLaunch(const DeviceInfo& info);
+
 // The launch that follows the first `done` of a payload's operations.
 struct RsaPortion {
   size_t tasks;   // At most.

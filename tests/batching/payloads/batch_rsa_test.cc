@@ -1,6 +1,8 @@
 // Private keys through the batch API, against the default provider.
 #include <openssl/x509.h>
 
+#include <deque>
+
 #include "tests/support/batch_fixture.h"
 #include "tests/support/key_kinds.h"
 
@@ -115,8 +117,9 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
     keys[0].Drop(name);  // This one is for the CPU.
   }
   std::vector<uint32_t> handles(keys.size());
-  std::ranges::transform(keys, handles.begin(),
-                         [&](const RawKey& key) { return Import({stock_, key}); });
+  std::ranges::transform(keys, handles.begin(), [&](const RawKey& key) {
+    return Import({stock_, key});
+  });
   std::vector<Item> items(on_gpu() ? 10'000 : 30);
   for (size_t i = 0; i < items.size(); ++i) {
     items[i] =
@@ -187,6 +190,20 @@ TEST_P(BatchRsaTest, OnePayloadMixesKindsOfKeysAndWholeMessages) {
     EXPECT_EQ(got[3], Expected(stock_, items[3]));
   }
   EXPECT_EQ(NumberIn(CountersOf(StatsOf(engine()), "eddsa"), "no_kernel"), 2U);
+}
+
+TEST_P(BatchRsaTest, SmallEcdsaPayloadsThatWaitShareLaunches) {
+  const Party ecdsa(stock_, PkeyPtr(EVP_PKEY_Q_keygen(stock_.get(), nullptr, "EC", "P-256")));
+  uint32_t handle = 0;
+  Check(gpussl_key_import(engine(), ecdsa.key.get(), &handle));
+  const Item item = RsaItem(GPUSSL_SIGN, handle, GPUSSL_PADDING_NONE, RandomBytes(32));
+  std::deque<Payload> payloads;
+  for (int i = 0; i < 64; ++i) payloads.emplace_back(engine(), std::vector{item});
+  std::vector<gpussl_job*> jobs(payloads.size());
+  std::ranges::transform(payloads, jobs.begin(), &Payload::Submit);
+  for (gpussl_job* job : jobs) EXPECT_EQ(gpussl_wait(job), GPUSSL_OK);
+  ExpectServed(payloads.size());
+  EXPECT_LT(Stat("launches"), payloads.size() * 3 / 8);
 }
 
 TEST_P(BatchRsaTest, AKeyIsDescribedAndRefusesWhatItsKindLacks) {

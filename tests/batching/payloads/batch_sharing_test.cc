@@ -338,6 +338,12 @@ TEST(RsaPlanTest, LaunchesMakeNoMoreBlocksThanTheirWavesHold) {
   }
 }
 
+TEST(RsaPlanTest, WhatFollowsTheWavesIsOneLaunch) {
+  const auto [tasks, rows] = PortionAfter(LikeAnH100(), {}, 3, 9000, 8448);
+  EXPECT_EQ(rows, 0);
+  EXPECT_GE(tasks, 9000U - 8448);
+}
+
 TEST(RsaPlanTest, WidePlanIsForLaunchesWhoseNeighboursShareKeys) {
   std::vector<rsa::Task> tasks(1200);
   for (const uint32_t run : {1200, 100, 30, 20, 1}) {
