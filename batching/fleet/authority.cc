@@ -113,7 +113,8 @@ void AddToList(const X509& certificate, const ASN1_TIME* since, X509_CRL& crl) {
 }
 
 void Replace(const std::string& path, mode_t mode, std::initializer_list<std::string_view> parts) {
-  Replacement file(path, mode, {.nameless = true, .keeps_access = true});
+  const bool is_secret = (mode & S_IROTH) == 0;
+  Replacement file(path, mode, {.nameless = true, .keeps_access = true, .is_secret = is_secret});
   for (const std::string_view part : parts) file.Write(part);
   file.Commit();
 }
@@ -230,7 +231,7 @@ int64_t Authority::Invite(const std::string& name, const std::string& path, int 
   }
   const PkeyPtr key = NewKey();
   const CertificatePtr certificate = Issue(*key, {name}, Role::kRelay, days);
-  Replacement file(path, 0600, {.nameless = true, .keeps_access = true});
+  Replacement file(path, 0600, {.nameless = true, .keeps_access = true, .is_secret = true});
   file.Write(std::string(kHostNotice) + name + ".\n");
   file.Write(SecretText(InPem(*key)));
   file.Write(InPem(*certificate) + InPem(*certificate_));

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <openssl/pem.h>
-#include <openssl/sha.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <stdexcept>
 
 #include "batching/common/system/errors_hidden.h"
@@ -17,6 +17,8 @@
 
 namespace gpussl::fleet {
 namespace {
+
+constexpr int kLeastSecurityLevel = 2;  // That of RSA-2048, which TLS demands too.
 
 using BioPtr = OsslPtr<BIO, BIO_free>;
 
@@ -72,7 +74,40 @@ std::string InWords(int error, const X509& culprit, int depth, Role role) {
   }
 }
 
-struct flock WholeFile(short type) { return {.l_type = type, .l_whence = SEEK_SET}; }
+Edition EditionOf(std::string_view file) {
+  return Edition::Of({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
+}
+
+// OpenSSL passes over a block that does not begin its line, and over anything in DER. That must not
+// be the fate of a list of revoked certificates.
+std::string Tidy(std::string_view file) {
+  const SecretText ascii(AsAscii(file));
+  constexpr char kEndOfDosText = 0x1a;
+  const auto is_binary = [](char c) { return c < ' ' && !std::isspace(c) && c != kEndOfDosText; };
+  if (std::ranges::any_of(ascii, is_binary)) {
+    throw std::invalid_argument(
+        "a part of it is not PEM; for a list of revoked certificates in DER, take what "
+        "openssl crl -inform der prints");
+  }
+  constexpr std::string_view kDashes = "-----";
+  std::string tidy;
+  tidy.reserve(2 * ascii.size() + 2);
+  ForEachPart(ascii, '\n', [&](std::string_view line) {
+    // Files may have been joined that did not end their last lines.
+    for (size_t joint = 0; (joint = line.find("----------BEGIN ")) != std::string_view::npos;) {
+      tidy.append(Trim(line.substr(0, joint + kDashes.size()))) += '\n';
+      line.remove_prefix(joint + kDashes.size());
+    }
+    if (line = Trim(line); !line.empty()) tidy.append(line) += '\n';
+  });
+  return tidy;
+}
+
+size_t CountOf(std::string_view word, std::string_view text) {
+  size_t count = 0;
+  for (size_t at = 0; (at = text.find(word, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
 
 }  // namespace
 
@@ -133,9 +168,15 @@ bool IsRevoked(const X509& certificate, const X509_CRL& crl) {
 
 Identity::Identity(std::string_view file) : roots_(X509_STORE_new()) {
   const ErrorsHidden hidden;
-  const SecretText text(AsAscii(file));
+  const SecretText text(Tidy(file));
   std::vector<CertificatePtr> certificates = CertificatesIn(text);
   crls_ = CrlsIn(text);
+  if (crls_.size() != CountOf("-----BEGIN X509 CRL", text)) {
+    throw std::invalid_argument("a list of revoked certificates in it does not begin its line");
+  }
+  if (text.find("ENCRYPTED") != std::string::npos) {
+    throw std::invalid_argument("its key is encrypted; put in its place what openssl pkey prints");
+  }
   if (certificates.empty()) throw std::invalid_argument("it has no certificate in PEM");
   PkeyPtr key;
   try {
@@ -189,6 +230,7 @@ Judgement Identity::Judge(std::string_view chain, Role role) const try {
       X509_STORE_CTX_set_purpose(check.get(), purpose) != 1) {
     throw std::bad_alloc();
   }
+  X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(check.get()), kLeastSecurityLevel);
   if (X509_verify_cert(check.get()) != 1) {
     const X509* const culprit = X509_STORE_CTX_get_current_cert(check.get());
     judgement.problem = InWords(X509_STORE_CTX_get_error(check.get()),
@@ -198,6 +240,18 @@ Judgement Identity::Judge(std::string_view chain, Role role) const try {
   }
 
   const STACK_OF(X509)* const path = X509_STORE_CTX_get0_chain(check.get());
+  if (sk_X509_num(path) > 2) {
+    const X509* const issuer = sk_X509_value(path, 1);
+    const auto is_issuer = [=](const CertificatePtr& own) {
+      return X509_cmp(own.get(), issuer) == 0;
+    };
+    if (std::ranges::none_of(intermediates_, is_issuer)) {
+      judgement.problem = "its certificate is from another authority of the same root, " +
+                          Printable(NameIn(*issuer).substr(0, 64));
+      return judgement;
+    }
+  }
+  judgement.is_authentic = true;
   for (int i = 0; i < sk_X509_num(path); ++i) {
     const X509& link = *sk_X509_value(path, i);
     judgement.expires = std::min(judgement.expires, ExpiryOf(link));
@@ -213,39 +267,60 @@ Judgement Identity::Judge(std::string_view chain, Role role) const try {
   return {.problem = error.what()};
 }
 
+IdentityPlace::IdentityPlace(const std::string& file) {
+  const std::filesystem::path whole = std::filesystem::absolute(FollowLinks(file));
+  path = whole.parent_path();
+  name = whole.filename();
+  folder = Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+bool IdentityPlace::IsFollowed() const {
+  return IsOtherEditionClaimed({folder.get(), path}, name, std::nullopt);
+}
+
+bool IdentityPlace::HasLaggard() const {
+  const SecretText text(ReadFile(path + "/" + name, kLargestIdentity));
+  return IsOtherEditionClaimed({folder.get(), path}, name, EditionOf(text));
+}
+
 IdentityFile::IdentityFile(std::string path, Role role) : path_(std::move(path)), role_(role) {
-  locked_ = Read();
+  claim_ = Read();
   struct stat status = {};
-  if (fstat(locked_.get(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+  if (stat(path_.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
     Say("every user may read " + path_ + ", and could then act as this host; chmod o-r it");
   }
 }
 
 Descriptor IdentityFile::Read() {
   const Duration now = ReadClock(CLOCK_REALTIME);
-  Descriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
   struct stat status = {};
-  if (!file || fstat(file.get(), &status) != 0) ThrowErrno("cannot read the identity " + path_);
-  // Where there are no such locks, a command only fails to confirm its change.
-  const struct flock lock = WholeFile(F_RDLCK);
-  fcntl(file.get(), F_OFD_SETLK, &lock);
+  if (stat(path_.c_str(), &status) != 0) ThrowErrno("cannot read the identity " + path_);
+  IdentityPlace place(path_);
+  const ClaimedFolder folder(place.folder.get(), place.path);
+  if (place.folder) ClaimEveryEdition(folder, place.name);
   // If this is a later file, its stamp differs, and it is read again.
   const SecretText text(ReadFile(path_, kLargestIdentity));
   const FileStamp stamp = FileStamp::Of(status);
   stamp_ = stamp.IsSettledAt(now) ? std::optional(stamp) : std::nullopt;
+  const Edition edition = EditionOf(text);
+  KeepClaim(folder, place.name, edition);
+  if (edition == edition_) return std::move(place.folder);
 
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(),
-         reinterpret_cast<uint8_t*>(digest.data()));
-  if (digest == digest_) return file;
+  std::shared_ptr<const Identity> fresh;
   try {
-    identity_ = std::make_shared<const Identity>(text);
+    fresh = std::make_shared<const Identity>(text);
   } catch (const std::invalid_argument& error) {
     throw std::runtime_error(path_ + " is no identity: " + error.what());
   }
-  digest_ = std::move(digest);
-  own_ = identity_->JudgeOwn(role_);
-  return file;
+  Judgement judgement = fresh->JudgeOwn(role_);
+  if (identity_ && own_.problem.empty() && !judgement.problem.empty()) {
+    stamp_.reset();  // It may become valid.
+    throw std::runtime_error(path_ + " would not work: " + judgement.problem);
+  }
+  identity_ = std::move(fresh);
+  edition_ = edition;
+  own_ = std::move(judgement);
+  return std::move(place.folder);
 }
 
 void IdentityFile::Follow(const std::function<void()>& obey) {
@@ -257,9 +332,9 @@ void IdentityFile::Follow(const std::function<void()>& obey) {
   if (stat(path_.c_str(), &status) == 0 && stamp_ == FileStamp::Of(status)) return;
   stamp_.reset();
   const std::shared_ptr<const Identity> before = identity_;
-  Descriptor file;
+  Descriptor claim;
   try {
-    file = Read();
+    claim = Read();
   } catch (const std::runtime_error& error) {
     const std::string why = std::string(error.what()) + "; the last identity stays in force";
     if (std::exchange(why_unread_, why) != why) LogEvent("identity", why);
@@ -270,18 +345,13 @@ void IdentityFile::Follow(const std::function<void()>& obey) {
     obey();
     LogEvent("identity", path_ + " has changed, and is valid until " + DateInWords(own_.expires));
   }
-  locked_ = std::move(file);
+  claim_ = std::move(claim);
 }
 
 void IdentityFile::Describe(FleetEnd& end) const {
   SetText(end.name, own_.name);
   end.expires = own_.expires;
   SetText(end.problem, own_.problem.empty() ? why_unread_ : path_ + ": " + own_.problem);
-}
-
-bool IsInForce(const Descriptor& file) {
-  struct flock lock = WholeFile(F_WRLCK);
-  return fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 }  // namespace gpussl::fleet

@@ -13,6 +13,7 @@
 #include "batching/common/system/descriptor.h"
 #include "batching/common/system/ossl_ptr.h"
 #include "batching/fleet/transport.h"
+#include "batching/keys/claims.h"
 #include "batching/keys/file_stamp.h"
 
 namespace gpussl::fleet {
@@ -45,9 +46,10 @@ enum class Role : uint8_t { kRelay, kGateway };
 
 // What an identity makes of a chain of certificates.
 struct Judgement {
-  std::string name;     // Printable, even if there is a problem.
-  int64_t expires = 0;  // The first in the chain to do so.
-  std::string problem;  // Of "it", or empty.
+  std::string name;           // Printable, even if there is a problem.
+  int64_t expires = 0;        // The first in the chain to do so.
+  std::string problem;        // Of "it", or empty.
+  bool is_authentic = false;  // A trusted authority vouches for it, or did until it was revoked.
 };
 
 // Any thread may use an Identity.
@@ -61,7 +63,9 @@ class Identity {
   ~Identity();
 
   [[nodiscard]] const Credentials& credentials() const { return credentials_; }
-  // Judge takes the PEM of a peer that has that role, with its own certificate first.
+  // Judge takes the PEM of a peer that has that role, with its own certificate first. One of the
+  // file's authorities must have issued that itself, so that a root's other branches count for
+  // nothing.
   [[nodiscard]] Judgement Judge(std::string_view chain, Role role) const;
   [[nodiscard]] Judgement JudgeOwn(Role role) const { return Judge(credentials_.chain, role); }
 
@@ -72,7 +76,21 @@ class Identity {
   std::vector<CrlPtr> crls_;
 };
 
-// An IdentityFile follows its path. It holds a read lock on the file that is in force, so that a
+// Where claims on an identity's file are made, as on a held key's. `folder` is empty if it cannot
+// be opened.
+struct IdentityPlace {
+  explicit IdentityPlace(const std::string& file);
+
+  // IsFollowed says whether any IdentityFile obeys the file, and HasLaggard whether one obeys
+  // something else than the file now has. They throw std::system_error.
+  [[nodiscard]] bool IsFollowed() const;
+  [[nodiscard]] bool HasLaggard() const;
+
+  std::string path, name;  // The folder's, and the file's in it.
+  Descriptor folder;
+};
+
+// An IdentityFile follows its path. It has a claim on the edition that is in force, so that a
 // command that has replaced the file can wait until that is obeyed. One thread at a time may use
 // it.
 class IdentityFile {
@@ -81,30 +99,29 @@ class IdentityFile {
   IdentityFile(std::string path, Role role);
 
   [[nodiscard]] const std::shared_ptr<const Identity>& identity() const { return identity_; }
-  // Follow calls `obey` if the file has another identity. If it has none, the last one stays.
+  // Follow calls `obey` if the file has another identity. If it has none, or one that would not
+  // work where the last one does, the last one stays.
   void Follow(const std::function<void()>& obey);
   // Describe fills in the identity's name and expiry, and says what is wrong with it.
   void Describe(FleetEnd& end) const;
   // problem is that of the identity in force, as of the last second.
   [[nodiscard]] const std::string& problem() const { return own_.problem; }
+  [[nodiscard]] int64_t expires() const { return own_.expires; }
 
  private:
-  // Read returns the file, locked. It throws std::runtime_error.
+  // Read returns the folder, with a claim on what was read. It throws std::runtime_error.
   [[nodiscard]] Descriptor Read();
 
   const std::string path_;
   const Role role_;
-  std::optional<FileStamp>
-      stamp_;  // Of what was last tried, once that can no longer change unseen.
-  std::string digest_;
-  Descriptor locked_;
+  // Of what was last tried, once that can no longer change unseen.
+  std::optional<FileStamp> stamp_;
+  std::optional<Edition> edition_;
+  Descriptor claim_;
   std::shared_ptr<const Identity> identity_;
   Judgement own_;
   Time judged_;
   std::string why_unread_;
 };
-
-// IsInForce says whether an IdentityFile has the lock on that file.
-[[nodiscard]] bool IsInForce(const Descriptor& file);
 
 }  // namespace gpussl::fleet

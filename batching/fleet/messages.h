@@ -47,6 +47,9 @@ struct Requests {
 };
 
 struct WireAnswer {
+  // A listing that succeeds uses no key, and is not counted among the calls.
+  [[nodiscard]] bool is_counted() const { return result != RemoteResult::kDone || !output.empty(); }
+
   uint64_t id = 0;
   RemoteResult result = RemoteResult::kFailed;
   std::string output, cause;
@@ -58,6 +61,7 @@ struct Answers {
   std::vector<WireAnswer> answers;
   bool pong = false;
   std::string problem;
+  int64_t expires = 0;
 };
 
 }  // namespace gpussl::fleet

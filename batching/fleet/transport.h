@@ -46,7 +46,7 @@ struct Event {
 
   Kind kind;
   std::shared_ptr<Stream> stream;
-  std::string bytes;  // The message, the cause of a relay's kClosed, or a visitor's chain in PEM.
+  std::string bytes;  // The message, the cause of a relay's kClosed, or kOpened's chain in PEM.
   std::string peer;   // A visitor's address, as ADDRESS:PORT or [ADDRESS]:PORT.
 };
 
@@ -83,12 +83,16 @@ class Server {
   ~Server() = default;
 };
 
+// A Vetter says whether a visitor with that chain in PEM may finish its TLS handshake. Any thread
+// calls it.
+using Vetter = std::function<bool(const std::string& chain)>;
+
 struct Transport {
   const char* version;  // Of gpussl. It stays the first member.
 
   void (*log_to)(void (*sink)(std::string_view line));
   std::unique_ptr<Dialler> (*make_dialler)();
-  Server* (*make_server)(const Credentials& credentials, size_t pollers);
+  Server* (*make_server)(const Credentials& credentials, Vetter vet, size_t pollers);
 
   std::string (*format_requests)(Requests&& requests);
   std::string (*format_answers)(Answers&& answers);

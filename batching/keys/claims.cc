@@ -64,16 +64,16 @@ struct flock LockOn(Range range, short type) {
 }
 
 // A failure to unlock leaves a claim, so that a command fails where it might have succeeded.
-bool Set(const KeyFolder& folder, Range range, short type) {
+bool Set(ClaimedFolder folder, Range range, short type) {
   const struct flock lock = LockOn(range, type);
-  return range.start == range.end || fcntl(folder.fd(), F_OFD_SETLK, &lock) == 0;
+  return range.start == range.end || fcntl(folder.fd, F_OFD_SETLK, &lock) == 0;
 }
 
-bool IsLocked(const KeyFolder& folder, Range range) {
+bool IsLocked(ClaimedFolder folder, Range range) {
   if (range.start == range.end) return false;
   struct flock lock = LockOn(range, F_WRLCK);
-  if (fcntl(folder.fd(), F_OFD_GETLK, &lock) != 0) {
-    ThrowErrno("cannot see the locks on " + folder.path());
+  if (fcntl(folder.fd, F_OFD_GETLK, &lock) != 0) {
+    ThrowErrno("cannot see the locks on " + std::string(folder.path));
   }
   return lock.l_type != F_UNLCK;
 }
@@ -82,36 +82,36 @@ bool IsLocked(const KeyFolder& folder, Range range) {
 
 Edition Edition::Of(std::span<const uint8_t> file) { return {Sha256(file.data(), file.size())}; }
 
-void ClaimEveryEdition(const KeyFolder& folder, std::string_view name) {
+void ClaimEveryEdition(ClaimedFolder folder, std::string_view name) {
   // Where the kernel has no such locks, a command finds that out too, and confirms nothing.
   if (!Set(folder, EveryEdition(name), F_RDLCK) && errno != EINVAL) {
-    ThrowErrno("cannot lock " + folder.path());
+    ThrowErrno("cannot lock " + std::string(folder.path));
   }
 }
 
-void KeepClaim(const KeyFolder& folder, std::string_view name, const std::optional<Edition>& kept) {
+void KeepClaim(ClaimedFolder folder, std::string_view name, const std::optional<Edition>& kept) {
   for (const Range range : OtherEditions(name, kept)) Set(folder, range, F_UNLCK);
 }
 
-void ClaimHidden(const KeyFolder& folder, std::string_view name, bool is_hidden) {
+void ClaimHidden(ClaimedFolder folder, std::string_view name, bool is_hidden) {
   Set(folder, HiddenByte(name), is_hidden ? F_RDLCK : F_UNLCK);
 }
 
-void ClaimFolder(const KeyFolder& folder, std::string_view socket) {
+void ClaimFolder(ClaimedFolder folder, std::string_view socket) {
   Set(folder, OneByte(kSockets.start + NumberOf(socket)), F_RDLCK);
 }
 
-bool IsOtherEditionClaimed(const KeyFolder& folder, std::string_view name,
+bool IsOtherEditionClaimed(ClaimedFolder folder, std::string_view name,
                            const std::optional<Edition>& current) {
   const auto [below, above] = OtherEditions(name, current);
   return IsLocked(folder, below) || IsLocked(folder, above);
 }
 
-bool IsClaimedAsHidden(const KeyFolder& folder, std::string_view name) {
+bool IsClaimedAsHidden(ClaimedFolder folder, std::string_view name) {
   return IsLocked(folder, HiddenByte(name));
 }
 
-bool IsFolderClaimed(const KeyFolder& folder, std::optional<std::string_view> socket) {
+bool IsFolderClaimed(ClaimedFolder folder, std::optional<std::string_view> socket) {
   return IsLocked(folder, socket ? OneByte(kSockets.start + NumberOf(*socket)) : kSockets);
 }
 

@@ -25,25 +25,35 @@ struct Edition {
   std::array<uint8_t, 32> digest;
 };
 
+// An open folder. A gateway makes its claims on the one that has its identity.
+struct ClaimedFolder {
+  ClaimedFolder(int its_fd, std::string_view its_path) : fd(its_fd), path(its_path) {}
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  ClaimedFolder(const KeyFolder& keys) : fd(keys.fd()), path(keys.path()) {}
+
+  int fd;
+  std::string_view path;
+};
+
 // The daemon's side. Its claims last as long as the folder is open.
 
 // ClaimEveryEdition comes before the file is read, so that no change can slip in between. It
 // throws std::system_error.
-void ClaimEveryEdition(const KeyFolder& folder, std::string_view name);
+void ClaimEveryEdition(ClaimedFolder folder, std::string_view name);
 // KeepClaim gives up every other edition, once nothing signs under their terms.
-void KeepClaim(const KeyFolder& folder, std::string_view name, const std::optional<Edition>& kept);
+void KeepClaim(ClaimedFolder folder, std::string_view name, const std::optional<Edition>& kept);
 // ClaimHidden says that this daemon takes the name from a credential, and not from the folder.
-void ClaimHidden(const KeyFolder& folder, std::string_view name, bool is_hidden);
+void ClaimHidden(ClaimedFolder folder, std::string_view name, bool is_hidden);
 // ClaimFolder says that the daemon at `socket` follows the folder, and makes claims.
-void ClaimFolder(const KeyFolder& folder, std::string_view socket);
+void ClaimFolder(ClaimedFolder folder, std::string_view socket);
 
 // The command's side. These throw std::system_error.
 
-[[nodiscard]] bool IsOtherEditionClaimed(const KeyFolder& folder, std::string_view name,
+[[nodiscard]] bool IsOtherEditionClaimed(ClaimedFolder folder, std::string_view name,
                                          const std::optional<Edition>& current);
-[[nodiscard]] bool IsClaimedAsHidden(const KeyFolder& folder, std::string_view name);
+[[nodiscard]] bool IsClaimedAsHidden(ClaimedFolder folder, std::string_view name);
 // Without `socket`, it asks about any daemon.
-[[nodiscard]] bool IsFolderClaimed(const KeyFolder& folder,
+[[nodiscard]] bool IsFolderClaimed(ClaimedFolder folder,
                                    std::optional<std::string_view> socket = std::nullopt);
 
 }  // namespace gpussl

@@ -20,6 +20,7 @@ struct Ledger {
   std::optional<Audit> audit;
   KeyUses uses;  // These two count since the daemon started, for all keys.
   Count refusals;
+  std::atomic<uint64_t> folder_changes = 0;  // It rises when a key may have been added.
 };
 
 // A Grant holds no secret, and any thread may use it. An executor calls Open and Check before the

@@ -43,9 +43,11 @@ void NoteSocketUnlessTaken(const KeyFolder& folder, const std::string& socket) {
 
 }  // namespace
 
-Keyring::Keyring(const KeySources& sources, std::string socket, std::function<void()> on_change)
+Keyring::Keyring(const KeySources& sources, std::string socket, std::function<void()> on_change,
+                 std::function<void()> on_new_name)
     : socket_(std::move(socket)),
       on_change_(std::move(on_change)),
+      on_new_name_(std::move(on_new_name)),
       stop_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "cannot make an eventfd"),
       inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)),
       is_wanted_(sources.folder.has_value()) {
@@ -208,8 +210,12 @@ void Keyring::LookAtEveryFile() {
   }
   try {
     FollowCredentials();
-    for (const Source& source : sources_) {
-      if (!is_wanted_ && source.folder && !source.folder->Names().empty()) is_wanted_ = true;
+    for (Source& source : sources_) {
+      if (!source.folder) continue;
+      if (!is_wanted_ && !source.folder->Names().empty()) is_wanted_ = true;
+      const FileStamp stamp = FileStamp::Of(source.folder->Status());
+      const std::pair look = {stamp, stamp.IsSettledAt(ReadClock(CLOCK_REALTIME))};
+      if (std::exchange(source.last_look, look) != look) on_new_name_();
     }
   } catch (const std::runtime_error& error) {
     LogEvent("keys' folder", error.what());

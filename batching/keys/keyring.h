@@ -34,8 +34,11 @@ class Keyring {
   };
 
   // The constructor throws if a folder that was named cannot be used. `on_change` is called from
-  // any thread, with no lock held, after the terms of some key have changed.
-  Keyring(const KeySources& sources, std::string socket, std::function<void()> on_change);
+  // any thread, with no lock held, after the terms of some key have changed. `on_new_name` must
+  // be quick, and is called when a key may have been added.
+  Keyring(
+      const KeySources& sources, std::string socket, std::function<void()> on_change,
+      std::function<void()> on_new_name = [] {});
   Keyring(const Keyring&) = delete;
   Keyring& operator=(const Keyring&) = delete;
   // The destructor withdraws every key.
@@ -58,6 +61,8 @@ class Keyring {
     bool is_credentials = false;
     bool is_optional = false;
     std::optional<KeyFolder> folder;
+    // The folder at the last look, and whether that was settled.
+    std::optional<std::pair<FileStamp, bool>> last_look;
   };
 
   // These need `mutex_`.
@@ -73,7 +78,7 @@ class Keyring {
   void TellOfChanges();
 
   const std::string socket_;
-  const std::function<void()> on_change_;
+  const std::function<void()> on_change_, on_new_name_;
   // These two only hurry the thread, and the second may be absent.
   const Descriptor stop_;
   const Descriptor inotify_;

@@ -237,7 +237,7 @@ def test_a_command_without_its_module_says_what_to_install(fleet, folder):
     ("words", "cause"),
     [
         ("serve --remote 127.0.0.1:1", "--remote and --identity go together"),
-        ("serve --remote gpu1 --identity x", "give HOST:PORT"),
+        ("serve --remote gpu1 --identity x", "give HOST:PORT, such as 127.0.0.1:9837"),
         ("serve --remote 127.0.0.1:1 :2 --identity x", "give a gateway's HOST:PORT"),
         ("serve --gateway-socket 127.0.0.1:1", "no network address"),
         (

@@ -162,6 +162,21 @@ def test_a_key_that_only_one_gateway_has_is_found(fleet, folder):
     assert relay.done() == [0, 3]
 
 
+def test_a_running_server_uses_a_key_that_its_relay_gets_later(fleet, folder):
+    key, reference = fleet.hold(allow=USERS)
+    own = folder / "own"
+    gateway = fleet.gateway(fleet.centre())
+    relay = fleet.relay(gateway, options=["--keys", own]).await_gateways()
+    with serving("nginx", relay, reference, WORKERS=1, GPUSSL_KEY_WAIT_MS=500) as proxy:
+        assert certificate_at(proxy.second_port)
+        gateway.end()
+        fleet.key(
+            "add", "www", "--in", key, "--out", folder / "same.ref", "--allow", "nobody", keys=own
+        )
+        eventually(lambda: certificate_at(proxy.second_port))
+    assert relay.status()["held_keys"]["cpu"] == 1
+
+
 def test_a_relay_that_holds_the_key_tries_both_sides_and_outlives_every_gateway(fleet, folder):
     key, reference = fleet.hold(allow=USERS)
     own = folder / "own"

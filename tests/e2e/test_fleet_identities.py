@@ -1,7 +1,11 @@
 """Identities: which are refused and with what cause, and their renewal and revocation."""
 
+import os
 import signal
+import ssl
 import stat
+import subprocess
+import textwrap
 import time
 
 from fleet import GPUSSL, Fleet, needs_grpc
@@ -72,6 +76,8 @@ def test_a_wrong_identity_is_refused_with_its_cause_and_harms_nobody(fleet, fold
         succeed(good.sign(reference))
     assert {line["host"] for line in centre.audit()} == {"web1"}
     assert list(eventually(centre.hosts)) == ["web1"]
+    assert "turned away web2: its certificate is from another authority" in gateway.said()
+    assert "did not return a certificate" not in gateway.said()
 
 
 def test_a_host_cannot_pass_for_a_gateway_nor_a_gateway_for_another(fleet):
@@ -112,6 +118,64 @@ def test_a_host_is_shut_out_when_the_command_returns_and_may_be_invited_again(fl
     assert states == [("web1", "revoked"), ("web2", "valid"), ("web1", "valid")]
 
 
+def test_revoke_confirms_nothing_while_a_gateway_obeys_any_earlier_file(fleet):
+    _, reference = fleet.hold()
+    _, gateway, relay = fleet.whole()
+    gateway.send(signal.SIGSTOP)
+    fleet.manage("renew")
+    command = [GPUSSL, "fleet", "revoke", fleet.authority, "web1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as revoking:
+        eventually((fleet.authority / "revoked.pem").exists)
+        time.sleep(0.3)
+        assert revoking.poll() is None
+        gateway.send(signal.SIGCONT)
+        assert "has shut them out" in revoking.communicate(timeout=60)[0]
+    assert relay.sign(reference, **IMPATIENT).returncode != 0
+
+
+def test_a_list_of_revoked_certificates_is_obeyed_or_refused_and_never_passed_over(fleet, folder):
+    clean = (fleet.authority / "gateway.pem").read_text()
+    (identity := folder / "copy.pem").write_text(clean)
+    centre = fleet.centre()
+    gateway = fleet.gateway(centre, identity=identity)
+    relay = fleet.relay(gateway)
+    fleet.manage("revoke", "web1")
+    crl = (fleet.authority / "revoked.pem").read_text()
+    for text in (clean + textwrap.indent(crl, "  "), clean.rstrip() + crl):
+        identity.write_text(clean)
+        relay.await_gateways()
+        identity.write_text(text)
+        relay.await_problem("it has been shut out")
+    der = ssl.PEM_cert_to_DER_cert(crl.replace("X509 CRL", "CERTIFICATE"))
+    for tail, cause in ((der, "openssl crl -inform der"), (b"x" + crl.encode(), "begin its line")):
+        identity.write_bytes(clean.encode() + tail)
+        eventually(lambda cause=cause: cause in centre.gateway()["problem"])
+        assert check(centre).returncode == 1
+
+
+def test_a_file_that_would_not_work_does_not_replace_one_that_does(fleet):
+    _, reference = fleet.hold()
+    _, _, relay = fleet.whole()
+    for wrong, cause in (
+        (fleet.authority / "gateway.pem", "is not for a host"),
+        (short_lived(fleet, "web3", -60), "expired on"),
+    ):
+        (fleet.folder / "web1.pem").write_text(wrong.read_text())
+        eventually(lambda cause=cause: cause in relay.fleet()["problem"])
+        succeed(relay.sign(reference))
+        assert "the last identity stays in force" in check(relay).stdout
+
+
+def test_a_relay_warns_of_its_gateways_expiry_until_that_is_renewed(fleet):
+    fleet.manage("renew", "--days", 2)
+    _, gateway, relay = fleet.whole()
+    warning = f"the identity of the gateway at 127.0.0.1:{gateway.port} expires on"
+    assert warning in succeed(check(relay))
+    assert 'expiry_timestamp_seconds{role="gateway"' in relay.ask("--prometheus")
+    fleet.manage("renew")
+    eventually(lambda: warning not in succeed(check(relay)))
+
+
 def test_an_identity_warns_before_it_expires_and_then_loses_its_stream(fleet):
     _, reference = fleet.hold()
     centre = fleet.centre()
@@ -145,9 +209,23 @@ def test_an_operators_own_authority_works_however_its_files_are_saved(fleet, fol
     text = chain + issue(middle, "Some Machine", "subjectAltName=DNS:Web7.example.com")
     hosts.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     centre = fleet.centre()
-    relay = fleet.relay(fleet.gateway(centre, identity=own), identity=hosts).await_gateways()
+    gateway = fleet.gateway(centre, identity=own)
+    relay = fleet.relay(gateway, identity=hosts).await_gateways()
     succeed(relay.sign(reference))
     assert centre.audit()[0]["host"] == "web7.example.com"
+
+    # The root's other branches count for nothing, at either end.
+    (laptops := folder / "laptops.pem").write_text(
+        issue(root, "Laptops", "basicConstraints=critical,CA:TRUE")
+    )
+    sibling = folder / "sibling.pem"
+    names = "subjectAltName=DNS:web2,IP:127.0.0.1"
+    sibling.write_text(issue(laptops, "web2", names) + certificate_in(laptops) + chain)
+    cause = "its certificate is from another authority of the same root, Laptops"
+    fleet.relay(gateway, name="web2", identity=sibling).await_problem("does not accept")
+    eventually(lambda: f"web2: {cause}" in centre.gateway()["last_failure"])
+    impostor = fleet.gateway(centre, identity=sibling)
+    fleet.relay(impostor, name="web7", identity=hosts).await_problem(cause)
 
 
 def test_a_file_that_is_no_identity_is_refused_with_its_cause(fleet, folder):
@@ -159,11 +237,24 @@ def test_a_file_that_is_no_identity_is_refused_with_its_cause(fleet, folder):
         key + root: "it has no certificate for its key",
         own + root: "is no identity: it",
         key + own.replace("\n", "\n!", 2) + root: "a certificate in it is damaged",
+        openssl("pkey", "-aes256", "-passout", "pass:word", stdin=key) + own + root: "encrypted",
     }
     for text, cause in causes.items():
         (folder / "identity").write_text(text)
         words = ["--socket", folder / "socket", "--identity", folder / "identity"]
         expect_failure(run(GPUSSL, "serve", "--remote", "127.0.0.1:1", *words), cause, 1)
+
+
+def test_modes_follow_neither_the_umask_nor_an_empty_file(folder):
+    before = os.umask(0o027)
+    try:
+        (folder / "etc").mkdir()
+        fleet = Fleet(folder / "etc")
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE(fleet.authority.stat().st_mode) == 0o755
+    (folder / "etc/web1.pem").touch(0o644)
+    assert fleet.invite("web1").stat().st_mode & 0o007 == 0
 
 
 def test_the_authority_keeps_its_secrets_and_overwrites_nothing_else(fleet):

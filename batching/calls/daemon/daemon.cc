@@ -46,8 +46,9 @@ Daemon::Daemon(const DaemonOptions& options) : signals_(TakeOverProcess()) {
     running_.fleet.expects_gateway = true;
   }
   if (options.audit_file) ledger_->audit.emplace(*options.audit_file);
-  keyring_.emplace(options.keys, std::filesystem::absolute(options.sockets.at(0)),
-                   [bell = terms_changed_] { bell.Ring(); });
+  keyring_.emplace(
+      options.keys, std::filesystem::absolute(options.sockets.at(0)),
+      [bell = terms_changed_] { bell.Ring(); }, [ledger = ledger_] { ++ledger->folder_changes; });
   if (options.open_remote) remote_ = options.open_remote(ledger_);
   devices_.emplace(options.open, options.hardware);
   sessions_.emplace(*devices_, *keyring_, ledger_, remote_.get(), disposer_, running_);

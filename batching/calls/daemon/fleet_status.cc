@@ -81,8 +81,8 @@ void WriteSide(const FleetSide& side, bool is_relay, JsonWriter& json) {
       json.Add("problem", TextOf(peer.problem));
     } else {
       json.Add("address", TextOf(peer.address));
-      json.Add("expires", peer.expires);
     }
+    json.Add("expires", peer.expires);
     json.Add("streams", peer.connections);
     json.Add("round_trip_us", peer.round_trip_us);
     json.Add("in_flight", peer.in_flight);
@@ -108,6 +108,10 @@ void JudgeRelay(const FleetSide& relay, std::ostream& out) {
     if (gateway.problem[0] == '\0') {
       out << "ok the gateway at " << Shown(gateway.name) << " answers in " << gateway.round_trip_us
           << " us\n";
+      if (gateway.expires != 0 && ExpiresSoon(gateway.expires)) {
+        out << "note the identity of the gateway at " << Shown(gateway.name) << " expires on "
+            << DateInWords(gateway.expires) << "; renew it with gpussl fleet renew\n";
+      }
     } else {
       out << "FAIL cannot use the gateway at " << Shown(gateway.name) << ": "
           << Shown(gateway.problem) << '\n';

@@ -34,7 +34,7 @@ struct FleetPeer {
   char address[64] = {};   // A host's.
   char problem[320] = {};  // Why a gateway is not being used.
   char last_failure[320] = {};
-  int64_t expires = 0;  // A host's certificate.
+  int64_t expires = 0;  // Its identity, or 0 if that is unknown.
   uint32_t connections = 0, round_trip_us = 0, in_flight = 0;
   RemoteResults results = {};
 };

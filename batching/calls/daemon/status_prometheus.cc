@@ -163,6 +163,10 @@ void WriteFleet(const FleetStatus& fleet, Exposition& out) {
   if (fleet.relay) {
     out.Sample(Label("role", "relay") + "," + Label("name", TextOf(fleet.relay->end.name)),
                fleet.relay->end.expires);
+    for (const FleetPeer& peer : fleet.relay->peers) {
+      if (peer.connections == 0 || peer.expires == 0) continue;
+      out.Sample(Label("role", "gateway") + "," + Label("name", TextOf(peer.name)), peer.expires);
+    }
   }
   LabelledPeers hosts, gateways;
   for (const FleetSide& side : fleet.gateways) {

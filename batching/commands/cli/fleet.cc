@@ -1,6 +1,6 @@
 // `gpussl fleet`: the identities of gateways and relays.
-#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include <iomanip>
 #include <iostream>
@@ -63,6 +63,7 @@ int Init(Arguments arguments) {
   Wishes wishes(arguments, {"name", "days"});
   wishes.TakeNamesAsGateways();
   if (wishes.gateways.empty()) throw UsageError("give --name for each name of a gateway");
+  umask(022);  // The gateway's user must be able to enter the folder. Each file has its own mode.
   Authority::Found(wishes.folder, wishes.gateways, wishes.days);
   std::cout << "The authority is in " << wishes.folder << ", and the gateways' identity is "
             << Authority(wishes.folder).gateway_file() << ".\n";
@@ -96,10 +97,9 @@ int Revoke(Arguments arguments) {
   wishes.RequireHostNames();
   const Authority authority(wishes.folder);
   const std::string path = authority.gateway_file();
-  const Descriptor before(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const bool is_followed = fleet::IsInForce(before);
+  const fleet::IdentityPlace place(path);
   authority.Revoke(wishes.names);
-  for (const Time give_up = Clock::now() + kPatienceWithAGateway; fleet::IsInForce(before);) {
+  for (const Time give_up = Clock::now() + kPatienceWithAGateway; place.HasLaggard();) {
     if (Clock::now() >= give_up) {
       Say(path + " is changed, but a gateway has not followed; it is stopped or hung, or its log " +
           "says why");
@@ -107,8 +107,8 @@ int Revoke(Arguments arguments) {
     }
     std::this_thread::sleep_for(5ms);
   }
-  std::cout << (is_followed ? "The gateway on this host has shut them out. "
-                            : "No gateway on this host is reading the file. ")
+  std::cout << (place.IsFollowed() ? "The gateway on this host has shut them out. "
+                                   : "No gateway on this host is reading the file. ")
             << "Copy " << path << " to each gateway that has a copy of its own.\n";
   return 0;
 }

@@ -39,7 +39,8 @@ int ServeGateway(Arguments arguments) {
   };
   ParseOptions(
       arguments,
-      {{"listen", [&](const std::string& address) { listen = ParseListenAddress(address); }},
+      {{"listen",
+        [&](const std::string& address) { listen = ParseListenAddress(address, kGatewayPort); }},
        {"identity", [&](const std::string& path) { options.identity = path; }},
        {"socket",
         [&](const std::string& path) { options.daemon.socket = ParseSocketOrNone(path); }},

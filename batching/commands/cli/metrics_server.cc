@@ -25,7 +25,7 @@
 
 namespace gpussl::cli {
 
-ListenAddress ParseListenAddress(std::string_view text) {
+ListenAddress ParseListenAddress(std::string_view text, uint16_t usual_port) {
   text = Trim(text);
   const size_t colon = text.rfind(':');
   std::string_view host = text.substr(0, colon);
@@ -34,7 +34,8 @@ ListenAddress ParseListenAddress(std::string_view text) {
   const auto port =
       colon == std::string_view::npos ? std::nullopt : ParseNumber(text.substr(colon + 1));
   if (!port || *port > UINT16_MAX || (!bracketed && host.find(':') != std::string_view::npos)) {
-    throw std::invalid_argument("give HOST:PORT, such as 127.0.0.1:9836, [::1]:9836 or :9836");
+    const std::string end = ":" + std::to_string(usual_port);
+    throw std::invalid_argument("give HOST:PORT, such as 127.0.0.1" + end + " or [::1]" + end);
   }
   return {std::string(host), static_cast<uint16_t>(*port)};
 }

@@ -8,13 +8,16 @@
 
 namespace gpussl::cli {
 
+inline constexpr uint16_t kMetricsPort = 9836, kGatewayPort = 9837;
+
 struct ListenAddress {
   std::string host;  // Empty for every address.
   uint16_t port = 0;
 };
 
-// ParseListenAddress reads HOST:PORT, [IPV6]:PORT or :PORT. It throws std::invalid_argument.
-ListenAddress ParseListenAddress(std::string_view text);
+// ParseListenAddress reads HOST:PORT, [IPV6]:PORT or :PORT. It throws std::invalid_argument, with
+// the usual port in its examples.
+ListenAddress ParseListenAddress(std::string_view text, uint16_t usual_port);
 
 // ServeMetrics returns after SIGTERM or SIGINT, and throws if it cannot listen.
 void ServeMetrics(const ListenAddress& address, const std::string& daemon_socket);

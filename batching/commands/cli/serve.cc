@@ -1,3 +1,4 @@
+#include <arpa/inet.h>
 #include <grp.h>
 
 #include "batching/calls/client/target.h"
@@ -38,13 +39,17 @@ std::string SocketPath(const std::string& path) {
 }
 
 void AddGateway(const std::string& text, fleet::RelayOptions& relay) {
-  const ListenAddress parts = ParseListenAddress(text);
+  const ListenAddress parts = ParseListenAddress(text, kGatewayPort);
   if (!fleet::IsGatewayName(parts.host) || parts.port == 0) {
     throw std::invalid_argument("give a gateway's HOST:PORT, such as gpu1.example.com:9837");
   }
-  const bool is_six = parts.host.find(':') != std::string::npos;
+  // gRPC finds an address in a certificate only if it has the usual spelling.
+  in6_addr six = {};
+  char usual[INET6_ADDRSTRLEN] = {};
+  const bool is_six = inet_pton(AF_INET6, parts.host.c_str(), &six) == 1 &&
+                      inet_ntop(AF_INET6, &six, usual, sizeof(usual)) != nullptr;
   const std::string address =
-      (is_six ? "[" + parts.host + "]" : parts.host) + ":" + std::to_string(parts.port);
+      (is_six ? '[' + std::string(usual) + ']' : parts.host) + ":" + std::to_string(parts.port);
   if (std::ranges::count(relay.gateways, address) == 0) relay.gateways.push_back(address);
   if (relay.gateways.size() > fleet::kMostGateways) {
     throw std::invalid_argument("a relay has " + std::to_string(fleet::kMostGateways) +

@@ -63,13 +63,13 @@ int ShowStatus(Arguments arguments) {
   bool prometheus = false;
   bool watch = false;
   std::optional<ListenAddress> listen;
-  ParseOptions(
-      arguments,
-      {{"socket", [&](const std::string& path) { socket = path; }},
-       {"json", &json},
-       {"prometheus", &prometheus},
-       {"watch", &watch},
-       {"listen", [&](const std::string& address) { listen = ParseListenAddress(address); }}});
+  ParseOptions(arguments, {{"socket", [&](const std::string& path) { socket = path; }},
+                           {"json", &json},
+                           {"prometheus", &prometheus},
+                           {"watch", &watch},
+                           {"listen", [&](const std::string& address) {
+                              listen = ParseListenAddress(address, kMetricsPort);
+                            }}});
   if (json && prometheus) throw UsageError("--json and --prometheus exclude each other");
   if (listen) {
     if (json || watch) throw UsageError("--listen excludes --json and --watch");

@@ -60,7 +60,7 @@ Replacement::Replacement(const std::string& path, mode_t mode, Manner manner)
   if (!file_) CreateNamed();
   if (manner.nameless && !temporary_.empty()) unlink(std::exchange(temporary_, "").c_str());
   if (exists && manner.keeps_access) {
-    GiveAccess(old.st_uid, old.st_gid, old.st_mode);
+    GiveAccess(old.st_uid, old.st_gid, old.st_mode & ~(manner.is_secret ? S_IRWXO : 0U));
   } else {
     GiveAccess(-1, -1, mode);
   }

@@ -78,8 +78,10 @@ class Gateway {
     const int shards = threads.value_or(std::clamp(cores / kCoresPerShard, 1, kMostUsualShards));
     // A worker sleeps while the daemon's thread has its core.
     premises_.workers = std::clamp(cores + 1, 2, static_cast<int>(kCpuThreads) / 2);
+    premises_.expires = file_.expires();
     premises_.has_spare_cores = cores >= kCoresForPolling;
-    Server& server = *premises_.transport.make_server(file_.identity()->credentials(), shards);
+    Server& server = *premises_.transport.make_server(file_.identity()->credentials(),
+                                                      std::bind_front(&Roll::Vet, &roll_), shards);
     for (int i = 0; i < shards; ++i) shards_.emplace_back(premises_, server.poller(i));
     Say("the gateway is listening on " + doorway_.address());
     NotifySystemd("READY=1");
@@ -112,6 +114,7 @@ class Gateway {
       is_any_void |= roll_.Obey(file_.identity());
       server.Renew(file_.identity()->credentials());
     });
+    premises_.expires = file_.expires();
     for (Shard& shard : shards_) {
       if (is_any_void) shard.Review();
     }

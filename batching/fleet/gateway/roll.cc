@@ -11,10 +11,15 @@ namespace {
 constexpr Duration kMemoryOfAHost = 1h;  // In the status, after its last stream.
 constexpr size_t kLongestChain = 64 << 10;
 
+Judgement JudgeHost(const Identity& identity, const std::string& chain) {
+  if (chain.size() > kLongestChain) return {.problem = "its chain of certificates is too long"};
+  return identity.Judge(chain, Role::kRelay);
+}
+
 }  // namespace
 
 void Host::Note(const WireAnswer& answer) {
-  results_[static_cast<size_t>(answer.result)].Add();
+  if (answer.is_counted()) results_[static_cast<size_t>(answer.result)].Add();
   if (answer.result == RemoteResult::kDone) return;
   const std::lock_guard lock(mutex_);
   last_failure_ = answer.cause;
@@ -49,7 +54,16 @@ Pass::~Pass() {
   --connection->streams;
 }
 
-// TLS has checked the chain too, but knows of no revocation, and may lag behind a new identity.
+// One that is only revoked may open a stream, and is told so there.
+bool Roll::Vet(const std::string& chain) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Identity> identity = identity_;
+  lock.unlock();
+  const Judgement judgement = JudgeHost(*identity, chain);
+  if (!judgement.is_authentic) NoteRefused(judgement.name, judgement.problem);
+  return judgement.is_authentic;
+}
+
 std::variant<std::shared_ptr<Pass>, Refusal> Roll::Admit(
     const std::string& chain, const std::string& peer,
     const std::shared_ptr<Connection>& connection) {
@@ -57,9 +71,7 @@ std::variant<std::shared_ptr<Pass>, Refusal> Roll::Admit(
     return Refusal{Ending::kUnauthenticated, "this connection has been refused"};
   }
   std::unique_lock lock(mutex_);
-  const Judgement judgement = chain.size() <= kLongestChain
-                                  ? identity_->Judge(chain, Role::kRelay)
-                                  : Judgement{.problem = "its chain of certificates is too long"};
+  const Judgement judgement = JudgeHost(*identity_, chain);
   const auto refuse = [&](Ending ending, const std::string& why) {
     lock.unlock();
     connection->is_refused = true;

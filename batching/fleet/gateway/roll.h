@@ -63,6 +63,8 @@ class Roll {
  public:
   explicit Roll(std::shared_ptr<const Identity> identity) : identity_(std::move(identity)) {}
 
+  // Vet is for the TLS handshake, and Admit for each stream.
+  [[nodiscard]] bool Vet(const std::string& chain);
   [[nodiscard]] std::variant<std::shared_ptr<Pass>, Refusal> Admit(
       const std::string& chain, const std::string& peer,
       const std::shared_ptr<Connection>& connection);

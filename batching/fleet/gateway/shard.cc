@@ -139,6 +139,7 @@ void Shard::Take(Event& event, std::unique_lock<std::mutex>& lock) {
 
   lock.unlock();
   std::optional<Requests> message = premises_.transport.parse_requests(event.bytes);
+  Wipe(event.bytes.data(), event.bytes.size());
   lock.lock();
   visitor->is_reading = false;
   if (visitor->IsGone()) return;
@@ -209,6 +210,7 @@ void Shard::Finish(Job& job, WireAnswer answer) {
   --job.visitor->jobs;
   --job.visitor->host->in_flight;
   answer.id = job.wire.id;
+  Wipe(job.wire.input.data(), job.wire.input.size());
   Post(job.visitor, std::move(answer), job.weight);
 }
 
@@ -217,6 +219,7 @@ void Shard::Post(const std::shared_ptr<Visitor>& visitor, WireAnswer answer, siz
   if (visitor->IsGone()) {
     visitor->tenant->weight -= weight;
     weight_ -= weight;
+    Wipe(answer.output.data(), answer.output.size());
   } else {
     visitor->host->Note(answer);
     visitor->outbox.push_back({std::move(answer), weight});
@@ -253,6 +256,7 @@ void Shard::Flush() {
 void Shard::Send(Visitor& visitor) {
   Answers message = {.pong = std::exchange(visitor.wants_pong, false),
                      .problem = workshop_.problem()};
+  if (message.pong) message.expires = premises_.expires;
   message.answers.reserve(std::min(visitor.outbox.size(), kUsualCount));
   for (size_t bytes = 0;
        !visitor.outbox.empty() && message.answers.size() < kUsualCount && bytes < kUsualBytes;) {
@@ -269,7 +273,8 @@ void Shard::Send(Visitor& visitor) {
 
 void Shard::Close(Visitor& visitor, Ending ending, const std::string& cause) {
   visitor.stream->Close(ending, cause);
-  for (const Visitor::Outgoing& each : visitor.outbox) {
+  for (Visitor::Outgoing& each : visitor.outbox) {
+    Wipe(each.answer.output.data(), each.answer.output.size());
     visitor.tenant->weight -= each.weight;
     weight_ -= each.weight;
   }

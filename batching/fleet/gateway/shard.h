@@ -20,6 +20,7 @@ struct Premises {
   bool has_spare_cores;
   std::atomic<int> pollers = 0;  // Shards that are looking at the network without sleeping on it.
   std::atomic<bool> is_stopping = false;
+  std::atomic<int64_t> expires = 0;  // The gateway's identity.
 };
 
 // A Shard starts its thread, and lasts until the process ends.

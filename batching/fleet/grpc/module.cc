@@ -18,6 +18,7 @@
 #include "batching/common/system/descriptor.h"
 #include "batching/fleet/grpc/wire.h"
 #include "batching/fleet/transport.h"
+#include "cuda/base/wiped.h"
 
 namespace gpussl::fleet {
 namespace {
@@ -63,6 +64,18 @@ std::optional<Event> NextEvent(grpc::CompletionQueue& queue, Duration timeout) {
   return std::nullopt;
 }
 
+// A resumed session has only the peer's own certificate.
+std::string ChainIn(const grpc::AuthContext& peer) {
+  std::string chain;
+  for (const char* const name :
+       {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& pem : peer.FindPropertyValues(name)) {
+      chain.append(pem.data(), pem.size());
+    }
+  }
+  return chain;
+}
+
 // What the two ends of a stream share. Each operation in progress keeps it alive.
 class Call : public Stream, public std::enable_shared_from_this<Call> {
  public:
@@ -73,7 +86,10 @@ class Call : public Stream, public std::enable_shared_from_this<Call> {
 
   void Write(std::string message) final {
     auto owned = std::make_unique<std::string>(std::move(message));
-    const auto free = [](void* text) { delete static_cast<std::string*>(text); };
+    const auto free = [](void* sent) {
+      const std::unique_ptr<std::string> text(static_cast<std::string*>(sent));
+      Wipe(text->data(), text->size());
+    };
     const grpc::Slice slice(owned->data(), owned->size(), free, owned.get());
     [[maybe_unused]] const std::string* const freed_with_the_slice = owned.release();
     const std::lock_guard lock(mutex_);
@@ -108,6 +124,7 @@ class Call : public Stream, public std::enable_shared_from_this<Call> {
     if (received_.Dump(&slices).ok()) {
       for (const grpc::Slice& slice : slices) {
         bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+        Wipe(const_cast<uint8_t*>(slice.begin()), slice.size());
       }
     }
     received_.Clear();
@@ -165,7 +182,10 @@ class RelaysCall final : public Call {
     has_started_ = true;
     if (step == Step::kFinish) return EventOf(Kind::kClosed, status_.error_message());
     if (step == Step::kWrite) return ok ? std::optional(EventOf(Kind::kWritten)) : std::nullopt;
-    if (ok && !is_closing_) return step == Step::kStart ? EventOf(Kind::kOpened) : TakeMessage();
+    if (ok && !is_closing_) {
+      if (step != Step::kStart) return TakeMessage();
+      return EventOf(Kind::kOpened, ChainIn(*context_.auth_context()));
+    }
     Finish();
     return std::nullopt;
   }
@@ -197,6 +217,8 @@ class GrpcDialler final : public Dialler {
   std::shared_ptr<Stream> Dial(const std::string& address, const Credentials& own) override {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(kLargestMessage);
+    // This is the time that each of a name's addresses has to answer.
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE);
     arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
@@ -280,15 +302,8 @@ class GatewaysCall final : public Call {
       End({grpc::UNIMPLEMENTED, "this gateway serves only " + std::string(kMethod)});
       return std::nullopt;
     }
-    Event event = EventOf(Kind::kOpened);
+    Event event = EventOf(Kind::kOpened, ChainIn(*context_.auth_context()));
     event.peer = AddressIn(context_.peer());
-    // A resumed session has no chain.
-    for (const char* const name :
-         {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
-      for (const grpc::string_ref& pem : context_.auth_context()->FindPropertyValues(name)) {
-        event.bytes.append(pem.data(), pem.size());
-      }
-    }
     return event;
   }
 
@@ -347,16 +362,44 @@ class MemoryFile {
   Descriptor file_;
 };
 
+// It takes the place of gRPC's own check of a chain, which tells nobody whom it has refused, or
+// why.
+class Verifier final : public grpc::experimental::ExternalCertificateVerifier {
+ public:
+  using Request = grpc::experimental::TlsCustomVerificationCheckRequest;
+
+  explicit Verifier(Vetter vet) : vet_(std::move(vet)) {}
+
+  bool Verify(Request* request, std::function<void(grpc::Status)> /*later*/,
+              grpc::Status* verdict) override {
+    *verdict = {grpc::UNAUTHENTICATED, "the gateway refuses this identity"};
+    try {
+      const grpc::string_ref own = request->peer_cert(), rest = request->peer_cert_full_chain();
+      if (vet_(std::string(own.data(), own.size()).append(rest.data(), rest.size()))) {
+        *verdict = grpc::Status::OK;
+      }
+    } catch (const std::exception&) {
+      // The refusal stands.
+    }
+    return true;
+  }
+  void Cancel(Request* /*request*/) override {}
+
+ private:
+  const Vetter vet_;
+};
+
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const Credentials& credentials, size_t pollers) {
+  GrpcServer(const Credentials& credentials, Vetter vet, size_t pollers) {
     Renew(credentials);
     grpc::experimental::TlsServerCredentialsOptions tls(
         std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
             own_.path(), own_.path(), authorities_.path(), /*refresh_interval_sec=*/1));
     tls.watch_root_certs();
     tls.watch_identity_key_cert_pairs();
-    tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_BUT_DONT_VERIFY);
+    tls.set_certificate_verifier(Verifier::Create<Verifier>(std::move(vet)));
 
     grpc::ServerBuilder builder;
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
@@ -411,8 +454,8 @@ void LogTo(void (*sink)(std::string_view line)) {
 
 std::unique_ptr<Dialler> MakeDialler() { return std::make_unique<GrpcDialler>(); }
 
-Server* MakeServer(const Credentials& credentials, size_t pollers) {
-  return new GrpcServer(credentials, pollers);
+Server* MakeServer(const Credentials& credentials, Vetter vet, size_t pollers) {
+  return new GrpcServer(credentials, std::move(vet), pollers);
 }
 
 }  // namespace

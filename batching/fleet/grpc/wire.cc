@@ -4,6 +4,8 @@
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include "cuda/base/wiped.h"
+
 namespace gpussl::fleet {
 namespace {
 
@@ -98,8 +100,13 @@ std::string FormatAnswers(Answers&& answers) {
     if (answer.page) PutPage(*answer.page, entry);
   }
   message.set_pong(answers.pong);
+  message.set_expires(answers.expires);
   if (!answers.problem.empty()) message.set_problem(std::move(answers.problem));
-  return message.SerializeAsString();
+  std::string bytes = message.SerializeAsString();
+  for (v1::Answer& answer : *message.mutable_answers()) {
+    Wipe(answer.mutable_output()->data(), answer.output().size());
+  }
+  return bytes;
 }
 
 std::optional<Requests> ParseRequests(std::string_view bytes) {
@@ -129,7 +136,8 @@ std::optional<Answers> ParseAnswers(std::string_view bytes) {
   pb::Arena arena;
   auto* const message = Parse<v1::Answers>(bytes, arena);
   if (message == nullptr) return std::nullopt;
-  Answers answers = {.pong = message->pong(), .problem = message->problem()};
+  Answers answers = {
+      .pong = message->pong(), .problem = message->problem(), .expires = message->expires()};
   answers.answers.reserve(message->answers_size());
   for (v1::Answer& answer : *message->mutable_answers()) {
     const bool is_known = v1::Answer::Result_IsValid(answer.result());

@@ -91,7 +91,7 @@ void Callers::Bind(const Session& session, uint32_t handle, const KeyTag& tag, c
   if (handle >= keys.size()) keys.resize(handle + 1);
   keys[handle] = std::make_shared<const RemoteKey>(
       RemoteKey{tag, NameOf(user.uid, now), std::move(own),
-                ledger_->audit ? AuditLines::SubjectOf(tag, user) : ""});
+                ledger_->audit ? AuditLines::SubjectOf(tag, user) : "", ledger_->folder_changes});
 }
 
 void Callers::List(const Session& session, uint32_t slot, const KeyUser& user, Time now) {
@@ -192,6 +192,8 @@ void Callers::Read(Errand& errand) {
     const std::shared_ptr<const PrivateKey> key = own->Open();
     const Outcome outcome = key ? own->Check(*key, RequestOf(errand)) : Outcome::kNotHeld;
     if (outcome != Outcome::kDone) return HandBack(errand, outcome);
+  } else if (errand.key->folder_changes != ledger_->folder_changes) {
+    return HandBack(errand, Outcome::kNotHeld);  // This host may have it by now.
   }
   if (Weigh(errand, WeightOf(length))) sink_(std::move(errand));
 }
@@ -223,7 +225,7 @@ void Callers::Answer(Errand& errand, WireAnswer& answer) {
   if (answer.result == RemoteResult::kDone && answer.output.size() > kLongestOutput) {
     answer = {.cause = "a gateway's answer is too long"};
   }
-  ++results_[static_cast<size_t>(answer.result)];
+  if (answer.is_counted()) ++results_[static_cast<size_t>(answer.result)];
   if (answer.result != RemoteResult::kDone) {
     last_failure_ = answer.cause;
     if (!errand.key->own) LogEvent("remote call", "a remote call failed: " + answer.cause);
@@ -238,12 +240,12 @@ void Callers::Answer(Errand& errand, WireAnswer& answer) {
   const Outcome outcome = Release(errand);
   HandBack(errand, outcome, outcome == Outcome::kDone ? answer.output : std::string_view(),
            answer.batch);
-  Wipe(answer.output.data(), answer.output.size());
 }
 
 void Callers::HandBack(Errand& errand, Outcome outcome, std::string_view output, uint32_t batch) {
   Line& line = *errand.line;
   line.busy.reset(errand.slot);
+  Wipe(errand.input.data(), errand.input.size());
   weight_ -= errand.weight;
   *line.weight -= std::exchange(errand.weight, 0);
   Slot& slot = line.session->channel()->slots[errand.slot];

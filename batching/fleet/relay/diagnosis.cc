@@ -49,6 +49,9 @@ std::string Diagnose(const std::string& address, const Identity& identity) {
       SSL_set_alpn_protos(tls.get(), kHttp2, sizeof(kHttp2)) != 0) {
     return "";
   }
+  // It stops before this side's certificate, whose lack the gateway would log as a fault.
+  SSL_set_cert_cb(
+      tls.get(), [](SSL*, void*) { return -1; }, nullptr);
   SSL_connect(tls.get());
   const STACK_OF(X509)* const shown = SSL_get_peer_cert_chain(tls.get());
   if (sk_X509_num(shown) <= 0) return "it makes no TLS handshake; it is no gateway, or is full";
@@ -65,7 +68,7 @@ std::string Diagnose(const std::string& address, const Identity& identity) {
   }
   const Judgement own = identity.JudgeOwn(Role::kRelay);
   if (!own.problem.empty()) return "it refuses this host's identity: " + own.problem;
-  return "it does not accept this host's identity, and may trust another authority";
+  return "it does not accept this host's identity; gpussl status on its host says why";
 }
 
 }  // namespace gpussl::fleet

@@ -38,9 +38,12 @@ class Dispatcher {
   [[nodiscard]] std::optional<size_t> Choose(const Errand& errand, Time now) const;
   [[nodiscard]] bool IsInGoodHands(const Errand& errand, std::optional<size_t> other,
                                    Time now) const;
+  // MayReturn says whether a gateway that has not refused was usable a short while ago.
+  [[nodiscard]] bool MayReturn(const Errand& errand, Time now) const;
   // Advance returns true if it has finished the errand.
   [[nodiscard]] bool Advance(uint64_t id, Errand& errand, Time now);
   void Settle(size_t from, WireAnswer& answer, Time now);
+  // A listing that some gateway has answered succeeds all the same.
   void Fail(Errand& errand, RemoteResult result, std::string cause);
   [[nodiscard]] std::string Troubles(Time now) const;
 
@@ -49,7 +52,7 @@ class Dispatcher {
   Errands errands_;
   uint64_t next_id_ = 1;
   size_t latest_ = 0;
-  Time last_usable_;
+  std::vector<Time> last_usable_;  // By gateway.
 };
 
 }  // namespace gpussl::fleet

@@ -25,6 +25,10 @@ struct RemoteKey {
   std::shared_ptr<const LookedUpName> user;
   std::shared_ptr<const Grant> own;  // If this host holds the key too.
   std::string subject;               // Of the audit's lines, if there is one.
+  uint64_t folder_changes = 0;       // The ledger's, when it was found that this host lacks it.
+  // The gateways that refused it last, and when.
+  mutable uint32_t refused_by = 0;
+  mutable Time refused;
 };
 
 struct Errand {
@@ -37,8 +41,8 @@ struct Errand {
   Action action = Action::kSign;
   uint32_t variant = 0;
   std::string input;
-  Duration wait =
-      {};  // For how long every gateway may have been away before it is refused at once.
+  // For how long a gateway may have been away before it is no longer waited for.
+  Duration wait = {};
   Time deadline;
 
   // These have a bit for each gateway.
@@ -47,6 +51,7 @@ struct Errand {
   Time sent;
   RemoteResult refusal = RemoteResult::kFailed;  // The last one, with `refused_by`.
   std::string cause;
+  std::unique_ptr<KeyPage> listed;  // By the gateways that have answered a listing.
 };
 
 }  // namespace gpussl::fleet

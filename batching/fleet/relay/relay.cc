@@ -166,9 +166,19 @@ class Relay final : public RemoteExecutor {
     now_ = Clock::now();
     if (polls) habit_.Record(is_displaced);
     if (is_displaced) poll_until_ = {};
-    if (event) dispatcher_.Take(*event, now_);
+    if (event) Take(*event);
     if (now_ >= next_tick) Tick();
     dispatcher_.Flush();
+  }
+
+  // TLS knows of no revocation, and trusts every branch of a root.
+  void Take(Event& event) {
+    if (event.kind == Event::Kind::kOpened) {
+      std::string problem = file_.identity()->Judge(event.bytes, Role::kGateway).problem;
+      if (!problem.empty()) event = {Event::Kind::kClosed, event.stream, std::move(problem)};
+    }
+    dispatcher_.Take(event, now_);
+    Wipe(event.bytes.data(), event.bytes.size());
   }
 
   void Tick() {

@@ -11,9 +11,11 @@ namespace {
 // A gateway answers a ping at once, however much work it has. One that does not is passed over, and
 // what it has is sent to another, until it speaks again.
 constexpr Duration kPingWhenBusy = 20ms;
-constexpr Duration kPingWhenIdle = 1s;
+constexpr Duration kBetweenPings = 1s;
 constexpr Duration kPatienceWithAPing = 60ms;  // Beyond a few round trips.
 constexpr Duration kLongestSilence = 5s;
+// A lookup may be slow, and gRPC tries a name's addresses in turn. It gives up sooner by itself.
+constexpr Duration kLongestDial = 40s;
 
 constexpr Duration kFirstPause = 20ms;
 constexpr Duration kUsualPause = 320ms;
@@ -76,8 +78,8 @@ Duration Uplink::Cost(Time now) const {
 }
 
 void Uplink::Tick(Time now, bool is_busy, Dialler& dialler, const Credentials& credentials) {
-  if (stream_ && now - std::max(last_heard_, pinged_.value_or(Time())) > kLongestSilence &&
-      (pinged_ || !is_open_)) {
+  const Duration silence = now - std::max(last_heard_, pinged_.value_or(Time()));
+  if (stream_ && (is_open_ ? pinged_ && silence > kLongestSilence : silence > kLongestDial)) {
     Drop(is_greeted_ ? "it has stopped answering" : "it does not answer", now);
   }
   if (!stream_ && now >= next_dial_) {
@@ -85,7 +87,7 @@ void Uplink::Tick(Time now, bool is_busy, Dialler& dialler, const Credentials& c
     last_heard_ = now;
   }
   const bool is_watched = is_busy && (outstanding_ != 0 || !problem_.empty());
-  const bool is_due = now - last_heard_ >= kPingWhenIdle ||
+  const bool is_due = now - last_ping_ >= kBetweenPings ||
                       (is_watched && now - std::max(last_heard_, last_progress_) >= kPingWhenBusy);
   if (is_open_ && !pinged_ && is_due) Ping(now);
 }
@@ -97,7 +99,7 @@ void Uplink::Ping(Time now) {
   }
   outbox_.front().ping = true;
   outbox_.front().round_trip_us = static_cast<uint32_t>(round_trip_ / 1us);
-  pinged_ = now;
+  pinged_ = last_ping_ = now;
   Flush();
 }
 
@@ -138,6 +140,7 @@ std::vector<WireAnswer> Uplink::Hear(Answers answers, Time now) {
   is_greeted_ = true;
   failures_ = 0;
   if (answers.pong && pinged_) {
+    expires_ = answers.expires;
     Blend(round_trip_, now - *std::exchange(pinged_, std::nullopt));
     // A gateway that was slow, and so has had no work, gets another try.
     if (outstanding_ == 0) Blend(latency_, round_trip_);
@@ -146,7 +149,7 @@ std::vector<WireAnswer> Uplink::Hear(Answers answers, Time now) {
   if (!answers.answers.empty()) last_progress_ = now;
   outstanding_ -= std::min(outstanding_, answers.answers.size());
   for (WireAnswer& answer : answers.answers) {
-    ++results_[static_cast<size_t>(answer.result)];
+    if (answer.is_counted()) ++results_[static_cast<size_t>(answer.result)];
     if (answer.result != RemoteResult::kDone) last_failure_ = answer.cause = Told(answer.cause);
   }
   return std::move(answers.answers);
@@ -211,6 +214,7 @@ void Uplink::Describe(Time now, FleetPeer& peer) const {
   SetText(peer.name, address_);
   SetText(peer.problem, WhyUnusable(now));
   SetText(peer.last_failure, last_failure_);
+  peer.expires = expires_;
   peer.connections = is_greeted_ ? 1 : 0;
   peer.round_trip_us = static_cast<uint32_t>(round_trip_ / 1us);
   peer.in_flight = static_cast<uint32_t>(outstanding_);

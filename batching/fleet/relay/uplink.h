@@ -72,7 +72,9 @@ class Uplink {
 
   Time last_heard_;     // Or when it was dialled.
   Time last_progress_;  // The last answer, or the first request since there were none.
-  std::optional<Time> pinged_;
+  Time last_ping_;
+  std::optional<Time> pinged_;  // Until the pong.
+  int64_t expires_ = 0;
   Duration round_trip_ = {}, latency_ = {};
 
   std::array<uint64_t, kRemoteResults.size()> results_ = {};

@@ -34,7 +34,8 @@ struct FakeGateway final : Stream {
   std::vector<WireRequest> waiting;
   bool is_dialled = false, is_silent = false, has_hung_daemon = false;
   RemoteResult result = RemoteResult::kDone;
-  int asked = 0;
+  KeyPage page;
+  int asked = 0, pings = 0;
 };
 
 class DispatcherTest : public testing::Test, public Dialler {
@@ -54,13 +55,8 @@ class DispatcherTest : public testing::Test, public Dialler {
     dispatcher_.Take({Event::Kind::kClosed, gateways_.at(address), "Connection reset"}, now_);
   }
 
-  void Ask(Duration wait = 3s) {
-    const auto user = std::make_shared<LookedUpName>();
-    user->is_known = true;
-    dispatcher_.Add({.key = std::make_shared<RemoteKey>(RemoteKey{.user = user}),
-                     .wait = wait,
-                     .deadline = now_ + wait},
-                    now_);
+  void Ask(Duration wait = 3s, Action action = Action::kSign) {
+    dispatcher_.Add({.key = key_, .action = action, .wait = wait, .deadline = now_ + wait}, now_);
     dispatcher_.Flush();
   }
 
@@ -95,18 +91,22 @@ class DispatcherTest : public testing::Test, public Dialler {
     Answers reply;
     for (const Requests& message : std::exchange(each->inbox, {})) {
       reply.pong |= message.ping;
+      each->pings += message.ping ? 1 : 0;
       each->asked += static_cast<int>(message.requests.size());
       each->waiting.insert(each->waiting.end(), message.requests.begin(), message.requests.end());
       dispatcher_.Take({Event::Kind::kWritten, each}, now_);
     }
     for (; !each->has_hung_daemon && !each->waiting.empty(); each->waiting.pop_back()) {
-      reply.answers.push_back({each->waiting.back().id, each->result, "", "its cause"});
+      reply.answers.push_back({each->waiting.back().id, each->result, "", "its cause", 0,
+                               std::make_unique<KeyPage>(each->page)});
     }
     if (!reply.pong && reply.answers.empty()) return;
     all_answers.push_back(std::move(reply));
     dispatcher_.Take({Event::Kind::kMessage, each, std::to_string(all_answers.size() - 1)}, now_);
   }
 
+  const std::shared_ptr<RemoteKey> key_ =
+      std::make_shared<RemoteKey>(RemoteKey{.user = std::make_shared<LookedUpName>(true)});
   Time now_ = Time() + 1h;
   const std::map<std::string, std::shared_ptr<FakeGateway>> gateways_ = {
       {"a", std::make_shared<FakeGateway>()}, {"b", std::make_shared<FakeGateway>()}};
@@ -160,6 +160,56 @@ TEST_F(DispatcherTest, ARefusalIsTriedElsewhereAndBadInputIsNot) {
   UntilAnswered();
   EXPECT_EQ(gateway("a").asked + gateway("b").asked, 3);
   EXPECT_EQ(answers_.at(1).result, RemoteResult::kBadInput);
+}
+
+TEST_F(DispatcherTest, AGatewayThatHasRefusedAKeyIsAskedLastForAWhile) {
+  gateway("a").result = RemoteResult::kRefused;
+  for (int i = 0; i < 5; ++i) {
+    Ask();
+    UntilAnswered();
+  }
+  EXPECT_EQ(gateway("a").asked, 1);
+  EXPECT_EQ(gateway("b").asked, 5);
+}
+
+TEST_F(DispatcherTest, ARefusalWaitsForAGatewayThatHasJustGoneAndForNoOther) {
+  gateway("a").result = RemoteResult::kRefused;
+  End("b");
+  Ask();
+  Pass(300ms);
+  gateway("b").is_silent = false;
+  UntilAnswered();
+  EXPECT_EQ(answers_.at(0).result, RemoteResult::kDone);
+
+  End("b");
+  Pass(4s);
+  Ask();
+  EXPECT_EQ(UntilAnswered(), 1ms);
+  EXPECT_EQ(answers_.at(1).cause, "the gateway at a says: its cause. At b: Connection reset");
+}
+
+TEST_F(DispatcherTest, AListingHasEachGatewaysKeysAsFarAsAllHaveToldOfThem) {
+  const auto list = [this] {
+    Ask(3s, Action::kList);
+    UntilAnswered();
+    return *answers_.back().page;
+  };
+  gateway("a").page = {{{"b"}, {"d", "first"}, {"z"}}};
+  gateway("b").page = {{{"a"}, {"d", "second"}}};
+  EXPECT_EQ(list(), (KeyPage{{{"a"}, {"b"}, {"d", "first"}, {"z"}}}));
+  gateway("b").page.has_more = true;
+  EXPECT_EQ(list(), (KeyPage{{{"a"}, {"b"}, {"d", "first"}}, /*has_more=*/true}));
+  End("b");
+  EXPECT_EQ(list(), gateway("a").page);
+}
+
+TEST_F(DispatcherTest, AGatewayThatIsNeverSilentIsPingedAllTheSame) {
+  for (int i = 0; i < 30; ++i) {
+    Ask();
+    Pass(100ms);
+  }
+  EXPECT_GE(gateway("a").pings, 3);
+  EXPECT_GE(gateway("b").pings, 3);
 }
 
 TEST_F(DispatcherTest, WithNoGatewayACallWaitsItsTimeAndLaterOnesDoNot) {
