@@ -29,8 +29,8 @@ namespace {
 // How an algorithm of ours stands beside the default provider's, under the usual configuration.
 enum class Standing : uint8_t {
   kOffloaded,  // It is preferred, even by a program that has a query of its own.
-  kPreferred,  // It is preferred, unless a query prefers another provider.
-  kOnDemand,   // One or the other of its neighbours, as ecdsa_preference.h decides.
+  kOnDemand,   // It is offloaded or behind, as ecdsa_preference.h decides.
+  kRoomy,      // It is offloaded, or behind if its copies of keys would fill a secure heap.
   kBehind,     // No query prefers it. OpenSSL comes to it for a key that only gpussl can use.
 };
 
@@ -54,9 +54,10 @@ constexpr Offer kOffers[] = {
      .adapt = AdaptWrappedEncoder,
      .standing = Standing::kBehind,
      .is_optional = true},
+    {.id = OSSL_OP_SIGNATURE, .adapt = AdaptNamedSignature, .is_optional = true},
     {.id = OSSL_OP_SIGNATURE,
-     .adapt = AdaptNamedSignature,
-     .standing = Standing::kPreferred,
+     .adapt = AdaptLargeKeySignature,
+     .standing = Standing::kRoomy,
      .is_optional = true},
     {.id = OSSL_OP_SIGNATURE,
      .adapt = AdaptCurveSignature,
@@ -88,18 +89,24 @@ std::string FormOf(std::string_view stock) {
   return form;
 }
 
+constexpr size_t kPlaces = 8;
+
 constexpr size_t PlaceOf(Circumstances circumstances) {
-  return (circumstances.contested ? 1 : 0) + (circumstances.prefers_ecdsa ? 2 : 0);
+  return (circumstances.contested ? 1 : 0) + (circumstances.prefers_ecdsa ? 2 : 0) +
+         (circumstances.spares_secure_heap ? 4 : 0);
+}
+
+constexpr Circumstances CircumstancesAt(size_t place) {
+  return {(place & 1) != 0, (place & 2) != 0, (place & 4) != 0};
 }
 
 std::string PropertiesOf(Standing standing, Circumstances circumstances) {
   if (standing == Standing::kBehind ||
-      (standing == Standing::kOnDemand && !circumstances.prefers_ecdsa)) {
+      (standing == Standing::kOnDemand && !circumstances.prefers_ecdsa) ||
+      (standing == Standing::kRoomy && circumstances.spares_secure_heap)) {
     return kBehindProperty;
   }
-  return standing == Standing::kOffloaded && !circumstances.contested
-             ? "provider=gpussl,gpussl.offload=yes"
-             : "provider=gpussl";
+  return circumstances.contested ? "provider=gpussl" : "provider=gpussl,gpussl.offload=yes";
 }
 
 class Catalogue {
@@ -107,8 +114,8 @@ class Catalogue {
   // Each list ends with an empty entry.
   struct Lists {
     using List = std::vector<OSSL_ALGORITHM>;
-    std::array<List, 4> all = {List(1), List(1), List(1), List(1)};  // By PlaceOf.
-    List offloaded{1};                                               // Those that can be contested.
+    std::vector<List> all{kPlaces, List(1)};  // By PlaceOf.
+    List offloaded{1};                        // Those that can be contested.
   };
 
   // The tables are the same whichever context's default provider is the first to be given.
@@ -170,11 +177,10 @@ class Catalogue {
       list.insert(list.end() - 1, algorithm);
     };
     Lists& lists = lists_[operation];
-    for (const Circumstances each :
-         {Circumstances{false, false}, {false, true}, {true, false}, {true, true}}) {
-      append(lists.all.at(PlaceOf(each)), each);
+    for (size_t place = 0; place < kPlaces; ++place) {
+      append(lists.all[place], CircumstancesAt(place));
     }
-    if (standing == Standing::kOffloaded) append(lists.offloaded, {});
+    if (standing != Standing::kBehind) append(lists.offloaded, {});
   }
 
   std::deque<std::vector<OSSL_DISPATCH>> tables_;

@@ -12,6 +12,7 @@ namespace gpussl {
 struct Circumstances {
   bool contested = false;
   bool prefers_ecdsa = false;
+  bool spares_secure_heap = false;
 };
 
 // AlgorithmsFor returns null if the default provider is not as gpussl expects. The tables are the

@@ -1,10 +1,12 @@
 #include "provider/ecdsa_preference.h"
 
+#include <dlfcn.h>
 #include <openssl/objects.h>
 #include <openssl/provider.h>
 #include <sys/single_threaded.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "batching/calls/routing/policy.h"
 #include "batching/common/system/errors_hidden.h"
@@ -30,12 +32,20 @@ bool IsKeyOf(const Scheme& scheme, KeyForm form, std::string_view head) {
   return head.substr(0, kLatestName + name.size()).find(name) != std::string_view::npos;
 }
 
+// The first flag stays clear once there has been a thread, and HAProxy starts one and joins it
+// before it reads its keys. glibc keeps the count for debuggers, and reading it is no system call.
+bool HasOneThread() {
+  if (__libc_single_threaded != 0) return true;
+  auto* const count = static_cast<unsigned*>(dlsym(RTLD_DEFAULT, "__nptl_nthreads"));
+  return count != nullptr && std::atomic_ref(*count).load() == 1;
+}
+
 // Nobody else may fetch while OpenSSL forgets our algorithms. Workers that share its heap have an
 // allocator of their own.
 bool IsAloneWithOpenSsl() {
   CRYPTO_malloc_fn allocate = nullptr;
   CRYPTO_get_mem_functions(&allocate, nullptr, nullptr);
-  return __libc_single_threaded != 0 && allocate == CRYPTO_malloc;
+  return allocate == CRYPTO_malloc && HasOneThread();
 }
 
 // OpenSSL asks a provider for its algorithms once, and again after it has failed its self-test.

@@ -43,7 +43,9 @@ const OSSL_ALGORITHM* QueryOperation(void* provider_context, int operation, int*
     is_asking_others = false;
   };
   instance.core.ForEachOtherProvider(ask);
-  return AlgorithmsFor(operation, stock, {contested, instance.prefers_ecdsa});
+  const bool spares_secure_heap =
+      CRYPTO_secure_malloc_initialized() != 0 && instance.routing->offload != Offload::kAlways;
+  return AlgorithmsFor(operation, stock, {contested, instance.prefers_ecdsa, spares_secure_heap});
 }
 
 // Schedulers and counters belong to the process, and end when it exits.

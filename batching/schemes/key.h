@@ -25,7 +25,7 @@ class Key {
     return suspect && ++passed_over_ % kRetryEvery != 0 ? CpuReason::kKeyInvalid
                                                         : kind_.why_cpu_only;
   }
-  // KeepOffDevices takes what the daemon knows of a key that it holds.
+  // KeepOffDevices takes what is learnt of a key later, as from the daemon that holds it.
   void KeepOffDevices(CpuReason reason) { told_ = static_cast<uint8_t>(reason); }
   void RecordCheck(bool passed) {
     if (!passed) ++failures_;

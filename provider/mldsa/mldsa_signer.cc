@@ -56,7 +56,7 @@ class MldsaSigner final : public Signer {
   }
 
   Signed Finish(std::span<uint8_t> signature) override {
-    if (!Update({})) return std::nullopt;
+    if (takes_mu_ != 0 || !hasher_) return std::nullopt;
     const Mu mu = hasher_->Finish();
     hasher_.reset();
     return Send(mu, signature);

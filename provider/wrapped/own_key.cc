@@ -17,6 +17,8 @@ namespace {
 
 // Hashing more than this twice would cost a call that stays on the CPU over 2% of its time.
 constexpr size_t kMostHashedTwice = 8 << 10;
+// Checking a key takes longer than a signature, which a key that is soon freed would not repay.
+constexpr int kFirstUsesOnCpu = 8;
 
 void CountUnrouted(const Scheme& scheme, CpuReason reason) {
   Process::Current().Record(
@@ -31,6 +33,7 @@ struct OwnKey::Routed : InOpenSslHeap {
 
   Key key;
   const size_t secret_bytes;
+  std::atomic<bool> is_sound = false;  // It has been checked.
 };
 
 const Scheme* OwnKey::SchemeWithKernel() const {
@@ -84,22 +87,27 @@ size_t OwnKey::ReadSecret(const Scheme& scheme, std::span<uint8_t> to) const {
   return request[0].return_size;
 }
 
-// OpenSSL signs with a key that it would not find sound, so such a key stays with OpenSSL.
 OwnKey::Routed& OwnKey::AsRouted(const Scheme& scheme) const {
   Routed* known = routed_;
   if (known != nullptr) return *known;
+  auto fresh = std::make_unique<Routed>(UsualKind(scheme), ReadSecret(scheme, {}));
+  return routed_.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
+
+// OpenSSL signs with a key that it would not find sound, so such a key stays with OpenSSL.
+bool OwnKey::IsSound(Routed& routed) const {
+  if (routed.is_sound) return true;
   const ErrorsHidden hidden;
   const bool has_public_half = stock_.has(stock_key_, OSSL_KEYMGMT_SELECT_PUBLIC_KEY) == 1;
   const int halves =
       has_public_half ? OSSL_KEYMGMT_SELECT_KEYPAIR : OSSL_KEYMGMT_SELECT_PRIVATE_KEY;
-  const size_t secret_bytes = ReadSecret(scheme, {});
-  KeyKind kind = UsualKind(scheme);
-  if (secret_bytes == 0 ||
+  if (routed.secret_bytes == 0 ||
       stock_.validate(stock_key_, halves, OSSL_KEYMGMT_VALIDATE_QUICK_CHECK) != 1) {
-    kind.why_cpu_only = CpuReason::kKeyInvalid;
+    routed.key.KeepOffDevices(CpuReason::kKeyInvalid);
+    return false;
   }
-  auto fresh = std::make_unique<Routed>(kind, secret_bytes);
-  return routed_.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+  routed.is_sound = true;
+  return true;
 }
 
 int OwnKey::Sign(const std::function<bool(const Sender&)>& on_device,
@@ -108,7 +116,9 @@ int OwnKey::Sign(const std::function<bool(const Sender&)>& on_device,
   try {
     std::optional<CpuReason> reason = WhyNeverSent();
     if (!reason) reason = routing_.WhyUnrouted(scheme);
-    if (!reason && !on_device) reason = CpuReason::kCpuQuicker;
+    const bool is_new = routing_.offload == Offload::kAuto && uses_ < kFirstUsesOnCpu;
+    if (is_new) ++uses_;
+    if (!reason && (is_new || !on_device)) reason = CpuReason::kCpuQuicker;
     if (reason) {
       CountUnrouted(scheme, *reason);
     } else {
@@ -128,6 +138,7 @@ int OwnKey::Sign(const std::function<bool(const Sender&)>& on_device,
         const Link::Answer answer = call->Collect(output);
         return answer.failure ? std::nullopt : std::optional(answer.size);
       };
+      if (call->for_device() && !IsSound(routed)) call->Decline(CpuReason::kKeyInvalid);
       if (call->for_device() && on_device(std::cref(send))) return 1;
       if (call->for_device()) call->Decline(CpuReason::kBadInput);
       return call->RunOnCpu(on_cpu);
@@ -140,6 +151,7 @@ int OwnKey::Sign(const std::function<bool(const Sender&)>& on_device,
 
 void OwnKey::Forget() noexcept {
   is_known_ = false;
+  uses_ = 0;
   const std::unique_ptr<Routed> routed(routed_.exchange(nullptr));
   if (routed) routing_.Forget(routed->key);
 }

@@ -48,6 +48,7 @@ class OwnKey {
 
   [[nodiscard]] const Scheme* FindScheme() const;
   [[nodiscard]] Routed& AsRouted(const Scheme& scheme) const;
+  [[nodiscard]] bool IsSound(Routed& routed) const;
   // ReadSecret fills `to` as the scheme's kernel takes it, or with zeros, and returns how many
   // bytes that needs. `to` may be empty.
   size_t ReadSecret(const Scheme& scheme, std::span<uint8_t> to) const;
@@ -57,6 +58,7 @@ class OwnKey {
   void* const stock_key_;
   mutable std::atomic<bool> is_known_ = false;
   mutable std::atomic<const Scheme*> scheme_ = nullptr;
+  mutable std::atomic<int> uses_ = 0;  // Only the first are counted.
   mutable std::atomic<Routed*> routed_ = nullptr;
 };
 

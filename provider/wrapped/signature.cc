@@ -53,8 +53,10 @@ class Signature : public InOpenSslHeap {
     return Find<Function>(stock.algorithm->table, id);
   }
 
-  // Begin follows the default provider's own initialisation. With no `new_key`, the last one stays.
+  // Begin follows the default provider's own initialisation. With no `new_key`, the last one stays,
+  // and so do its parameters, of which a signer that has dropped out may have missed some.
   int Begin(Task task, const void* new_key, const OSSL_PARAM* params) {
+    const bool knows_all = is_prepared || new_key != nullptr;
     if (task == Task::kVerify || new_key != nullptr) {
       signer.reset();
       key.reset();
@@ -64,7 +66,7 @@ class Signature : public InOpenSslHeap {
       if (given.held || given.own.SchemeWithKernel() != nullptr) key = Share(&given);
     }
     hashed_bytes = 0;
-    is_prepared = key && (key->held || !key->own.WhyNeverSent());
+    is_prepared = key && (key->held || (knows_all && !key->own.WhyNeverSent()));
     return Prepare([&] {
       if (!signer) signer = NewSigner(*key);
       if (!signer->Begin(stock, task == Task::kSignDigest)) return false;
@@ -85,6 +87,12 @@ class Signature : public InOpenSslHeap {
       is_prepared = false;
     }
     return 1;
+  }
+
+  // The default provider may have taken some of the parameters before the one that it refused.
+  int Refused(int status) {
+    if (!is_held()) is_prepared = false;
+    return status;
   }
 
   [[nodiscard]] bool is_held() const { return key && key->held; }
@@ -135,14 +143,16 @@ struct Forward<kId, R(void*, Args...)> {
 template <int kId, Task kTask>
 int Init(void* context, void* key, const OSSL_PARAM params[]) {
   const int status = Forward<kId, InitFn>::Call(context, WrappedKey::StockKeyOf(key), params);
-  return status == 1 ? Signature::From(context).Begin(kTask, key, params) : status;
+  Signature& signature = Signature::From(context);
+  return status == 1 ? signature.Begin(kTask, key, params) : signature.Refused(status);
 }
 
 template <int kId, Task kTask>
 int DigestInit(void* context, const char* digest, void* key, const OSSL_PARAM params[]) {
   const int status =
       Forward<kId, DigestInitFn>::Call(context, digest, WrappedKey::StockKeyOf(key), params);
-  return status == 1 ? Signature::From(context).Begin(kTask, key, params) : status;
+  Signature& signature = Signature::From(context);
+  return status == 1 ? signature.Begin(kTask, key, params) : signature.Refused(status);
 }
 
 int Set(void* context, const OSSL_PARAM params[]) {
@@ -150,9 +160,7 @@ int Set(void* context, const OSSL_PARAM params[]) {
       Forward<OSSL_FUNC_SIGNATURE_SET_CTX_PARAMS, OSSL_FUNC_signature_set_ctx_params_fn>::Call(
           context, params);
   Signature& signature = Signature::From(context);
-  // The default provider may have taken some of the parameters before the one that it refused.
-  if (status != 1 && !signature.is_held()) signature.is_prepared = false;
-  if (status != 1) return status;
+  if (status != 1) return signature.Refused(status);
   return signature.Prepare([&] {
     signature.signer->Set(signature.stock, params);
     return true;
@@ -202,7 +210,9 @@ int Sign(void* context, uint8_t* out, size_t* length, size_t room, const uint8_t
   if (signature.is_held() && out == nullptr) return Measure(signature, length);
   return Produce(
       signature, out, length, room,
-      [&](Signer& signer, std::span<uint8_t> to) { return signer.Sign({in, in_length}, to); },
+      [&](Signer& signer, std::span<uint8_t> to) {
+        return signer.Sign({in, in_length}, to);
+      },
       [&] { return Forward<kId, SignFn>::Call(context, out, length, room, in, in_length); });
 }
 
@@ -298,7 +308,7 @@ std::vector<OSSL_DISPATCH> TableFor(const StockAlgorithm& stock) {
        Forward<OSSL_FUNC_SIGNATURE_SETTABLE_CTX_MD_PARAMS, MdListFn>::entry()});
 }
 
-enum class Role : uint8_t { kNamed, kCurve, kOther };
+enum class Role : uint8_t { kNamed, kLargeKey, kCurve, kOther };
 
 // RoleOf returns nothing for a signature that is not of wrapped keys. Their management has
 // been adapted by now.
@@ -312,6 +322,7 @@ std::optional<Role> RoleOf(const StockAlgorithm& stock) {
         kind.operation_name != nullptr ? kind.operation_name(OSSL_OP_SIGNATURE) : nullptr;
     if (stock.name() == (usual != nullptr ? usual : scheme->type)) {
       if (scheme->curve != nullptr) return Role::kCurve;
+      if (scheme->input == InputKind::kMu) return Role::kLargeKey;
       return OpenSslIsAtLeast(3, 4) ? Role::kNamed : Role::kOther;
     }
     if (list_types != nullptr && FirstName(kind.names) == list_types()[0]) return Role::kNamed;
@@ -324,6 +335,11 @@ std::optional<Role> RoleOf(const StockAlgorithm& stock) {
 std::vector<OSSL_DISPATCH> AdaptNamedSignature(const StockAlgorithm& stock,
                                                void* /*stock_context*/) {
   return RoleOf(stock) == Role::kNamed ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
+}
+
+std::vector<OSSL_DISPATCH> AdaptLargeKeySignature(const StockAlgorithm& stock,
+                                                  void* /*stock_context*/) {
+  return RoleOf(stock) == Role::kLargeKey ? TableFor(stock) : std::vector<OSSL_DISPATCH>();
 }
 
 std::vector<OSSL_DISPATCH> AdaptCurveSignature(const StockAlgorithm& stock,

@@ -14,9 +14,10 @@ namespace gpussl {
 // second try.
 //
 // These Adapters share the algorithms between them: those that are always preferred for one of
-// those reasons, plain ECDSA, and the rest. Each ordinary key that a preferred one uses is copied
-// once.
+// those reasons, those of them whose keys take tens of kilobytes, plain ECDSA, and the rest. Each
+// ordinary key that a preferred one uses is copied once.
 std::vector<OSSL_DISPATCH> AdaptNamedSignature(const StockAlgorithm& stock, void* stock_context);
+std::vector<OSSL_DISPATCH> AdaptLargeKeySignature(const StockAlgorithm& stock, void* stock_context);
 std::vector<OSSL_DISPATCH> AdaptCurveSignature(const StockAlgorithm& stock, void* stock_context);
 std::vector<OSSL_DISPATCH> AdaptOtherSignature(const StockAlgorithm& stock, void* stock_context);
 

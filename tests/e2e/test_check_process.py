@@ -80,7 +80,7 @@ def start(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with contextlib.ExitStack() as stack:
 
-        def start(**variables):
+        def start(key=key, **variables):
             variables = environment(**forced("emulator", **variables))
             process = subprocess.Popen([python, "-c", PROGRAM, key], env=variables, **pipes)
             return Program(stack.enter_context(process))
@@ -134,6 +134,15 @@ def test_each_member_of_a_family_has_its_own_line(start, daemon):
     assert "no sign of use" in lines[program.pid] and "no sign of use" in lines[grandchild]
     assert re.match("ok .* is offloading: 2 of 2 RSA", lines[child])
     assert (status, daemon.operations()) == (0, 2)
+
+
+def test_ecdsa_counts_as_rsa_does(start, folder):
+    key = folder / "p384.pem"
+    run("openssl", "ecparam", "-name", "secp384r1", "-genkey", "-noout", "-out", key)
+    program = start(key)
+    program.do("sign()")
+    lines, status = program.verdicts()
+    assert "is offloading: 1 of 1 ECDSA" in lines[program.pid] and status == 0
 
 
 def test_a_jailed_process_that_drives_the_device_itself(start, folder):

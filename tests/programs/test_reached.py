@@ -81,6 +81,18 @@ def test_haproxy_by_a_second_socket(host):
     host.expect_offloading(pid, 2, "haproxy", "/var/lib/haproxy")
 
 
+@pytest.mark.parametrize(("start", "user"), [(start_nginx, "www-data"), (start_haproxy, "haproxy")])
+def test_a_p384_key_comes_to_gpussl_with_the_default_settings(host, start, user):
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-384 -nodes -subj /CN=localhost"
+    host.run(f"{STOCK} openssl req -x509 {key} -keyout {KEY} -out {CERTIFICATE}")
+    host.enable()
+    host.run(f"usermod -aG gpussl {user}")
+    host.serve()
+    pid = start(host)
+    host.run(f"{STOCK} curl -sS --cacert {CERTIFICATE} https://localhost")
+    assert "0 of 1 ECDSA operations" in host.check(pid)
+
+
 def test_a_refused_user_is_named_and_then_admitted(host):
     host.enable(**FORCED)
     host.serve()

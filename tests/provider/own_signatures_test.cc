@@ -199,6 +199,57 @@ TEST_P(OwnSignatureTest, CheapKeyStartsNoDeviceUnderAuto) {
   EXPECT_EQ(ours_.Stat("cpu_quicker", "ecdsa") - before, 2000U);
 }
 
+TEST_P(OwnSignatureTest, KeyThatIsSoonFreedNeverLeavesTheCpuUnderAuto) {
+  const Context automatic =
+      Context::With({{"device", GetParam()}, {"ecdsa_programs", "own_signatures_test"}});
+  const auto unrouted = [this] {
+    return ours_.Stat("cpu_quicker", "ecdsa") + ours_.Stat("low_load", "ecdsa");
+  };
+  const Party stock(stock_, NewKey(stock_, "P_384"));
+  const uint64_t before = unrouted();
+  for (int i = 0; i < 300; ++i) ASSERT_EQ(InFile(automatic, stock).Sign(Bytes(48)).status, 1);
+  EXPECT_EQ(unrouted() - before, 300U);
+}
+
+TEST_P(OwnSignatureTest, QueryThatOnlyExcludesAProviderStillOffloads) {
+  for (const char* kind : {"P_384", "ML_DSA_44"}) {
+    if (*kind == 'M' && !OpenSslHas(5)) continue;
+    const Party ours = NewPair(kind).ours;
+    const MdCtxPtr context(EVP_MD_CTX_new());
+    ASSERT_EQ(EVP_DigestSignInit_ex(context.get(), nullptr, nullptr, ours.context, "provider!=fips",
+                                    ours.key.get(), nullptr),
+              1);
+    const Observed signature = Observe(ours.key.get(), [&](uint8_t* output, size_t* length) {
+      return EVP_DigestSign(context.get(), output, length, message_.data(), message_.size());
+    });
+    EXPECT_EQ(signature.status, 1);
+    EXPECT_EQ(Counted(), Split{.device = 1}) << kind;
+  }
+}
+
+TEST_P(OwnSignatureTest, ParametersThatFollowARefusalOutlastAFreshStart) {
+  if (!OpenSslHas(5)) GTEST_SKIP() << "ML-DSA needs OpenSSL 3.5";
+  const auto [ours, stock] = NewPair("ML_DSA_44");
+  const Bytes too_long(256);
+  const Bytes name = RandomBytes(3);
+  const auto sign = [&](const Party& party) {
+    const MdCtxPtr context(EVP_MD_CTX_new());
+    EVP_PKEY_CTX* inner = nullptr;
+    EVP_DigestSignInit_ex(context.get(), &inner, nullptr, party.context, nullptr, party.key.get(),
+                          nullptr);
+    EXPECT_EQ(EVP_PKEY_CTX_set_params(inner, List{Octets("context-string", too_long)}.data()), 0);
+    ERR_clear_error();
+    const List good = {Octets("context-string", name), Number("deterministic", true)};
+    EXPECT_EQ(EVP_PKEY_CTX_set_params(inner, good.data()), 1);
+    EVP_DigestSignInit_ex(context.get(), nullptr, nullptr, party.context, nullptr, nullptr,
+                          nullptr);
+    return Observe(party.key.get(), [&](uint8_t* output, size_t* length) {
+      return EVP_DigestSign(context.get(), output, length, message_.data(), message_.size());
+    });
+  };
+  EXPECT_EQ(sign(ours), sign(stock));
+}
+
 TEST_P(OwnSignatureTest, MldsaHasContextsExternalMuAndBothModes) {
   if (!OpenSslHas(5)) GTEST_SKIP() << "ML-DSA needs OpenSSL 3.5";
   const auto [ours, stock] = NewPair("ML_DSA_44");
@@ -269,17 +320,36 @@ void LoadKeysOfEachForm() {
   }
 }
 
-// It needs a process that has never had a second thread.
+// It needs a process that has no second thread.
 TEST(EcdsaPreferenceTest, BeginsWithAPrivateKeyThatWouldGain) {
 #ifdef __SANITIZE_THREAD__
   GTEST_SKIP() << "ThreadSanitizer starts a thread of its own";
 #endif
   const auto scenario = [] {
     LoadKeysOfEachForm();
-    std::thread([] {}).join();
     const Context ours = Context::With({});
-    Decode(ours, Encode(NewKey(ours, "P_384").get(), EVP_PKEY_KEYPAIR, "PEM", nullptr));
+    const Bytes file = Encode(NewKey(ours, "P_384").get(), EVP_PKEY_KEYPAIR, "PEM", nullptr);
+    std::thread([&] { Decode(ours, file); }).join();
     EXPECT_EQ(ProviderOfEcdsa(ours), "default");
+    Decode(ours, file);
+    EXPECT_EQ(ProviderOfEcdsa(ours), "gpussl");
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(scenario(), testing::ExitedWithCode(0), "");
+}
+
+TEST(SecureHeapTest, MldsaKeyTakesNoMoreOfItThanWithOpenSslAlone) {
+  if (!OpenSslHas(5)) GTEST_SKIP() << "ML-DSA needs OpenSSL 3.5";
+  const auto scenario = [] {
+    CRYPTO_secure_malloc_init(1 << 20, 16);
+    const auto room_taken = [](const Context& context) {
+      const Party party(context, NewKey(context, "ML_DSA_65"));
+      const size_t before = CRYPTO_secure_used();
+      EXPECT_EQ(SignWhole(party, Bytes(32)).status, 1);
+      return CRYPTO_secure_used() - before;
+    };
+    EXPECT_EQ(room_taken(Context::With({})), room_taken(Context::Stock()));
     _exit(testing::Test::HasFailure() ? 1 : 0);
   };
   GTEST_FLAG_SET(death_test_style, "threadsafe");

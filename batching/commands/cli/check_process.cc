@@ -13,27 +13,43 @@ namespace {
 // Counters only grow, so what a process does now is the difference between two readings.
 constexpr auto kBetweenReadings = 200ms;
 
-struct Work {
-  uint64_t rsa_device = 0, rsa_cpu = 0;
-  uint64_t bulk_device = 0, bulk_cpu = 0;  // AES and HMAC.
-  std::string reason;                      // The commonest for the CPU: RSA's, if it has any.
+constexpr const char* kAnyKind = "private";
 
-  [[nodiscard]] bool reached_device() const { return rsa_device != 0 || bulk_device != 0; }
+std::string Capitals(std::string_view name) {
+  std::string text(name);
+  std::ranges::transform(text, text.begin(), [](char c) { return std::toupper(c); });
+  return text;
+}
+
+struct Work {
+  uint64_t key_device = 0, key_cpu = 0;
+  uint64_t bulk_device = 0, bulk_cpu = 0;  // AES and HMAC.
+  std::string reason;           // The commonest for the CPU: the keys', if they have any.
+  std::string kind = kAnyKind;  // Of the keys.
+
+  [[nodiscard]] bool reached_device() const { return key_device != 0 || bulk_device != 0; }
 };
 
 Work WorkBetween(const Counters& before, const Counters& after) {
-  const auto device = [&](Algorithm each) { return after[each].device() - before[each].device(); };
-  const auto cpu = [&](Algorithm each) { return after[each].cpu() - before[each].cpu(); };
-  Work work = {device(kRsa), cpu(kRsa), device(kAes) + device(kHmac), cpu(kAes) + cpu(kHmac)};
-  uint64_t most = 0;
-  for (size_t reason = 0; reason < kCpuReasons.size(); ++reason) {
-    const auto of = [&](Algorithm each) {
-      return after[each].reasons[reason].get() - before[each].reasons[reason].get();
-    };
-    const uint64_t count = work.rsa_device + work.rsa_cpu != 0 ? of(kRsa) : of(kAes) + of(kHmac);
-    if (count > most) work.reason = kCpuReasons[reason].name;
-    most = std::max(most, count);
+  Work work;
+  std::array<uint64_t, kCpuReasons.size()> key_reasons = {}, bulk_reasons = {};
+  for (size_t each = 0; each < after.size(); ++each) {
+    const uint64_t device = after[each].device() - before[each].device();
+    const uint64_t cpu = after[each].cpu() - before[each].cpu();
+    const bool is_bulk = each == kAes || each == kHmac;
+    if (!is_bulk && device + cpu != 0) {
+      work.kind = work.key_device + work.key_cpu == 0 ? Capitals(kAlgorithmNames[each]) : kAnyKind;
+    }
+    (is_bulk ? work.bulk_device : work.key_device) += device;
+    (is_bulk ? work.bulk_cpu : work.key_cpu) += cpu;
+    for (size_t reason = 0; reason < kCpuReasons.size(); ++reason) {
+      (is_bulk ? bulk_reasons : key_reasons)[reason] +=
+          after[each].reasons[reason].get() - before[each].reasons[reason].get();
+    }
   }
+  const auto& reasons = work.key_device + work.key_cpu != 0 ? key_reasons : bulk_reasons;
+  const auto* const most = std::ranges::max_element(reasons);
+  if (*most != 0) work.reason = kCpuReasons[most - reasons.begin()].name;
   return work;
 }
 
@@ -52,7 +68,7 @@ std::map<pid_t, Work> DaemonsRows(const std::string& socket) {
       work.reason = words.back();
       words.pop_back();
     }
-    for (uint64_t* count : {&work.bulk_device, &work.rsa_cpu, &work.rsa_device}) {
+    for (uint64_t* count : {&work.bulk_device, &work.key_cpu, &work.key_device}) {
       std::from_chars(words.back().data(), words.back().data() + words.back().size(), *count);
       words.pop_back();
     }
@@ -77,24 +93,27 @@ std::string Because(const Work& work) {
 }
 
 std::string Totals(const Work& work) {
-  std::string text = std::to_string(work.rsa_device) + " of " +
-                     std::to_string(work.rsa_device + work.rsa_cpu) + " RSA operations";
+  std::string text = std::to_string(work.key_device) + " of " +
+                     std::to_string(work.key_device + work.key_cpu) + " " + work.kind +
+                     " operations";
   if (work.bulk_device != 0) {
     text += " and " + std::to_string(work.bulk_device) + " AES or HMAC updates";
   }
   return text + " ran on the device";
 }
 
-// Describe prints a process's line, and returns whether it has done any work.
+// Describe prints a process's line, and returns whether it has used a key or the device.
 bool Describe(const std::string& who, const Work& all, const Work& recent) {
-  if (recent.rsa_cpu != 0 && !recent.reached_device()) {
+  if (recent.key_cpu != 0 && !recent.reached_device()) {
     Findings::Note(who + " is on the CPU, " + Because(recent) + ": " + Totals(all));
   } else if (all.reached_device()) {
     Findings::Pass(who + " is offloading: " + Totals(all) +
-                   (all.rsa_cpu != 0 ? "; the rest mainly " + Because(all) : ""));
-  } else if (all.rsa_cpu != 0 || all.bulk_cpu != 0) {
-    Findings::Note(who + " is on the CPU, " + Because(all) + ": " +
-                   (all.rsa_cpu != 0 ? Totals(all) : "it has used AES or HMAC, and no RSA"));
+                   (all.key_cpu != 0 ? "; the rest mainly " + Because(all) : ""));
+  } else if (all.key_cpu != 0) {
+    Findings::Note(who + " is on the CPU, " + Because(all) + ": " + Totals(all));
+  } else if (all.bulk_cpu != 0) {
+    Findings::Note(who + " has used only AES or HMAC, on the CPU " + Because(all));
+    return false;
   } else {
     Findings::Note(who + " has loaded gpussl, with no sign of use");
     return false;
@@ -125,7 +144,7 @@ std::vector<Member> Observe(pid_t pid, const std::string& socket) {
       member.all = WorkBetween({}, *now);
       const Work recent = WorkBetween(earlier[each].counters.value_or(*now), *now);
       // A process that has executed a program meanwhile has started its counts again.
-      if (recent.rsa_cpu <= member.all->rsa_cpu) member.recent = recent;
+      if (recent.key_cpu <= member.all->key_cpu) member.recent = recent;
     } else if (!member.seen.why_no_counters.empty()) {
       if (!rows) rows = DaemonsRows(socket);
       if (rows->contains(each)) member.all = rows->at(each);
@@ -190,8 +209,9 @@ int CheckProcess(pid_t pid, const std::string& socket, bool require_device) {
 
   if (!DescribeAll(family)) {
     Findings::Note(
-        "no call has come to gpussl. If the program has had work, its keys are not RSA, it asks "
-        "for another provider, it needs legacy_api = on, or the processes that worked have ended");
+        "no signature has come to gpussl. If the program has had work, its keys are of a kind that "
+        "stays on the CPU, it needs ecdsa_programs for a P-384 key or legacy_api = on, it asks for "
+        "another provider, or the processes that worked have ended");
   }
   if (require_device && !reached) {
     findings.Fail("there is no sign that this program's work has reached the device");
