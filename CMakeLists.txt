@@ -11,10 +11,12 @@ include(cuda/gpu/glibc/glibc.cmake)
 project(gpussl VERSION 0.3.0 LANGUAGES C CXX CUDA)
 
 option(GPUSSL_TESTS "Build the tests and benchmarks" ON)
+option(GPUSSL_BENCHMARKS "With the tests, also build the benchmarks that they do not need" ON)
 option(GPUSSL_WERROR "Treat warnings in the product's source as errors" OFF)
 set(GPUSSL_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 option(GPUSSL_PRECOMPILE "Precompile headers, which is quicker, but which clang-tidy cannot read" OFF)
 set(GPUSSL_KERNELS_FROM "" CACHE PATH "A build folder of this source, whose compiled kernels to use")
+option(GPUSSL_EMULATED_KERNELS_TOO "Take the emulator's kernels from that folder as well" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -1,3 +1,9 @@
+add_executable(tls_load tls/client.cc tls/tls_load.cc)
+target_link_libraries(tls_load PRIVATE OpenSSL::SSL)
+
+if(NOT GPUSSL_BENCHMARKS)
+  return()
+endif()
 find_package(benchmark REQUIRED)
 
 add_executable(kernel_benchmark kernel_benchmark.cc)
@@ -25,9 +31,6 @@ target_link_libraries(gpu_memory PRIVATE gpussl_bench gpussl_batch_support gpuss
 add_executable(sign_once rsa/sign_once.cc)
 target_link_libraries(sign_once PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_link_options(sign_once PRIVATE LINKER:--as-needed)
-
-add_executable(tls_load tls/client.cc tls/tls_load.cc)
-target_link_libraries(tls_load PRIVATE OpenSSL::SSL)
 
 add_executable(tls_breakdown tls/breakdown.cc tls/stopwatches.cc)
 target_link_libraries(tls_breakdown PRIVATE gpussl_bench ${CMAKE_DL_LIBS})

@@ -6,13 +6,8 @@ add_library(gpussl_cuda STATIC
   device/plans.cc
   device/rsa_device.cc
   ec/setup.cc
-  emulator/ecdsa_kernels.cc
   emulator/emulated_processor.cc
-  emulator/emulator_bulk_device.cc
   emulator/fibers.cc
-  emulator/mldsa_kernels.cc
-  emulator/rsa_kernels.cc
-  emulator/rsa_wide_kernels.cc
   gpu/gpu_bulk_device.cc
   gpu/gpu_processor.cc
   gpu/runtime.cc
@@ -30,6 +25,13 @@ target_link_libraries(gpussl_cuda PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 set(kernels gpu/bulk_kernels.cu gpu/ecdsa_kernels.cu gpu/mldsa_kernels.cu gpu/rsa_kernels.cu
   gpu/rsa_wide_kernels.cu)
+set(emulated emulator/ecdsa_kernels.cc emulator/emulator_bulk_device.cc emulator/mldsa_kernels.cc
+  emulator/rsa_kernels.cc emulator/rsa_wide_kernels.cc)
+if(GPUSSL_EMULATED_KERNELS_TOO)
+  list(APPEND kernels ${emulated})
+else()
+  target_sources(gpussl_cuda PRIVATE ${emulated})
+endif()
 if(GPUSSL_KERNELS_FROM)
   list(TRANSFORM kernels PREPEND ${GPUSSL_KERNELS_FROM}/cuda/CMakeFiles/gpussl_cuda.dir/)
   list(TRANSFORM kernels APPEND .o)

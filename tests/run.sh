@@ -40,7 +40,7 @@ PYTEST=(pytest -q -ra -p no:cacheprovider)
 mapfile -t PROVIDER_SUITES < <(basename -s .cc tests/provider/*_test.cc)
 
 build_everything() {
-  configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON -DGPUSSL_PRECOMPILE=ON}
+  configure build -DGPUSSL_TESTS=ON ${CI:+-DGPUSSL_WERROR=ON -DGPUSSL_PRECOMPILE=ON -DGPUSSL_BENCHMARKS=OFF}
   build build
 }
 
@@ -59,7 +59,8 @@ build_variant() {
     configure build
     build build gpussl_cuda
   fi
-  configure "build/$1" "$2" -DGPUSSL_PRECOMPILE=ON -DGPUSSL_KERNELS_FROM="$PWD/build"
+  configure "build/$1" "$2" -DGPUSSL_PRECOMPILE=ON -DGPUSSL_KERNELS_FROM="$PWD/build" \
+    -DGPUSSL_EMULATED_KERNELS_TOO="${EMULATED_KERNELS_TOO:-OFF}"
   build "build/$1" "${@:3}"
 }
 
@@ -134,7 +135,12 @@ stage_timing() {
 # Older sanitizers cannot cope with the address randomisation of recent kernels.
 with_fixed_addresses() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
 
-build_asan() { build_variant asan -DGPUSSL_SANITIZE=address,undefined "$1"; }
+# Under ASan the emulator's kernels take longer to compile than all that the daemon's suites test.
+build_asan() {
+  local too=OFF
+  [ "$1" != daemon_tests ] || too=ON
+  EMULATED_KERNELS_TOO=$too build_variant asan -DGPUSSL_SANITIZE=address,undefined "$1"
+}
 build_tsan() { build_variant tsan -DGPUSSL_SANITIZE=thread "$1"; }
 
 # sanitized asan|tsan TARGET CTEST_LABEL

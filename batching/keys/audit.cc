@@ -84,10 +84,11 @@ void AuditLines::AddUse(std::string_view subject, const Request& request) {
   text_ += "\"done\"}\n";
 }
 
-void AuditLines::AddRefusal(std::string_view subject, const Request* request,
-                            std::string_view why) {
+void AuditLines::AddRefusal(std::string_view subject, const Request* request, std::string_view why,
+                            uint64_t count) {
   JsonWriter json;
   json.Add("reason", why);
+  if (count != 1) json.Add("count", count);
   Begin(subject, request);
   text_.append("\"refused\", ").append(MembersOf(json)).append("}\n");
 }

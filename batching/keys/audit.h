@@ -35,8 +35,10 @@ class AuditLines {
   [[nodiscard]] static std::string SubjectOf(const KeyTag& key, const KeyUser& user);
 
   void AddUse(std::string_view subject, const Request& request);
-  // `request` is null if it is the key's loading that was refused.
-  void AddRefusal(std::string_view subject, const Request* request, std::string_view why);
+  // `request` is null if it is the key's loading that was refused. The line stands for `count` of
+  // that user's refusals.
+  void AddRefusal(std::string_view subject, const Request* request, std::string_view why,
+                  uint64_t count = 1);
 
   [[nodiscard]] std::string_view text() const { return text_; }
   void Clear() { text_.clear(); }

@@ -18,13 +18,14 @@ constexpr Duration kPageTime = 20ms;
 size_t BytesOf(const ListedKey& key) {
   size_t bytes = key.name.size() + key.public_info.size();
   for (const std::string& certificate : key.chain) bytes += certificate.size();
+  for (const ListedKey& earlier : key.replaced) bytes += BytesOf(earlier);
   return bytes;
 }
 
 std::string PublicHalfOf(const WipedBytes& pkcs8) {
   const std::unique_ptr<PrivateKey> key = OpenPrivateKey(pkcs8);
-  if (key->scheme().other_oid != nullptr) return RestrictedPublicInfo(pkcs8);
-  return {key->PublicInfo().begin(), key->PublicInfo().end()};
+  return RestrictedPublicInfo(pkcs8, key->scheme())
+      .value_or(std::string(key->PublicInfo().begin(), key->PublicInfo().end()));
 }
 
 // A list that left keys out for such a reason would pass for their removal.
@@ -47,6 +48,7 @@ std::vector<KeyFolder> Catalog::OpenFolders() const {
 }
 
 KeyPage Catalog::PageAfter(std::string_view name, const Filter& filter) {
+  const Time start = Clock::now();
   const std::vector<KeyFolder> folders = OpenFolders();
   std::set<std::string, std::less<>> names;
   for (const KeyFolder& folder : folders) {
@@ -58,7 +60,9 @@ KeyPage Catalog::PageAfter(std::string_view name, const Filter& filter) {
   // Only a listed key ends a page, since the next begins at a name that the user is told.
   KeyPage page;
   size_t bytes = 0;
-  const Time end = Clock::now() + kPageTime;
+  // Each page reads all the names, which must not be most of its time.
+  const Time ready = Clock::now();
+  const Time end = ready + std::max(kPageTime, 3 * (ready - start));
   for (auto next = names.upper_bound(name); next != names.end() && !page.has_more; ++next) {
     const ListedKey* const key = Look(folders, *next, filter);
     if (key == nullptr) continue;
@@ -85,6 +89,7 @@ const ListedKey* Catalog::Look(const std::vector<KeyFolder>& folders, const std:
       if (!status) continue;
       const auto known = entries_.find(name);
       if (known != entries_.end() && known->second.is_settled &&
+          std::time(nullptr) < known->second.first_grace_end &&
           known->second.stamp == FileStamp::Of(*status)) {
         const Entry& entry = known->second;
         if (!filter(entry.terms, entry.stamp)) return nullptr;
@@ -115,14 +120,30 @@ const ListedKey* Catalog::Read(const KeyFolder& folder, const std::string& name,
   if (!filter(entry.terms, stamp)) return nullptr;
   entry.key = {name, PublicHalfOf(*stored.current.pkcs8), stored.current.chain,
                stored.terms.sign_only};
+  for (const StoredKey::Version& earlier : stored.replaced) {
+    if (!earlier.IsInGrace()) continue;
+    entry.first_grace_end = std::min(entry.first_grace_end, earlier.works_until);
+    try {
+      entry.key->replaced.push_back(
+          {name, PublicHalfOf(*earlier.pkcs8), earlier.chain, stored.terms.sign_only});
+    } catch (const std::invalid_argument&) {
+      // It hides no other.
+    }
+  }
   return &*entry.key;
 }
 
-std::string RestrictedPublicInfo(const WipedBytes& pkcs8) {
+std::optional<std::string> RestrictedPublicInfo(const WipedBytes& pkcs8, const Scheme& scheme) {
+  if (scheme.other_oid == nullptr) return std::nullopt;
   const ErrorsHidden hidden;
   const uint8_t* at = pkcs8.data();
   const OsslPtr<PKCS8_PRIV_KEY_INFO, PKCS8_PRIV_KEY_INFO_free> info(
       d2i_PKCS8_PRIV_KEY_INFO(nullptr, &at, std::ssize(pkcs8)));
+  const ASN1_OBJECT* algorithm = nullptr;
+  if (info && PKCS8_pkey_get0(&algorithm, nullptr, nullptr, nullptr, info.get()) == 1 &&
+      OBJ_obj2nid(algorithm) == OBJ_txt2nid(scheme.oid)) {
+    return std::nullopt;
+  }
   const PkeyPtr whole(info ? EVP_PKCS82PKEY_ex(info.get(), PrivateContext(), nullptr) : nullptr);
   if (!whole) throw std::invalid_argument("it is damaged");
   return PublicInfoOf(whole.get());

@@ -11,6 +11,7 @@
 #include "batching/keys/file_stamp.h"
 #include "batching/keys/key_folder.h"
 #include "batching/keys/listing.h"
+#include "batching/schemes/scheme.h"
 
 namespace gpussl {
 
@@ -39,6 +40,7 @@ class Catalog {
     bool is_settled;
     KeyTerms terms;
     std::optional<ListedKey> key;  // Absent until someone may see it.
+    int64_t first_grace_end = INT64_MAX;
   };
 
   [[nodiscard]] std::vector<KeyFolder> OpenFolders() const;
@@ -52,8 +54,10 @@ class Catalog {
   std::map<std::string, Entry> entries_;
 };
 
-// RestrictedPublicInfo takes a key whose scheme has an `other_oid`. Unlike PrivateKey's, its
-// SubjectPublicKeyInfo has any restrictions on the key's use. It throws std::invalid_argument.
-[[nodiscard]] std::string RestrictedPublicInfo(const WipedBytes& pkcs8);
+// RestrictedPublicInfo returns nothing unless the key has its scheme's `other_oid`. Unlike
+// PrivateKey's, its SubjectPublicKeyInfo has any restrictions on the key's use. It throws
+// std::invalid_argument.
+[[nodiscard]] std::optional<std::string> RestrictedPublicInfo(const WipedBytes& pkcs8,
+                                                              const Scheme& scheme);
 
 }  // namespace gpussl

@@ -1,7 +1,9 @@
 // Leave for one user to use one held key, and the books that are kept of it.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,15 +14,31 @@
 namespace gpussl {
 
 // What all of one daemon's grants share. Any thread may use it.
-struct Ledger {
+class Ledger {
+ public:
   // Refuse counts a refusal, and tells the log and the audit its cause.
   void Refuse(const KeyTag& key, const KeyUser& user, const Request* request,
               const std::string& why);
+  // Someone who has no key must not fill the disk, and so stop every key. So each user has only so
+  // many lines, and EndSecond writes one for all that had none.
+  void EndSecond();
 
   std::optional<Audit> audit;
   KeyUses uses;  // These two count since the daemon started, for all keys.
   Count refusals;
   std::atomic<uint64_t> folder_changes = 0;  // It rises when a key may have been added.
+
+ private:
+  static constexpr int kLinesAtOnce = 1000;
+
+  struct Allowance {
+    int lines = kLinesAtOnce;
+    uint64_t unwritten = 0;
+    AuditLines summary;  // Of those.
+  };
+
+  std::mutex mutex_;
+  std::map<std::string, Allowance> allowances_;  // By uid, or by the host of a remote user.
 };
 
 // A Grant holds no secret, and any thread may use it. An executor calls Open and Check before the

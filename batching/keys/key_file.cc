@@ -355,26 +355,30 @@ std::string PassphraseFrom(const std::string& source) {
   return value;
 }
 
+std::deque<SecretText> SpellingsOf(std::string_view passphrase) {
+  std::deque<SecretText> spellings;
+  const auto add = [&](std::string_view text) {
+    for (const char* const ending : {"", "\r"}) {
+      SecretText& spelling = spellings.emplace_back("");
+      spelling.reserve(text.size() + 1);
+      spelling.append(text).append(ending);
+    }
+  };
+  add(WithoutByteOrderMark(passphrase));
+  if (spellings[0].size() != passphrase.size()) add(passphrase);
+  return spellings;
+}
+
 PkeyPtr DecodeKey(std::string_view file, std::optional<std::string_view> passphrase,
                   const std::string& name) {
   if (file.empty()) throw KeyError(name + " is empty");
   if (file.size() > kLargestKeyFile) throw KeyError(name + " is too large for a key, over 1 MiB");
   const ErrorsHidden hidden;
   if (!passphrase) return Open(file, {nullptr, name});
-  // The openssl command takes the CR and the byte order mark of a passphrase's file for part of the
-  // passphrase, so a key that it encrypted may need either.
-  const std::string_view plain = WithoutByteOrderMark(*passphrase);
-  std::vector<std::pair<std::string_view, std::string_view>> spellings = {{plain, ""},
-                                                                          {plain, "\r"}};
-  if (plain.size() != passphrase->size()) {
-    spellings.insert(spellings.end(), {{*passphrase, ""}, {*passphrase, "\r"}});
-  }
+  const std::deque<SecretText> spellings = SpellingsOf(*passphrase);
   for (size_t i = 0;; ++i) {
-    SecretText spelling("");
-    spelling.reserve(passphrase->size() + 1);
-    spelling.append(spellings[i].first).append(spellings[i].second);
     try {
-      return Open(file, {&spelling, name});
+      return Open(file, {&spellings[i], name});
     } catch (const PassphraseError&) {
       if (i + 1 == spellings.size()) throw;
     }

@@ -2,6 +2,7 @@
 // here prompts, or leaves an entry in OpenSSL's queue of errors.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -28,6 +29,10 @@ class KeyError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+// The openssl command takes the CR and the byte order mark of a passphrase's file for part of the
+// passphrase, so what it has encrypted may need any of these spellings.
+std::deque<SecretText> SpellingsOf(std::string_view passphrase);
 
 // DecodeKey throws KeyError, in which it calls the bytes `name`. The key may be of any algorithm.
 //

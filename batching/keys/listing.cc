@@ -66,6 +66,11 @@ std::string FormatKeyPage(const KeyPage& page) {
     PutString(key.public_info, bytes);
     PutStrings(key.chain, bytes);
     PutNumber(key.sign_only ? 1 : 0, bytes);
+    PutNumber(key.replaced.size(), bytes);
+    for (const ListedKey& earlier : key.replaced) {
+      PutString(earlier.public_info, bytes);
+      PutStrings(earlier.chain, bytes);
+    }
   }
   PutNumber(page.has_more ? 1 : 0, bytes);
   PutStrings(page.folders, bytes);
@@ -81,6 +86,9 @@ KeyPage ParseKeyPage(std::string_view bytes) {
     key.public_info = TakeString(bytes);
     key.chain = TakeStrings(bytes);
     key.sign_only = TakeNumber(bytes) != 0;
+    for (size_t earlier = TakeNumber(bytes); earlier != 0; --earlier) {
+      key.replaced.push_back({key.name, TakeString(bytes), TakeStrings(bytes), key.sign_only});
+    }
     Require(IsKeyName(key.name) && (page.keys.empty() || page.keys.back().name < key.name));
     page.keys.push_back(std::move(key));
   }

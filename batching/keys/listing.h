@@ -15,6 +15,7 @@ struct ListedKey {
   std::string public_info;         // A SubjectPublicKeyInfo in DER, as a reference has it.
   std::vector<std::string> chain;  // Certificates in DER, the key's own first.
   bool sign_only = false;
+  std::vector<ListedKey> replaced;  // Those in their grace, which have none of their own.
 };
 
 // A listing comes a page at a time, so that no answer is large or takes long.

@@ -32,8 +32,7 @@ uint64_t Queue::Work::CpuSliceWeight() const {
 
 Queue::Queue(size_t cpu_threads, Counters& counters)
     : counters_(counters),
-      cpu_(
-          "gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
+      cpu_("gpussl-cpu", cpu_threads, [this](size_t thread) { ServeCpu(thread); }, all_asleep_) {
   const std::lock_guard lock(mutex_);
   cpu_.Wake(1);
   if (cpu_.awake() == 0) throw std::runtime_error("no thread could be started");

@@ -142,7 +142,8 @@ Decryption::Decryption(std::shared_ptr<const TokenKey> key, const CK_MECHANISM& 
 void Decryption::Run(Bytes ciphertext, Output<uint8_t>& plaintext) const {
   const Codec& codec = key_->codec();
   const Codec::Wish wish = method_.WishFor(ciphertext.size());
-  Require(codec.WhyNot(wish) == nullptr, CKR_ENCRYPTED_DATA_LEN_RANGE);
+  Require(codec.WhyNot(wish) == nullptr && ciphertext.size() == codec.EncodedBytes(wish),
+          CKR_ENCRYPTED_DATA_LEN_RANGE);
   if (plaintext.is_question()) {
     std::ignore = plaintext.Reserve(codec.OutputBytes(wish));
     return;

@@ -14,14 +14,23 @@ constexpr Duration kLongListsLife = 1s;
 
 std::vector<CK_OBJECT_HANDLE> Token::Search(std::span<const CK_ATTRIBUTE> wanted) {
   Refresh();
-  std::vector<CK_OBJECT_HANDLE> handles;
   const std::shared_lock lock(mutex_);
-  for (const auto& [name, entry] : entries_) {
-    for (const std::shared_ptr<const Object>& object : entry.objects) {
-      if (object->Matches(wanted)) handles.push_back(object->handle);
+  const auto among = [&](Objects Entry::*which) {
+    std::vector<CK_OBJECT_HANDLE> handles;
+    for (const auto& [name, entry] : entries_) {
+      for (const std::shared_ptr<const Object>& object : entry.*which) {
+        if (object->Matches(wanted)) handles.push_back(object->handle);
+      }
     }
-  }
-  return handles;
+    return handles;
+  };
+  // For each handshake, Java looks up the ID that it first saw, and then the issuers by subject.
+  const auto is_exact = [](const CK_ATTRIBUTE& each) {
+    return each.type == CKA_ID || each.type == CKA_SUBJECT;
+  };
+  const std::vector<CK_OBJECT_HANDLE> current = among(&Entry::objects);
+  return current.empty() && std::ranges::any_of(wanted, is_exact) ? among(&Entry::replaced)
+                                                                  : current;
 }
 
 std::shared_ptr<const Object> Token::At(CK_OBJECT_HANDLE handle) {
@@ -68,12 +77,8 @@ Token::Entry Token::EntryFor(ListedKey listed) const {
   if (known != entries_.end() && known->second.listed == listed) return known->second;
   Entry entry = {.listed = std::move(listed)};
   entry.objects = ObjectsOf(daemon_, entry.listed);
-  if (known == entries_.end()) return entry;
-  const auto is_of_another_key = [&entry](const std::shared_ptr<const Object>& object) {
-    return object->key->reference().public_info != entry.listed.public_info;
-  };
-  for (const Objects* earlier : {&known->second.objects, &known->second.replaced}) {
-    std::ranges::copy_if(*earlier, std::back_inserter(entry.replaced), is_of_another_key);
+  for (const ListedKey& earlier : entry.listed.replaced) {
+    std::ranges::move(ObjectsOf(daemon_, earlier), std::back_inserter(entry.replaced));
   }
   return entry;
 }

@@ -28,9 +28,7 @@ class Token {
   struct Entry {
     ListedKey listed;
     Objects objects;
-    // Those of the keys that this one has replaced. No search finds them, but a program that has
-    // one can go on with it for its grace.
-    Objects replaced;
+    Objects replaced;  // Those of the keys that this one has replaced, for their grace.
   };
   using Entries = std::map<std::string, Entry>;
 

@@ -18,7 +18,24 @@ fi
 name=$1 domains=$2 reference=$REFERENCES/$1.pem
 shift 2
 
-if openssl x509 -in "$reference" -noout -checkend $((DAYS_BEFORE_EXPIRY * 86400)) >/dev/null 2>&1; then
+# The mark outlasts a reload that fails, so that the next run tries again.
+mark=$reference.reload
+reload() {
+  sh -c "$RELOAD"
+  rm "$mark"
+}
+
+is_good() {
+  local domain
+  openssl x509 -in "$reference" -noout -checkend $((DAYS_BEFORE_EXPIRY * 86400)) || return
+  IFS=, read -ra list <<<"$domains"
+  for domain in "${list[@]}"; do
+    openssl x509 -in "$reference" -noout -checkhost "$domain" | grep -F ' does match ' || return
+  done
+}
+
+if is_good >/dev/null 2>&1; then
+  [ ! -e "$mark" ] || reload
   exit 0
 fi
 
@@ -28,5 +45,6 @@ openssl req -new -key "$reference" -subj / -addext "subjectAltName=DNS:${domains
   -out "$scratch/request.pem"
 certbot certonly --non-interactive --csr "$scratch/request.pem" --cert-path "$scratch/cert.pem" \
   --chain-path "$scratch/chain.pem" --fullchain-path "$scratch/fullchain.pem" "$@"
+touch "$mark"
 gpussl key certify --keys "$KEYS" --cert "$scratch/fullchain.pem" --out "$reference" -- "$name"
-sh -c "$RELOAD"
+reload

@@ -210,9 +210,7 @@ int Sign(void* context, uint8_t* out, size_t* length, size_t room, const uint8_t
   if (signature.is_held() && out == nullptr) return Measure(signature, length);
   return Produce(
       signature, out, length, room,
-      [&](Signer& signer, std::span<uint8_t> to) {
-        return signer.Sign({in, in_length}, to);
-      },
+      [&](Signer& signer, std::span<uint8_t> to) { return signer.Sign({in, in_length}, to); },
       [&] { return Forward<kId, SignFn>::Call(context, out, length, room, in, in_length); });
 }
 

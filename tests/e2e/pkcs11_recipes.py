@@ -87,6 +87,13 @@ class User:
         assert process.returncode == 0, f"{script}\n{said}"
         return said
 
+    def replace_key(self):
+        key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        self.run(
+            f"openssl req -x509 {key} -keyout next.key -out next.crt\n"
+            "sudo gpussl key add signer --in next.key --cert next.crt --out signer.ref --replace"
+        )
+
     def uses(self):
         return self.daemon.status()["held_keys"]["cpu"]
 

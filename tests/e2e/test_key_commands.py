@@ -114,6 +114,7 @@ def test_allow_and_deny(site):
     expect_failure(site.command("deny", "www", "60001", "nobodi"), "there is no such user")
     expect_failure(site.command("allow", "www", "a b@c"), "USER@HOST has letters")
     assert "60002 was not on the list" in succeed(site.command("deny", "www", "60002"))
+    expect_failure(site.command("deny", "www", "ann@example.test"), "unless that is the user 60001")
     succeed(site.command("deny", "www", "65534", "app@web*"))
     assert site.listed()["allow"] == ["60001", "app@db1"]
 
@@ -146,6 +147,38 @@ def test_only_remove_deletes_a_replaced_key(site, folder):
     assert [path.name for path in site.keys.iterdir()] == ["changes.log"]
 
 
+def test_another_folders_file_keeps_its_limit_and_only_its_own_certificates(site, folder):
+    second, certificate = make_pair(folder / "second", "rsa2048")
+    succeed(site.add("--sign-only", "--cert", site.certificate))
+    succeed(site.add("--replace", "--cert", certificate, key=second))
+    succeed(site.add(name="copy", key=site.keys / "www.key", out=folder / "copy.ref"))
+    copy = site.listed("copy")
+    assert (copy["sign_only"], copy["certificates"]) == (True, 1)
+
+
+def test_a_replacement_says_what_it_does_not_do(site, folder):
+    succeed(site.add("--cert", site.certificate))
+    assert "goes on working" in site.add("--replace", "--grace", 0).stderr
+    second, _ = make_pair(folder / "second", "p256")
+    assert "loses the replaced key's certificates" in site.add("--replace", key=second).stderr
+
+
+def test_rotation_refuses_an_unknown_name_and_a_key_with_no_certificate(site, folder):
+    succeed(site.add("--cert", site.certificate))
+    (new := folder / "new").mkdir()
+    second, certificate = make_pair(folder / "second", "p256")
+    variables = {"KEYS": site.keys, "REFERENCES": folder, "CHECK": "true", "RELOAD": "true"}
+    path = f"{BUILD}:{os.environ['PATH']}"
+    before = files_under(site.keys)
+    for name, text, cause in (
+        ("www", second.read_text(), "has no certificate"),
+        ("wwww", second.read_text() + certificate.read_text(), "wwww"),
+    ):
+        (new / f"{name}.pem").write_text(text)
+        expect_failure(run(ROOT / "examples/keys/rotate.sh", new, PATH=path, **variables), cause)
+        assert files_under(site.keys) == before
+
+
 def test_certificates_beside_a_key_go_into_its_reference(site, folder):
     _, issuer = make_pair(folder / "issuer", name="issuer")
     own, other = site.certificate.read_text(), issuer.read_text()
@@ -164,6 +197,10 @@ def test_certificates_beside_a_key_go_into_its_reference(site, folder):
     out = folder / "other.ref"
     succeed(site.add("--pass", "env:SECRET", name="other", key=bundle, out=out, SECRET="sesame"))
     assert out.read_text().endswith(own + other)
+    (secret := folder / "secret").write_bytes(b"sesame\r\n")
+    openssl("pkcs12", "-export", *parts, "-passout", f"file:{secret}", "-out", bundle)
+    succeed(site.add("--pass", f"file:{secret}", name="crlf", key=bundle, out=folder / "crlf.ref"))
+    assert (folder / "crlf.ref").read_text().endswith(own + other)
     der.write_bytes(ssl.PEM_cert_to_DER_cert(own))
     succeed(site.command("certify", "other", "--cert", der, "--out", out))
     assert out.read_text().endswith("-----END PRIVATE KEY-----\n" + own)

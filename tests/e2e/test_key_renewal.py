@@ -158,7 +158,11 @@ def test_a_key_that_never_leaves_the_daemon_gets_its_certificates(site):
     generate = ["generate", "held.test", "--type", "p256", "--allow", WORKERS_USER]
     succeed(site.command(*generate, "--out", site.reference))
     renew = [EXAMPLES / "certbot-csr.sh", "held.test", "held.test,www.held.test", *site.certbot]
-    succeed(site.script(*renew, RELOAD="true"))
+    succeed(site.script(*renew[:2], "held.test", *site.certbot, RELOAD="true"))
+    # Another name makes it due, and a reload that fails is tried again.
+    assert site.script(*renew, RELOAD="false").returncode == 1
+    assert succeed(site.script(*renew, RELOAD="echo reloaded")) == "reloaded\n"
+    assert succeed(site.script(*renew, RELOAD="echo reloaded")) == ""
     assert "www.held.test" in openssl("x509", "-in", site.reference, "-ext", "subjectAltName")
 
     with site.serving():
@@ -168,7 +172,7 @@ def test_a_key_that_never_leaves_the_daemon_gets_its_certificates(site):
         succeed(site.script(*renew, DAYS_BEFORE_EXPIRY=5000))
         assert site.newest_certificate() != old
         site.await_the_newest_certificate()
-    assert [change["action"] for change in site.changes()] == ["generate", "certify", "certify"]
+    assert [change["action"] for change in site.changes()] == ["generate", *["certify"] * 3]
 
 
 def test_no_handshake_fails_while_keys_are_rotated():

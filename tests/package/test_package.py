@@ -27,7 +27,8 @@ def test_p11_kit_finds_the_pkcs11_module(machine, packages):
     listed = machine.run("p11-kit list-modules")
     assert f"gpussl: {INSTALLED}\n" in listed and "token:" not in listed
     machine.drop_in("gpussl", EMULATOR)
-    machine.run("useradd signer; USER=signer\n" + recipe("Setting up").replace("sudo ", ""))
+    steps = recipe("Setting up") + recipe("Adding a key", 1)
+    machine.run("useradd signer; USER=signer\n" + steps.replace("sudo ", ""))
     assert "token: gpussl" in machine.run(f"{as_user('signer')} p11-kit list-modules")
 
 

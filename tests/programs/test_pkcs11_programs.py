@@ -72,9 +72,11 @@ def test_java(user):  # noqa: F811
             client = ["s_client", "-quiet", "-verify_return_error", "-connect", f"127.0.0.1:{port}"]
             for version in ("-tls1_2", "-tls1_3"):
                 assert openssl(*client, *trust, version) == "Hello from Java\n"
+            assert user.uses() == before + 2
+            user.replace_key()
+            assert openssl(*client, *trust) == "Hello from Java\n"
         finally:
             os.kill(server.pid, signal.SIGKILL)
-    assert user.uses() == before + 2
 
 
 @pytest.mark.parametrize("kind", ["rsa2048"])

@@ -328,7 +328,7 @@ TEST(EcdsaPreferenceTest, BeginsWithAPrivateKeyThatWouldGain) {
   const auto scenario = [] {
     LoadKeysOfEachForm();
     const Context ours = Context::With({});
-    const Bytes file = Encode(NewKey(ours, "P_384").get(), EVP_PKEY_KEYPAIR, "PEM", nullptr);
+    const std::string file = Encode(NewKey(ours, "P_384").get(), EVP_PKEY_KEYPAIR, "PEM", nullptr);
     std::thread([&] { Decode(ours, file); }).join();
     EXPECT_EQ(ProviderOfEcdsa(ours), "default");
     Decode(ours, file);

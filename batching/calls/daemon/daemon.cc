@@ -86,6 +86,7 @@ void Daemon::ForgetKeys() {
   sessions_.reset();
   remote_.reset();
   keyring_.reset();
+  ledger_->EndSecond();
 }
 
 bool Daemon::AwaitEvents(Duration timeout) {
@@ -177,6 +178,7 @@ void Daemon::EndSecond(Time now) {
   const AlgorithmCounters signing = SigningOf(running_.last_second);
   running_.device_per_s = per_second(signing.device());
   running_.cpu_per_s = per_second(signing.cpu());
+  ledger_->EndSecond();
   LogTroubles();
   FlushEvents(now);
   NotifySystemd("WATCHDOG=1");

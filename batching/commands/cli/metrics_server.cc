@@ -34,8 +34,9 @@ ListenAddress ParseListenAddress(std::string_view text, uint16_t usual_port) {
   const auto port =
       colon == std::string_view::npos ? std::nullopt : ParseNumber(text.substr(colon + 1));
   if (!port || *port > UINT16_MAX || (!bracketed && host.find(':') != std::string_view::npos)) {
-    const std::string end = ":" + std::to_string(usual_port);
-    throw std::invalid_argument("give HOST:PORT, such as 127.0.0.1" + end + " or [::1]" + end);
+    const std::string usual = std::to_string(usual_port);
+    throw std::invalid_argument("give HOST:PORT, such as 127.0.0.1:" + usual +
+                                " or [::1]:" + usual);
   }
   return {std::string(host), static_cast<uint16_t>(*port)};
 }

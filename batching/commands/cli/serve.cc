@@ -48,8 +48,8 @@ void AddGateway(const std::string& text, fleet::RelayOptions& relay) {
   char usual[INET6_ADDRSTRLEN] = {};
   const bool is_six = inet_pton(AF_INET6, parts.host.c_str(), &six) == 1 &&
                       inet_ntop(AF_INET6, &six, usual, sizeof(usual)) != nullptr;
-  const std::string address =
-      (is_six ? '[' + std::string(usual) + ']' : parts.host) + ":" + std::to_string(parts.port);
+  const std::string address = (is_six ? std::string("[").append(usual) + ']' : parts.host) + ":" +
+                              std::to_string(parts.port);
   if (std::ranges::count(relay.gateways, address) == 0) relay.gateways.push_back(address);
   if (relay.gateways.size() > fleet::kMostGateways) {
     throw std::invalid_argument("a relay has " + std::to_string(fleet::kMostGateways) +

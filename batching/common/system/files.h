@@ -23,7 +23,7 @@ class Replacement {
   struct Manner {
     bool nameless;      // It has no path before Commit, so that even a kill leaves nothing.
     bool keeps_access;  // It gets the mode and owner of the file that it replaces, if there is one.
-    bool is_secret = false;  // It is then closed to other users, whatever that file was.
+    bool is_secret;     // It is then closed to other users, whatever that file was.
   };
 
   // `mode` is for a file that does not get another's.

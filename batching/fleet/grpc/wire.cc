@@ -4,6 +4,8 @@
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <algorithm>
+
 #include "cuda/base/wiped.h"
 
 namespace gpussl::fleet {
@@ -38,13 +40,25 @@ Message* Parse(std::string_view bytes, pb::Arena& arena) {
   return message->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? message : nullptr;
 }
 
+void PutKey(ListedKey& key, v1::Key& to) {
+  to.set_name(std::move(key.name));
+  to.set_public_info(std::move(key.public_info));
+  for (std::string& certificate : key.chain) to.add_certificates(std::move(certificate));
+  to.set_sign_only(key.sign_only);
+}
+
+ListedKey KeyOf(const v1::Key& key) {
+  return {key.name(),
+          key.public_info(),
+          {key.certificates().begin(), key.certificates().end()},
+          key.sign_only()};
+}
+
 void PutPage(KeyPage& page, v1::Answer& to) {
   for (ListedKey& key : page.keys) {
     v1::Key& entry = *to.add_keys();
-    entry.set_name(std::move(key.name));
-    entry.set_public_info(std::move(key.public_info));
-    for (std::string& certificate : key.chain) entry.add_certificates(std::move(certificate));
-    entry.set_sign_only(key.sign_only);
+    PutKey(key, entry);
+    for (ListedKey& earlier : key.replaced) PutKey(earlier, *entry.add_replaced());
   }
   to.set_has_more(page.has_more);
 }
@@ -53,10 +67,8 @@ std::unique_ptr<KeyPage> PageOf(const v1::Answer& answer) {
   if (answer.keys().empty()) return nullptr;
   auto page = std::make_unique<KeyPage>();
   for (const v1::Key& key : answer.keys()) {
-    page->keys.push_back({key.name(),
-                          key.public_info(),
-                          {key.certificates().begin(), key.certificates().end()},
-                          key.sign_only()});
+    ListedKey& listed = page->keys.emplace_back(KeyOf(key));
+    std::ranges::transform(key.replaced(), std::back_inserter(listed.replaced), KeyOf);
   }
   page->has_more = answer.has_more();
   return page;

@@ -50,8 +50,7 @@ std::string Diagnose(const std::string& address, const Identity& identity) {
     return "";
   }
   // It stops before this side's certificate, whose lack the gateway would log as a fault.
-  SSL_set_cert_cb(
-      tls.get(), [](SSL*, void*) { return -1; }, nullptr);
+  SSL_set_cert_cb(tls.get(), [](SSL*, void*) { return -1; }, nullptr);
   SSL_connect(tls.get());
   const STACK_OF(X509)* const shown = SSL_get_peer_cert_chain(tls.get());
   if (sk_X509_num(shown) <= 0) return "it makes no TLS handshake; it is no gateway, or is full";

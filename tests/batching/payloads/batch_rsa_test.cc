@@ -117,9 +117,8 @@ TEST_P(BatchRsaTest, ManyKeysAndEachMessageHasItsOwnStatus) {
     keys[0].Drop(name);  // This one is for the CPU.
   }
   std::vector<uint32_t> handles(keys.size());
-  std::ranges::transform(keys, handles.begin(), [&](const RawKey& key) {
-    return Import({stock_, key});
-  });
+  std::ranges::transform(keys, handles.begin(),
+                         [&](const RawKey& key) { return Import({stock_, key}); });
   std::vector<Item> items(on_gpu() ? 10'000 : 30);
   for (size_t i = 0; i < items.size(); ++i) {
     items[i] =

@@ -292,6 +292,13 @@ TEST_F(Pkcs11KeysTest, KeysComeAndGoWithNoRestart) {
   EXPECT_EQ(Sign(first, {CKM_EDDSA}, {1}).output, by_first);
   EXPECT_EQ(Read(first, CKA_ID), first_id);
   EXPECT_NE(Read(second, CKA_ID), first_id);
+  Bytes id = first_id.output;
+  const auto by_first_id = [&] {
+    return module_.Search(session_, {{CKA_ID, id.data(), id.size()}});
+  };
+  EXPECT_EQ(std::ranges::count(by_first_id(), first), 1);
+  daemon_.Key({"remove", "www", "--replaced"});
+  EXPECT_TRUE(by_first_id().empty());
 
   daemon_.Key({"remove", "www"});
   EXPECT_EQ(Sign(second, {CKM_EDDSA}, {1}).code, CKR_KEY_HANDLE_INVALID);

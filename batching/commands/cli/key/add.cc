@@ -9,6 +9,7 @@
 #include "batching/commands/cli/key/reference_file.h"
 #include "batching/commands/cli/key/users.h"
 #include "batching/common/system/files.h"
+#include "batching/common/system/say.h"
 #include "batching/common/system/text.h"
 #include "batching/keys/key_file.h"
 #include "batching/schemes/private_key.h"
@@ -60,6 +61,7 @@ struct NewKey {
   std::string name;
   StoredKey::Version version;
   std::string dh_parameters;
+  bool sign_only = false;
 };
 
 NewKey ReadNewKey(const std::string& name, const std::string& path, const std::string* passphrase,
@@ -72,6 +74,13 @@ NewKey ReadNewKey(const std::string& name, const std::string& path, const std::s
 
   PublicBlocks beside = PublicBlocksBesideKey(file, passphrase, path, !wishes.cert);
   made.dh_parameters = std::move(beside.dh_parameters);
+  if (file.starts_with(kHeldKeyHeading)) {
+    // Another folder's file has a limit on the key, and the certificates of earlier keys too.
+    const StoredKey held =
+        ParseStoredKey({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
+    made.sign_only = held.terms.sign_only;
+    beside.certificates = held.current.chain;
+  }
   const std::string source = wishes.cert ? PathFor(*wishes.cert, name) : path;
   made.version.chain = ChainOf(
       facts.public_info, wishes.cert ? ReadCertificates(source) : beside.certificates, source);
@@ -91,7 +100,11 @@ void Succeed(StoredKey& key, StoredKey::Version version, const std::string& name
   };
   if (!is_same(key.current) && !wishes.replace) {
     throw std::runtime_error("another key is already held as " + name +
-                             "; give --replace, or choose another name");
+                             "; give --replace, or choose another name. gpussl key reference "
+                             "writes that key's reference");
+  }
+  if (is_same(key.current) && wishes.grace) {
+    Say("this is the key that was already held as " + name + ", so it goes on working");
   }
   // Nothing revives a key with no grace, not even a clock that is set back.
   const uint32_t grace = wishes.grace.value_or(kDefaultGrace);
@@ -127,20 +140,21 @@ std::string ReportOn(const std::string& name, const StoredKey& key, const Wishes
 int StoreInFolder(const std::vector<NewKey>& keys, const Wishes& wishes, const char* action) {
   Change change(wishes.place, wishes.place.OpenOrMake(), action);
   std::string report = "Added " + InWords(wishes.names) + ".\n";
-  for (const auto& [name, version, dh_parameters] : keys) {
+  for (const auto& [name, version, dh_parameters, was_sign_only] : keys) {
     const bool is_known = change.folder().StatusOf(name).has_value();
     StoredKey key = is_known ? change.folder().Read(name) : StoredKey{.current = version};
     if (is_known) Succeed(key, version, name, wishes);
-    const bool sign_only = wishes.sign_only || (key.terms.sign_only && !wishes.may_decrypt);
+    const bool sign_only =
+        wishes.sign_only || ((key.terms.sign_only || was_sign_only) && !wishes.may_decrypt);
     key.terms = wishes.users.value_or(key.terms);
     key.terms.sign_only = sign_only;
 
     const std::string path = PathFor(*wishes.out, name);
     change.PutReference(path, ReferenceFile(name, key, path, dh_parameters));
     if (keys.size() == 1) report = ReportOn(name, key, wishes);
-    change.Put(
-        name, std::move(key),
-        is_known && wishes.MayTakeRights() ? Change::Rights::kMayShrink : Change::Rights::kKept);
+    change.Put(name, std::move(key),
+               is_known && (wishes.MayTakeRights() || was_sign_only) ? Change::Rights::kMayShrink
+                                                                     : Change::Rights::kKept);
   }
   return change.Commit(report + (IsFolderClaimed(change.folder())
                                      ? "The daemon holds it now.\n"

@@ -52,9 +52,11 @@ Chain CertificatesOf(PKCS12* bundle, const std::string* passphrase, const std::s
   EVP_PKEY* key = nullptr;
   X509* own = nullptr;
   STACK_OF(X509)* others = nullptr;
-  const SecretText plain(
-      std::string(passphrase != nullptr ? WithoutByteOrderMark(*passphrase) : ""));
-  if (PKCS12_parse(bundle, plain.c_str(), &key, &own, &others) != 1) {
+  const auto opens = [&](const SecretText& spelling) {
+    return PKCS12_parse(bundle, spelling.c_str(), &key, &own, &others) == 1;
+  };
+  if (std::ranges::none_of(SpellingsOf(passphrase != nullptr ? *passphrase : std::string_view()),
+                           opens)) {
     Say("the certificates in " + path +
         " cannot be read, as when their cipher is retired; the reference has them only with "
         "--cert");

@@ -10,6 +10,7 @@
 #include "batching/calls/daemon/admission.h"
 #include "batching/commands/cli/key/facts.h"
 #include "batching/common/system/outlet.h"
+#include "batching/common/system/say.h"
 
 namespace gpussl::cli {
 namespace {
@@ -30,6 +31,8 @@ ChangeLog::ChangeLog(const KeyFolder& folder, std::string action)
       action_(std::move(action)),
       user_(UserName(getuid())),
       login_uid_(LoginUid()) {
+  if (flock(folder.fd(), LOCK_EX | LOCK_NB) == 0) return;
+  if (errno == EWOULDBLOCK) Say("waiting for another command that is changing " + folder.path());
   if (flock(folder.fd(), LOCK_EX) != 0) ThrowErrno("cannot lock " + folder.path());
 }
 

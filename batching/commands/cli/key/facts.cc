@@ -41,8 +41,7 @@ KeyFacts FactsOf(const StoredKey::Version& key, const std::string& in_words) try
 
 std::string TruePublicInfoOf(const StoredKey::Version& key, const std::string& in_words) try {
   KeyFacts facts = FactsOf(key, in_words);
-  if (facts.scheme->other_oid == nullptr) return std::move(facts.public_info);
-  return RestrictedPublicInfo(*key.pkcs8);
+  return RestrictedPublicInfo(*key.pkcs8, *facts.scheme).value_or(std::move(facts.public_info));
 } catch (const std::invalid_argument& error) {
   throw std::runtime_error("cannot use " + in_words + ": " + error.what());
 }

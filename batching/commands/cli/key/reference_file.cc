@@ -7,6 +7,7 @@
 #include "batching/commands/cli/key/certificates.h"
 #include "batching/commands/cli/key/facts.h"
 #include "batching/common/system/files.h"
+#include "batching/common/system/say.h"
 #include "batching/common/system/text.h"
 #include "batching/keys/key_file.h"
 #include "batching/keys/reference.h"
@@ -53,10 +54,13 @@ void RequirePlaceForReference(const std::string& path, const std::string& keys_f
 std::string ReferenceFile(const std::string& name, const StoredKey& key, const std::string& path,
                           const std::string& dh_parameters) {
   const PublicBlocks earlier = PublicBlocksIn(ContentOf(path), path);
-  if (!earlier.certificates.empty() && key.current.chain.empty() &&
-      !Keeps(key, earlier.certificates)) {
-    throw std::runtime_error(path + " has certificates that would be lost; give the key's " +
-                             "certificates with --cert, or choose another --out");
+  if (!earlier.certificates.empty() && key.current.chain.empty()) {
+    if (!Keeps(key, earlier.certificates)) {
+      throw std::runtime_error(path + " has certificates that would be lost; give the key's " +
+                               "certificates with --cert, or choose another --out");
+    }
+    Say(path + " loses the replaced key's certificates; if a server takes its certificate from " +
+        "that file, give it the new one with gpussl key certify");
   }
   return ReferenceInPem({name, TruePublicInfoOf(key.current, name)}) + InPem(key.current.chain) +
          (dh_parameters.empty() ? earlier.dh_parameters : dh_parameters);

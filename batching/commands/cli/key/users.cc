@@ -48,7 +48,16 @@ bool AddUser(KeyTerms& terms, const std::string& who) {
 
 bool DropUser(KeyTerms& terms, const std::string& who) {
   const std::optional<uid_t> uid = LocalUser(who);
-  return std::erase(terms.remote_users, who) + (uid ? std::erase(terms.users, *uid) : 0) != 0;
+  if (std::erase(terms.remote_users, who) + (uid ? std::erase(terms.users, *uid) : 0) != 0)
+    return true;
+  // A directory that is down, or has deleted the user, makes that name look like a remote one.
+  for (const uid_t each : terms.users) {
+    if (uid || getpwuid(each) != nullptr) continue;
+    throw std::runtime_error(who + " is not on the list, unless that is the user " +
+                             std::to_string(each) +
+                             ", whose name this host does not know; if so, deny that number");
+  }
+  return false;
 }
 
 std::vector<std::string> UsersOf(const KeyTerms& terms) {
