@@ -74,9 +74,7 @@ std::string InWords(int error, const X509& culprit, int depth, Role role) {
   }
 }
 
-Edition EditionOf(std::string_view file) {
-  return Edition::Of({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
-}
+Edition EditionOf(std::string_view file) { return Edition::Of(BytesIn(file)); }
 
 // OpenSSL passes over a block that does not begin its line, and over anything in DER. That must not
 // be the fate of a list of revoked certificates.

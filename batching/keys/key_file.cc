@@ -272,10 +272,6 @@ PkeyPtr FromPem(std::string_view ascii, const Attempt& attempt) {
   }
 }
 
-std::span<const uint8_t> BytesIn(std::string_view file) {
-  return {reinterpret_cast<const uint8_t*>(file.data()), file.size()};
-}
-
 // TextOf is empty for DER, since AsAscii would branch on the bytes of a key in that.
 std::string TextOf(std::string_view file) {
   const std::span<const uint8_t> bytes = BytesIn(file);

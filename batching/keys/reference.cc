@@ -264,8 +264,7 @@ const Scheme& SchemeOf(const Reference& reference) {
   const ErrorsHidden hidden;
   const PublicParts parts = SplitPublicInfo(reference.public_info);
   if (parts.key.empty()) RefuseAsDamaged();
-  return SchemeOf(*Der<X509_ALGOR, X509_ALGOR_it>(parts.algorithm).get(),
-                  {reinterpret_cast<const uint8_t*>(parts.key.data()), parts.key.size()});
+  return SchemeOf(*Der<X509_ALGOR, X509_ALGOR_it>(parts.algorithm).get(), BytesIn(parts.key));
 }
 
 PkeyPtr PublicKeyOf(const Reference& reference, OSSL_LIB_CTX* context) {

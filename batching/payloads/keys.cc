@@ -5,6 +5,7 @@
 #include "batching/calls/client/held_pipeline.h"
 #include "batching/common/system/errors_hidden.h"
 #include "batching/common/system/public_info.h"
+#include "batching/common/system/text.h"
 #include "batching/payloads/refusal.h"
 
 namespace gpussl::payloads {
@@ -15,10 +16,6 @@ static_assert(GPUSSL_DIGEST_SHA512 - GPUSSL_DIGEST_SHA1 + 1 == kHashes, "both ha
 gpussl_digest NumberOf(const Hash* hash) {
   if (hash == nullptr) return GPUSSL_DIGEST_NONE;
   return static_cast<gpussl_digest>(GPUSSL_DIGEST_SHA1 + (hash - Hashes().data()));
-}
-
-std::span<const uint8_t> BytesIn(std::string_view text) {
-  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
 }
 
 // The two parts of a SubjectPublicKeyInfo, as the table of schemes takes them.
@@ -148,9 +145,15 @@ void Keys::Forget(uint32_t handle) {
 
 KeyMap Keys::For(std::span<const gpussl_message> messages) {
   const std::lock_guard lock(mutex_);
-  if (messages.size() >= keys_.size()) return keys_;
+  // Copying a key's entry takes about as long as passing over so many descriptors.
+  constexpr size_t kDescriptorsPerKey = 32;
+  if (messages.size() >= kDescriptorsPerKey * keys_.size()) return keys_;
   KeyMap named;
+  std::optional<uint32_t> last;
+  size_t changes = 0;
   for (const gpussl_message& message : messages) {
+    if (std::exchange(last, message.private_key) == message.private_key) continue;
+    if (++changes > keys_.size() / 2 + 1) return keys_;
     const auto found = keys_.find(message.private_key);
     if (found != keys_.end()) named.insert(*found);
   }

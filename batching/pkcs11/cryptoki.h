@@ -9,6 +9,8 @@
 #include <span>
 #include <string_view>
 
+#include "batching/common/system/text.h"
+
 namespace gpussl::pkcs11 {
 
 // p11-kit's header stops at version 2.40 until its release 0.25. What follows is of 3.0 and 3.2,
@@ -52,10 +54,6 @@ inline void Require(bool holds, CK_RV otherwise) {
 }
 
 using Bytes = std::span<const uint8_t>;
-
-inline Bytes BytesIn(std::string_view text) {
-  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
-}
 
 // ArrayAt takes a caller's pointer, which may be null only if the array is empty.
 template <typename T>

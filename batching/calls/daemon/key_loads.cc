@@ -2,14 +2,14 @@
 
 #include "batching/calls/channel/messages.h"
 #include "batching/common/system/namespaces.h"
+#include "batching/common/system/text.h"
 #include "batching/keys/gatekeeper.h"
 
 namespace gpussl {
 namespace {
 
 void Answer(Session& session, uint32_t index, Outcome outcome, std::string_view output = {}) {
-  session.WriteAnswer(index, outcome,
-                      {reinterpret_cast<const uint8_t*>(output.data()), output.size()});
+  session.WriteAnswer(index, outcome, BytesIn(output));
   std::atomic<uint32_t>& state = session.channel()->slots[index].state;
   state = kReturned;
   FutexWakeAll(state, Sharing::kOtherProcesses);

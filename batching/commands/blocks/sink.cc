@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "batching/common/system/text.h"
+
 namespace gpussl::blocks {
 namespace {
 
@@ -98,7 +100,7 @@ void Sink::Append(Packet answer) {
     }
     out_.Write({start, end});
   }
-  if (lengths_) lengths_->Write({reinterpret_cast<const uint8_t*>(lengths.data()), lengths.size()});
+  if (lengths_) lengths_->Write(BytesIn(lengths));
 }
 
 void Sink::Commit() {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "batching/calls/client/link.h"
+#include "batching/common/system/text.h"
 #include "batching/fleet/gateway/roll.h"
 
 namespace gpussl::fleet {
@@ -63,9 +64,8 @@ struct OpenKey {
 
 struct Job {
   [[nodiscard]] Request request() const {
-    return {wire.action == Action::kDecrypt ? Operation::kDecrypt : Operation::kSign,
-            wire.variant,
-            {reinterpret_cast<const uint8_t*>(wire.input.data()), wire.input.size()}};
+    return {wire.action == Action::kDecrypt ? Operation::kDecrypt : Operation::kSign, wire.variant,
+            BytesIn(wire.input)};
   }
 
   std::shared_ptr<Visitor> visitor;

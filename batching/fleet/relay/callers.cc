@@ -9,6 +9,7 @@
 #include "batching/calls/daemon/admission.h"
 #include "batching/common/system/alarm.h"
 #include "batching/common/system/event_log.h"
+#include "batching/common/system/text.h"
 #include "batching/common/system/threads.h"
 #include "batching/common/system/unix_socket.h"
 #include "batching/fleet/weight.h"
@@ -19,13 +20,9 @@ namespace {
 constexpr int kMessagesPerVisit = 64;
 constexpr Duration kMemoryOfAName = 1min;
 
-std::span<const uint8_t> BytesOf(std::string_view text) {
-  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
-}
-
 Request RequestOf(const Errand& errand) {
   return {errand.action == Action::kDecrypt ? Operation::kDecrypt : Operation::kSign,
-          errand.variant, BytesOf(errand.input)};
+          errand.variant, BytesIn(errand.input)};
 }
 
 Outcome OutcomeOf(RemoteResult result) {
@@ -251,7 +248,7 @@ void Callers::HandBack(Errand& errand, Outcome outcome, std::string_view output,
   Slot& slot = line.session->channel()->slots[errand.slot];
   slot.batch = batch;
   if (slot.state == kWaiting) {
-    line.session->WriteAnswer(errand.slot, outcome, BytesOf(output));
+    line.session->WriteAnswer(errand.slot, outcome, BytesIn(output));
   } else {
     line.session->WriteAnswer(errand.slot, Outcome::kBusy);
   }

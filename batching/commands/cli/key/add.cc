@@ -76,8 +76,7 @@ NewKey ReadNewKey(const std::string& name, const std::string& path, const std::s
   made.dh_parameters = std::move(beside.dh_parameters);
   if (file.starts_with(kHeldKeyHeading)) {
     // Another folder's file has a limit on the key, and the certificates of earlier keys too.
-    const StoredKey held =
-        ParseStoredKey({reinterpret_cast<const uint8_t*>(file.data()), file.size()});
+    const StoredKey held = ParseStoredKey(BytesIn(file));
     made.sign_only = held.terms.sign_only;
     beside.certificates = held.current.chain;
   }

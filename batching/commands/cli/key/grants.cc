@@ -30,17 +30,20 @@ int ChangeUsers(Arguments arguments, bool allows) {
   Change change(place, place.Open({name}), allows ? "allow" : "deny");
   StoredKey key = change.folder().Read(name);
   std::string report;
+  std::vector<std::string> unchanged;
   for (const std::string& who : users) {
     try {
       const bool is_changed = allows ? AddUser(key.terms, who) : DropUser(key.terms, who);
-      if (!is_changed)
-        report += Printable(who) + (allows ? " was" : " was not") + " on the list.\n";
+      if (is_changed) continue;
+      unchanged.push_back(who);
+      report += Printable(who) + (allows ? " was" : " was not") + " on the list.\n";
     } catch (const std::invalid_argument& error) {
       throw UsageError("the user \"" + Printable(who) + "\" is wrong: " + error.what());
     }
   }
   if (!allows) {
     for (const std::string& who : users) RequireNoPatternAdmits(key.terms, who);
+    for (const std::string& who : unchanged) RequireNoNumberMayBe(key.terms, who);
   }
   report += name + " is for " + UsersInWords(key.terms, ", ") + ".\n";
   change.Put(name, std::move(key), allows ? Change::Rights::kKept : Change::Rights::kMayShrink);

@@ -48,16 +48,18 @@ bool AddUser(KeyTerms& terms, const std::string& who) {
 
 bool DropUser(KeyTerms& terms, const std::string& who) {
   const std::optional<uid_t> uid = LocalUser(who);
-  if (std::erase(terms.remote_users, who) + (uid ? std::erase(terms.users, *uid) : 0) != 0)
-    return true;
-  // A directory that is down, or has deleted the user, makes that name look like a remote one.
-  for (const uid_t each : terms.users) {
-    if (uid || getpwuid(each) != nullptr) continue;
+  return std::erase(terms.remote_users, who) + (uid ? std::erase(terms.users, *uid) : 0) != 0;
+}
+
+// A directory that is down, or has deleted the user, makes that name look like a remote one.
+void RequireNoNumberMayBe(const KeyTerms& terms, const std::string& who) {
+  if (LocalUser(who)) return;
+  for (const uid_t uid : terms.users) {
+    if (getpwuid(uid) != nullptr) continue;
     throw std::runtime_error(who + " is not on the list, unless that is the user " +
-                             std::to_string(each) +
+                             std::to_string(uid) +
                              ", whose name this host does not know; if so, deny that number");
   }
-  return false;
 }
 
 std::vector<std::string> UsersOf(const KeyTerms& terms) {

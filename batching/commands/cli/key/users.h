@@ -12,6 +12,8 @@ namespace gpussl::cli {
 // changed, and throw std::invalid_argument with the cause.
 bool AddUser(KeyTerms& terms, const std::string& who);
 bool DropUser(KeyTerms& terms, const std::string& who);
+// This is for a user who was not on the list. It throws if one with no name there may be that user.
+void RequireNoNumberMayBe(const KeyTerms& terms, const std::string& who);
 
 // UsersOf gives those that the terms list, by name where they have one.
 [[nodiscard]] std::vector<std::string> UsersOf(const KeyTerms& terms);
