@@ -19,5 +19,6 @@ files '*.c' '*.cc' '*.h' '*.cu' | xargs -0 python3 .scripts/layers.py
 files 'batching/*.py' 'benchmarks/*.py' 'examples/*.py' '.scripts/*.py' |
   MYPYPATH=batching/python xargs -0 mypy --strict --cache-dir build/mypy-cache
 # The kernels' source is checked where the emulator includes it.
-files '*.c' '*.cc' | xargs -0 -n 8 -P "$(nproc)" clang-tidy --quiet -p build/lint 2> >(grep -v ' generated\.$' >&2)
+files '*.c' '*.cc' | xargs -0 -n 8 -P "$(nproc)" clang-tidy --quiet -p build/lint \
+  2> >(grep -vE ' generated\.$|Processing file' >&2)
 echo "Lint is clean."
