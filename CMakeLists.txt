@@ -59,13 +59,27 @@ if(GPUSSL_SANITIZE)
   add_link_options(-fsanitize=${GPUSSL_SANITIZE})
 endif()
 
+# GCC takes precompiled headers only with the flags that they were compiled with. The libraries have
+# the same flags, so they share one set.
 function(gpussl_precompile target)
-  if(GPUSSL_PRECOMPILE)
+  get_target_property(type ${target} TYPE)
+  if(NOT GPUSSL_PRECOMPILE)
+    return()
+  elseif(type MATCHES "STATIC|OBJECT" AND NOT target STREQUAL library_headers)
+    target_precompile_headers(${target} REUSE_FROM library_headers)
+  else()
     target_precompile_headers(${target} PRIVATE <algorithm> <atomic> <chrono> <condition_variable>
       <deque> <filesystem> <functional> <map> <memory> <optional> <span> <thread> <variant> <vector>
       <openssl/evp.h> ${ARGN})
   endif()
 endfunction()
+
+if(GPUSSL_PRECOMPILE)
+  file(CONFIGURE OUTPUT empty.cc CONTENT "")
+  add_library(library_headers STATIC ${PROJECT_BINARY_DIR}/empty.cc)
+  target_link_libraries(library_headers PRIVATE OpenSSL::Crypto)
+  gpussl_precompile(library_headers)
+endif()
 
 foreach(layer IN ITEMS cuda batching provider examples)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ${GPUSSL_WERROR})

@@ -32,8 +32,7 @@ add_custom_target(daemon_tests DEPENDS gpussl gpussl_provider)
 
 # Every suite uses this one's precompiled headers.
 if(GPUSSL_PRECOMPILE)
-  file(CONFIGURE OUTPUT empty.cc CONTENT "")
-  add_executable(test_headers ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
+  add_executable(test_headers ${PROJECT_BINARY_DIR}/empty.cc)
   target_link_libraries(test_headers PRIVATE OpenSSL::Crypto GTest::gtest_main)
   target_compile_options(test_headers PRIVATE ${GPUSSL_QUICK_TO_COMPILE})
   gpussl_precompile(test_headers <gtest/gtest.h>)
