@@ -218,8 +218,8 @@ Load Measure(const Token& token, const Kind& kind, int threads, Duration warm_up
 void AgainstSoftHsm(const Bench& bench, const std::string& device,
                     std::initializer_list<int> thread_counts) {
   Heading("Signatures a second, with " + std::string(device == kNoGpu ? "no GPU" : "the device") +
-              "; medians of three interleaved pairs",
-          {"Key", "Threads", "gpussl", "SoftHSM", "Ratio", "CPU us, each", "On device"});
+              "; medians of seven interleaved rounds",
+          {"Key", "Threads", "gpussl", "SoftHSM", "Ratio", "Control", "CPU us, each", "On device"});
   const Ours ours(device);
   const SoftHsm theirs;
   for (const Kind* kind : kKinds) {
@@ -227,18 +227,23 @@ void AgainstSoftHsm(const Bench& bench, const std::string& device,
     if (device != kNoGpu) Measure(*ours.token, *kind, 256, 1s, 0s);
     for (const int threads : thread_counts) {
       const Split before = {ours.daemon.Held("device"), ours.daemon.Held("cpu")};
-      std::vector<double> columns[5];
-      for (int round = 0; round < 3; ++round) {
-        const Load own = Measure(*ours.token, *kind, threads, 100ms, bench.Scaled(300ms));
-        const Load other = Measure(theirs.token(), *kind, threads, 100ms, bench.Scaled(300ms));
-        const double cells[] = {own.rate, other.rate, own.rate / other.rate, own.cpu_us,
-                                other.cpu_us};
+      std::vector<double> columns[6];
+      const auto measure = [&](const Token& token) {
+        return Measure(token, *kind, threads, 100ms, bench.Scaled(300ms));
+      };
+      for (int round = 0; round < 7; ++round) {
+        const Load own = measure(*ours.token);
+        const Load other = measure(theirs.token());
+        const double control = measure(theirs.token()).rate / other.rate;
+        const double cells[] = {own.rate, other.rate, own.rate / other.rate,
+                                control,  own.cpu_us, other.cpu_us};
         for (size_t i = 0; i < std::size(cells); ++i) columns[i].push_back(cells[i]);
       }
       const Split after = {ours.daemon.Held("device"), ours.daemon.Held("cpu")};
-      std::printf("| %s | %d | %.0f | %.0f | %.2f | %.0f, %.0f | %.0f%% |\n", kind->title, threads,
-                  Median(columns[0]), Median(columns[1]), Median(columns[2]), Median(columns[3]),
-                  Median(columns[4]), 100 * DeviceShare(after - before));
+      std::printf("| %s | %d | %.0f | %.0f | %.2f | %.2f | %.0f, %.0f | %.0f%% |\n", kind->title,
+                  threads, Median(columns[0]), Median(columns[1]), Median(columns[2]),
+                  Median(columns[3]), Median(columns[4]), Median(columns[5]),
+                  100 * DeviceShare(after - before));
     }
   }
 }

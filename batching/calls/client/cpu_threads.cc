@@ -123,7 +123,8 @@ bool CpuThreads::AskThread(uint32_t index, uint32_t slot, Time deadline) {
       FutexWait(words.state, CpuThread::kAsked, Clock::now() + 1ms, Sharing::kOtherProcesses);
     }
   }
-  OfferCore(words, usual_work);
+  // While callers queue for the threads, those that polled would only offer the core to each other.
+  if (waiters_ == 0) OfferCore(words, usual_work);
 
   uint32_t asked = CpuThread::kAsked;
   words.state.compare_exchange_strong(asked, CpuThread::kAskedByASleeper);

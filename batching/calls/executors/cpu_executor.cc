@@ -22,15 +22,18 @@ class Follower {
  public:
   explicit Follower(const cpu_set_t& clients) { CPU_AND(&followed_, &clients, &permitted_); }
 
-  void Follow(CpuThread& words) {
+  // Follow returns the core to which the thread now keeps, if any.
+  std::optional<int> Follow(CpuThread& words) {
     const int core = words.core;
     const bool may = core >= 0 && core < CPU_SETSIZE && CPU_ISSET(core, &followed_);
     if (const int wanted = may ? core : kAny; wanted != std::exchange(core_, wanted)) {
       cpu_set_t one = {};
       if (may) CPU_SET(core, &one);
       const bool moved = sched_setaffinity(0, sizeof(one), may ? &one : &permitted_) == 0;
-      words.home = may && moved ? core + 1 : 0;
+      home_ = may && moved ? std::optional(core) : std::nullopt;
+      words.home = home_ ? core + 1 : 0;
     }
+    return home_;
   }
 
  private:
@@ -39,6 +42,7 @@ class Follower {
   const cpu_set_t permitted_ = ProcessCores();
   cpu_set_t followed_ = {};
   int core_ = kAny;
+  std::optional<int> home_;
 };
 
 void SetState(CpuThread& words, CpuThread::State state) {
@@ -87,25 +91,25 @@ void Work(Session& session, const Slot& slot, uint32_t index) try {
   session.WriteAnswer(index, Outcome::kBusy);
 }
 
+void Answer(Session& session, CpuThread& words, std::optional<int> core) {
+  const Turns::Turn turn = session.share()->turns.Await(core);
+  const Duration start = ThreadCpuTime();
+  const uint32_t index = words.slot % kChannelSlots;
+  Slot& slot = session.TakeSlot(index);
+  Work(session, slot, index);
+  slot.state.store(kReturned, std::memory_order_release);
+  words.work_ns = (ThreadCpuTime() - start).count();
+}
+
 void Serve(Session& session, CpuThread& words) {
   Follower follower(session.cores());
-  sem_t& turns = session.share()->turns;
   while (!session.ended()) {
     if (words.state == CpuThread::kIdle) {
       FutexWait(words.state, CpuThread::kIdle, Clock::now() + kLongestSleep,
                 Sharing::kOtherProcesses);
       continue;
     }
-    follower.Follow(words);
-    while (sem_wait(&turns) != 0) {
-    }
-    const Duration start = ThreadCpuTime();
-    const uint32_t index = words.slot % kChannelSlots;
-    Slot& slot = session.TakeSlot(index);
-    Work(session, slot, index);
-    slot.state.store(kReturned, std::memory_order_release);
-    words.work_ns = (ThreadCpuTime() - start).count();
-    sem_post(&turns);
+    Answer(session, words, follower.Follow(words));
     SetState(words, CpuThread::kIdle);
   }
 }

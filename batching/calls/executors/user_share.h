@@ -1,25 +1,19 @@
 // What one user's sessions have of the daemon, between them.
 #pragma once
 
-#include <semaphore.h>
-
 #include <atomic>
 #include <memory>
 
-#include "batching/common/system/cores.h"
+#include "batching/calls/executors/turns.h"
 
 namespace gpussl {
 
 // Any thread may use a UserShare. Each count goes with a Charge.
 struct UserShare {
-  explicit UserShare(int descriptor_limit) : most_descriptors(descriptor_limit) {
-    sem_init(&turns, /*pshared=*/0, 2 * CountProcessCores());
-  }
+  explicit UserShare(int descriptor_limit) : most_descriptors(descriptor_limit) {}
 
   const int most_descriptors;
-  // However many threads the user has, only so many want a core at once, so Linux always has time
-  // for another user's.
-  sem_t turns;
+  Turns turns;
   std::atomic<int> sessions = 0, device_sessions = 0, threads = 0, descriptors = 0;
 };
 

@@ -1,4 +1,4 @@
-gpussl_test(calls_test link_test.cc routing_test.cc)
+gpussl_test(calls_test link_test.cc routing_test.cc turns_test.cc)
 
 gpussl_suite(daemon_test)
 gpussl_suite(failure_test gpussl_provider_objects)
