@@ -110,8 +110,10 @@ constexpr Modulus<kWords> MakeModulus(const Words<kWords>& value) {
   for (int i = 0; i < kWords; ++i) {
     m.one.word[i] = ~value.word[i] + (i == 0 ? 1 : 0);
     const int64_t digit = int64_t{value.word[i]} + m.digit[i];
-    m.digit[i] = static_cast<int32_t>(digit);
-    m.digit[i + 1] = static_cast<int>((digit - m.digit[i]) >> 32);
+    // In a constant, CUDA 12.0's cast to a signed type does not wrap around.
+    const int64_t carry = digit > INT32_MAX ? 1 : 0;
+    m.digit[i] = static_cast<int>(digit - (carry << 32));
+    m.digit[i + 1] = static_cast<int>(carry);
   }
   m.square = TimesR(m.one, m.one);
 

@@ -83,9 +83,11 @@ struct alignas(8) Twiddle {
   int32_t quotient;  // w'.
 };
 
+// Both fit before their casts, which CUDA 12.0 does not wrap around in a constant.
 constexpr Twiddle TwiddleOf(int64_t residue) {
-  return {static_cast<int32_t>(residue > kQ / 2 ? residue - kQ : residue),
-          static_cast<int32_t>(((residue << 32) + kQ / 2) / kQ)};
+  const int64_t excess = residue > kQ / 2 ? 1 : 0;
+  return {static_cast<int32_t>(residue - excess * kQ),
+          static_cast<int32_t>(((residue << 32) + kQ / 2) / kQ - (excess << 32))};
 }
 
 // These two return the n-th twiddle that a lane uses, layer by layer.
