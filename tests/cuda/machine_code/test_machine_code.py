@@ -7,7 +7,7 @@ from sass import listings_in, parse
 from taint import leaks_in
 
 BUILD = Path(__file__).resolve().parents[3] / "build"
-MODULE = Path(os.environ.get("MODULE", BUILD / "gpussl.so"))
+MODULE = Path(os.environ.get("MODULE", BUILD / "gpussl.so")).resolve()
 
 
 def test_the_providers_kernels_are_clean():
