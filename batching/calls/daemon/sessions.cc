@@ -1,9 +1,6 @@
 #include "batching/calls/daemon/sessions.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
-#include <array>
 
 #include "batching/calls/channel/remote.h"
 #include "batching/calls/daemon/key_loads.h"
@@ -43,8 +40,7 @@ Sessions::Sessions(const Devices& devices, Keyring& keyring, std::shared_ptr<Led
       ledger_(std::move(ledger)),
       remote_(remote),
       disposer_(disposer),
-      status_(status),
-      poller_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
+      status_(status) {}
 
 Sessions::~Sessions() {
   for (Client& client : clients_) End(client);
@@ -116,8 +112,7 @@ void Sessions::Open(Client& client, Lack lack) {
   session.channel()->opened = ReadClocks();
   client.entry = roster_.Add(session, client.takes_advice ? &ReportIn(*session.channel()) : nullptr,
                              client.peer);
-  epoll_event event = {.events = EPOLLIN, .data = {.ptr = &client}};
-  if (epoll_ctl(fd(), EPOLL_CTL_ADD, session.socket().get(), &event) != 0) ThrowErrno("epoll_ctl");
+  if (!poller_.Add(session.socket(), EPOLLIN, &client)) ThrowErrno("epoll_ctl");
 
   std::vector<int> files = {memory.get()};
   if (client.device) {
@@ -197,12 +192,9 @@ void Sessions::UnlockChannels() {
 
 // Each client is heard once in a turn, so that none can keep the others waiting.
 void Sessions::Attend() {
-  std::array<epoll_event, 64> events;
-  const int count = epoll_wait(fd(), events.data(), events.size(), 0);
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    Client& client = *static_cast<Client*>(event.data.ptr);
+  poller_.VisitReady([this](Client& client) {
     try {
-      if (Hear(client)) continue;
+      if (Hear(client)) return;
     } catch (const ProtocolError& error) {
       ++status_.expelled;
       LogEvent("protocol", "ended " + client.peer.InWords() + ": " + error.what());
@@ -210,7 +202,7 @@ void Sessions::Attend() {
       LogEvent("resources", "ended " + client.peer.InWords() + ": " + error.what());
     }
     End(client);
-  }
+  });
 }
 
 bool Sessions::Hear(Client& client) {
@@ -273,7 +265,7 @@ bool Sessions::Hear(Client& client) {
 
 void Sessions::End(Client& client) {
   if (std::exchange(client.is_over, true)) return;
-  epoll_ctl(fd(), EPOLL_CTL_DEL, client.session->socket().get(), nullptr);
+  poller_.Remove(client.session->socket());
   client.session->End();
   client.cpu.Dismiss(*client.session);
 }

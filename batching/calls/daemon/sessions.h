@@ -11,6 +11,7 @@
 #include "batching/calls/daemon/remote_executor.h"
 #include "batching/calls/daemon/roster.h"
 #include "batching/calls/executors/cpu_executor.h"
+#include "batching/common/system/epoll_set.h"
 #include "batching/keys/catalog.h"
 #include "batching/keys/grant.h"
 #include "batching/keys/keyring.h"
@@ -31,7 +32,7 @@ class Sessions {
   // if it is short of something.
   void Admit(Descriptor& socket, const Hello& hello, const Peer& peer);
   // Attend is for when fd is readable.
-  [[nodiscard]] int fd() const { return poller_.get(); }
+  [[nodiscard]] int fd() const { return poller_.fd(); }
   void Attend();
 
   // Sweep lets go of the sessions that their executors have finished with.
@@ -86,7 +87,7 @@ class Sessions {
   RemoteExecutor* const remote_;
   Disposer& disposer_;
   Status& status_;
-  const Descriptor poller_;
+  EpollSet<Client> poller_;
   std::map<uid_t, std::weak_ptr<UserShare>> shares_;
   std::list<Client> clients_;  // Oldest first.
   Roster roster_;

@@ -1,7 +1,6 @@
 #include "batching/calls/executors/scheduler.h"
 
 #include <poll.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
@@ -72,10 +71,8 @@ SchedulerShared::SchedulerShared(const CallerCount* its_callers)
     : callers(its_callers),
       board(callers != nullptr ? Sharing::kThisProcess : Sharing::kOtherProcesses, Access::kRead) {
   if (callers != nullptr) return;
-  poller = Descriptor(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
   mailbox = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
-  epoll_event event = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
-  if (epoll_ctl(poller.get(), EPOLL_CTL_ADD, mailbox.get(), &event) != 0) ThrowErrno("epoll_ctl");
+  if (!poller.emplace().Add(mailbox, EPOLLIN | EPOLLET, nullptr)) ThrowErrno("epoll_ctl");
 }
 
 void SchedulerShared::Wake() const {

@@ -5,12 +5,14 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "batching/calls/channel/advice.h"
 #include "batching/calls/executors/endpoint.h"
 #include "batching/common/devices/placement.h"
+#include "batching/common/system/epoll_set.h"
 #include "batching/common/system/mapping.h"
 #include "cuda/device/device.h"
 
@@ -37,8 +39,8 @@ struct SchedulerShared {
   Mapping<Board> board;
   // Only the daemon has these. An embedded scheduler holds no descriptor that its program could
   // close.
-  Descriptor poller;   // An epoll set, of `mailbox` and of each session's doorbell and alarms.
-  Descriptor mailbox;  // An eventfd.
+  std::optional<EpollSet<Endpoint>> poller;  // Of `mailbox`, and each doorbell and alarms.
+  Descriptor mailbox;                        // An eventfd.
   std::mutex mutex;
   std::vector<std::shared_ptr<Endpoint>> arrivals;
   std::atomic<bool> has_arrivals = false;

@@ -1,10 +1,8 @@
 #include "batching/calls/executors/service_loop.h"
 
 #include <poll.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 #include "batching/common/system/event_log.h"
@@ -127,7 +125,7 @@ bool ServiceLoop::Turn(Time now) {
     last_answer_ = Clock::now();
     worked = true;
   }
-  if (shared_.poller && now >= next_alarm_read_) ReadAlarms();
+  if (shared_.poller && now >= next_alarm_read_) ReadAlarms(*shared_.poller);
   if (std::exchange(some_ended_, false)) {
     std::erase_if(endpoints_, [](const auto& endpoint) { return endpoint->ended(); });
   }
@@ -185,32 +183,27 @@ void ServiceLoop::Dispatch(Pending&& request) {
 void ServiceLoop::AcceptArrivals() {
   const std::lock_guard lock(shared_.mutex);
   shared_.has_arrivals = false;
-  for (std::shared_ptr<Endpoint>& endpoint : std::exchange(shared_.arrivals, {})) {
+  std::optional<EpollSet<Endpoint>>& poller = shared_.poller;
+  for (std::shared_ptr<Endpoint>& arrival : std::exchange(shared_.arrivals, {})) {
+    Endpoint& endpoint = *endpoints_.emplace_back(std::move(arrival));
+    const Session& session = endpoint.session();
     // Doorbells are edge-triggered and never read, since a client could make a read block.
-    epoll_event rung = {.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
-    epoll_event readable = {.events = EPOLLIN, .data = {.ptr = endpoint.get()}};
-    const int poller = shared_.poller.get();
-    const Session& session = endpoint->session();
-    if (session.socket() &&
-        (epoll_ctl(poller, EPOLL_CTL_ADD, session.doorbell().get(), &rung) != 0 ||
-         epoll_ctl(poller, EPOLL_CTL_ADD, session.alarms().get(), &readable) != 0)) {
-      End(*endpoint);
+    if (poller && session.socket() &&
+        (!poller->Add(session.doorbell(), EPOLLIN | EPOLLET, nullptr) ||
+         !poller->Add(session.alarms(), EPOLLIN, &endpoint))) {
+      End(endpoint);
     }
-    endpoints_.push_back(std::move(endpoint));
   }
 }
 
-void ServiceLoop::ReadAlarms() {
-  std::array<epoll_event, 64> events;
-  const int count = epoll_wait(shared_.poller.get(), events.data(), events.size(), 0);
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    auto* const endpoint = static_cast<Endpoint*>(event.data.ptr);
+void ServiceLoop::ReadAlarms(EpollSet<Endpoint>& poller) {
+  poller.VisitReady([this](Endpoint& endpoint) {
     try {
-      if (endpoint != nullptr && !endpoint->ReadAlarms()) End(*endpoint);
+      if (!endpoint.ReadAlarms()) End(endpoint);
     } catch (const ProtocolError& error) {
-      End(*endpoint, error.what());
+      End(endpoint, error.what());
     }
-  }
+  });
   next_alarm_read_ = Clock::now() + 1ms;
 }
 
@@ -221,8 +214,10 @@ void ServiceLoop::End(Endpoint& endpoint, const char* offence) {
     const pid_t pid = session.socket() ? PeerOf(session.socket()).pid : getpid();
     LogEvent("protocol", "ended a client (" + PidInWords(pid) + "): " + offence);
   }
-  epoll_ctl(shared_.poller.get(), EPOLL_CTL_DEL, session.doorbell().get(), nullptr);
-  epoll_ctl(shared_.poller.get(), EPOLL_CTL_DEL, session.alarms().get(), nullptr);
+  if (shared_.poller) {
+    shared_.poller->Remove(session.doorbell());
+    shared_.poller->Remove(session.alarms());
+  }
   endpoint.End(kernels_);
   some_ended_ = true;
 }
@@ -301,7 +296,7 @@ void ServiceLoop::Sleep(std::optional<Duration> limit) {
     bool woken = false;
     if (shared_.poller) {
       const timespec timeout = ToTimespec(limit.value_or(0ns));
-      pollfd poller = {.fd = shared_.poller.get(), .events = POLLIN};
+      pollfd poller = {.fd = shared_.poller->fd(), .events = POLLIN};
       woken = ppoll(&poller, 1, limit ? &timeout : nullptr, nullptr) != 0;
     } else {
       FutexWait(board_.sleeping, 1, limit ? start + *limit : Time::max(), Sharing::kThisProcess);

@@ -29,7 +29,7 @@ class ServiceLoop {
   [[nodiscard]] bool MayAdmitFrom(const Endpoint& endpoint) const;
   void AcceptArrivals();
   void AddLaunchers();
-  void ReadAlarms();
+  void ReadAlarms(EpollSet<Endpoint>& poller);
   void End(Endpoint& endpoint, const char* offence = nullptr);
   void Publish(Time now);
   void Dispatch(Pending&& request);

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 #include <array>
@@ -67,9 +66,7 @@ size_t RoomForConnections() {
 }  // namespace
 
 Doorway::Doorway(const std::string& host, uint16_t port, Complaint complain)
-    : complain_(std::move(complain)),
-      most_connections_(RoomForConnections()),
-      hang_ups_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {
+    : complain_(std::move(complain)), most_connections_(RoomForConnections()) {
   const std::string prefix = (host.find(':') != std::string::npos ? "[" + host + "]" : host) + ":";
   const std::string doing = "cannot listen on " + prefix + std::to_string(port);
   const addrinfo hints = {.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
@@ -105,18 +102,14 @@ Doorway::Doorway(const std::string& host, uint16_t port, Complaint complain)
 }
 
 void Doorway::Watch(std::vector<pollfd>& watched) const {
-  watched.push_back({hang_ups_.get(), POLLIN});
+  watched.push_back({hang_ups_.fd(), POLLIN});
   for (const Descriptor& listener : listeners_) {
     if (is_accepting_) watched.push_back({listener.get(), POLLIN});
   }
 }
 
 void Doorway::Attend(const Adopter& adopt, Time now) {
-  std::array<epoll_event, 256> events;
-  const int count = epoll_wait(hang_ups_.get(), events.data(), events.size(), 0);
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    Forget(Find(static_cast<const Connection*>(event.data.ptr)->peer), /*cuts=*/false);
-  }
+  hang_ups_.VisitReady([this](const Connection& each) { Forget(Find(each.peer), /*cuts=*/false); });
   for (const Descriptor& listener : listeners_) {
     for (int i = 0; i < kAcceptedAtOnce && is_accepting_; ++i) {
       sockaddr_storage address = {};
@@ -153,8 +146,7 @@ bool Doorway::Admit(const Descriptor& socket, std::string peer, std::string sour
   connection->peer = peer;
   connection->source = std::move(source);
   connection->last_known = now;
-  epoll_event event = {.events = EPOLLRDHUP, .data = {.ptr = connection.get()}};
-  if (epoll_ctl(hang_ups_.get(), EPOLL_CTL_ADD, connection->copy.get(), &event) != 0) return false;
+  if (!hang_ups_.Add(connection->copy, EPOLLRDHUP, connection.get())) return false;
   const std::lock_guard lock(mutex_);
   connections_.emplace(std::move(peer), connection);
   return true;
@@ -185,7 +177,7 @@ bool Doorway::MakeRoom() {
 
 void Doorway::Forget(const std::shared_ptr<Connection>& connection, bool cuts) {
   if (cuts) shutdown(connection->copy.get(), SHUT_RDWR);
-  epoll_ctl(hang_ups_.get(), EPOLL_CTL_DEL, connection->copy.get(), nullptr);
+  hang_ups_.Remove(connection->copy);
   connection->copy = {};
   const std::lock_guard lock(mutex_);
   connections_.erase(connection->peer);

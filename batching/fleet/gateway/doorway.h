@@ -14,6 +14,7 @@
 
 #include "batching/common/system/clock.h"
 #include "batching/common/system/descriptor.h"
+#include "batching/common/system/epoll_set.h"
 
 namespace gpussl::fleet {
 
@@ -58,7 +59,7 @@ class Doorway {
 
   const Complaint complain_;
   const size_t most_connections_;
-  const Descriptor hang_ups_;  // An epoll set.
+  EpollSet<const Connection> hang_ups_;
   std::vector<Descriptor> listeners_;
   std::string address_;
   bool is_accepting_ = true;

@@ -1,6 +1,5 @@
 #include "batching/fleet/relay/callers.h"
 
-#include <sys/epoll.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -41,10 +40,7 @@ Outcome OutcomeOf(RemoteResult result) {
 }  // namespace
 
 Callers::Callers(std::shared_ptr<Ledger> ledger, Sink sink, std::function<void()> on_name)
-    : ledger_(std::move(ledger)),
-      sink_(std::move(sink)),
-      on_name_(std::move(on_name)),
-      poller_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
+    : ledger_(std::move(ledger)), sink_(std::move(sink)), on_name_(std::move(on_name)) {}
 
 Callers::~Callers() {
   for (const auto& [session, line] : lines_) End(*line);
@@ -61,8 +57,7 @@ Descriptor Callers::Attach(const std::shared_ptr<Session>& session) {
   if (!weight) weights_[session->share().get()] = weight = std::make_shared<size_t>();
   const auto line = std::make_shared<Line>(
       Line{session, Charge(session->share(), &UserShare::descriptors), std::move(ours), weight});
-  epoll_event event = {.events = EPOLLIN, .data = {.ptr = session.get()}};
-  if (epoll_ctl(fd(), EPOLL_CTL_ADD, line->socket.get(), &event) != 0) ThrowErrno("epoll_ctl");
+  if (!poller_.Add(line->socket, EPOLLIN, session.get())) ThrowErrno("epoll_ctl");
   lines_[session.get()] = line;
   return theirs;
 }
@@ -106,11 +101,9 @@ void Callers::List(const Session& session, uint32_t slot, const KeyUser& user, T
 
 // Each client is heard for a while in each turn, so that none can keep the others waiting.
 bool Callers::Attend(Time now) {
-  std::array<epoll_event, 64> events;
-  const int count = epoll_wait(fd(), events.data(), events.size(), 0);
   bool has_blocked = false;
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    const std::shared_ptr<Line> line = lines_.at(static_cast<const Session*>(event.data.ptr));
+  poller_.VisitReady([&](const Session& session) {
+    const std::shared_ptr<Line> line = lines_.at(&session);
     try {
       // A thread that blocks sends nothing more, and should not wait for a look at its socket.
       bool blocks = false;
@@ -121,7 +114,7 @@ bool Callers::Attend(Time now) {
       LogEvent("protocol", std::string("ended a client: ") + error.what());
       End(*line);
     }
-  }
+  });
   return has_blocked;
 }
 
@@ -258,7 +251,7 @@ void Callers::HandBack(Errand& errand, Outcome outcome, std::string_view output,
 // The socket may still hold a stranger's files, and closing those may block.
 void Callers::End(Line& line) {
   if (!line.socket) return;
-  epoll_ctl(fd(), EPOLL_CTL_DEL, line.socket.get(), nullptr);
+  poller_.Remove(line.socket);
   shutdown(line.socket.get(), SHUT_RDWR);
   std::vector<Descriptor> files;
   files.push_back(std::move(line.socket));

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "batching/common/system/epoll_set.h"
 #include "batching/fleet/relay/errand.h"
 
 namespace gpussl::fleet {
@@ -38,7 +39,7 @@ class Callers {
   void List(const Session& session, uint32_t slot, const KeyUser& user, Time now);
 
   // Attend is for when fd is readable. It returns whether a caller is now blocked on an errand.
-  [[nodiscard]] int fd() const { return poller_.get(); }
+  [[nodiscard]] int fd() const { return poller_.fd(); }
   bool Attend(Time now);
   // Sweep lets go of the sessions that have ended.
   void Sweep();
@@ -66,7 +67,7 @@ class Callers {
   const std::shared_ptr<Ledger> ledger_;
   const Sink sink_;
   const std::function<void()> on_name_;
-  const Descriptor poller_;
+  EpollSet<const Session> poller_;
   std::map<const Session*, std::shared_ptr<Line>> lines_;
   std::map<const UserShare*, std::weak_ptr<size_t>> weights_;
   std::map<uid_t, KnownUser> users_;
