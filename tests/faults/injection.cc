@@ -13,6 +13,8 @@
 #include <span>
 #include <utility>
 
+#include "batching/common/system/descriptor.h"
+#include "batching/common/system/files.h"
 #include "tests/support/each_device.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -49,7 +51,8 @@ void ForgetFramesUpToTheTest() {
 #endif
 }
 
-[[noreturn]] void RunChild(FaultKind kind, const Scenario& scenario) {
+[[noreturn]] void RunChild(FaultKind kind, const Scenario& scenario, const Descriptor& said) {
+  dup2(said.get(), STDERR_FILENO);
   alarm(120);
   spared = true;
   armed = kind;
@@ -94,12 +97,14 @@ int ForEachPlace(FaultKind kind, std::initializer_list<Scenario> scenarios) {
   backtrace(first.data(), kDepth);  // Loads the unwinder, at one address for all.
   for (const Scenario* scenario = scenarios.begin(); scenario != scenarios.end();) {
     const size_t before = record->count;
+    const Descriptor said(memfd_create("said", 0), "memfd_create");
     std::fflush(nullptr);
     const pid_t child = fork();
-    if (child == 0) RunChild(kind, *scenario);
+    if (child == 0) RunChild(kind, *scenario, said);
     int status = -1;
     waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0) << "with failure " << before << ", at the place below";
+    EXPECT_EQ(status, 0) << "with failure " << before << ", at the place below. The child said:\n"
+                         << ReadFile("/proc/self/fd/" + std::to_string(said.get()), 1 << 20);
     if (status != 0) backtrace_symbols_fd(record->places[before].data(), kDepth, STDOUT_FILENO);
     if (record->count == before) ++scenario;
   }
