@@ -2,8 +2,9 @@
 """ECDSA and ML-DSA from Python with a NumPy array, beside the fastest CPU code that is at hand.
 
 A time is from host memory to host memory, with the nonce and the check. It needs NumPy and
-cryptography, which verifies a sample of every output. ML-DSA needs gpussl to find OpenSSL 3.5, and
-Intel's crypto_mb is a peer if the loader finds it and it takes this CPU.
+cryptography, which verifies a sample of every output. Its wheel is a peer too, since the OpenSSL in
+it has the 64-bit P-384 and AVX2 for ML-DSA. Intel's crypto_mb is another, if the loader finds it
+and it takes this CPU. ML-DSA needs gpussl to find OpenSSL 3.5.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from typing import Any
 
 import numpy
 from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.backends.openssl import backend
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 from signing import ROOT, heading
@@ -135,7 +137,7 @@ def on_every_core(peer: Callable[[Case], Step | None], name: str, seconds: float
 
 def peers_section(names: list[str], seconds: float) -> None:
     title = f"Signatures a second on the CPU alone, with {CORES} processes"
-    heading(title, "Key", "The OpenSSL in cryptography", "crypto_mb")
+    heading(title, "Key", f"cryptography, with {backend.openssl_version_text()}", "crypto_mb")
     for name in (each for each in names if CASES[each].keys == 1):
         cells = [on_every_core(peer, name, seconds) for peer in (with_cryptography, with_crypto_mb)]
         print(f"| {CASES[name].title} | {' | '.join(cells)} |", flush=True)
