@@ -29,7 +29,7 @@ struct ThroughputKernel {
   template <typename Group>
   GPUSSL_DEVICE static void Run(Group& group, const Arguments& arguments, Memory& memory) {
     const BlockTasks tasks = BlockTasks::Pair(arguments, group.block());
-    Operation<S, Memory, Group>(group, arguments, memory, tasks).Run();
+    Operation<S, Group>(group, arguments, memory, tasks).Run();
   }
 };
 

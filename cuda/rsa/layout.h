@@ -14,9 +14,11 @@ namespace gpussl::rsa {
 struct Parameters {
   int residues;         // Primes in each base: an odd multiple of 8.
   int resident_blocks;  // Throughput blocks that should fit one multiprocessor; caps registers.
+  int parked;           // Fragments of each extension that stay in shared memory, to meet that cap.
 };
 
-inline constexpr Parameters kParameters[kSizes] = {{24, 5}, {40, 3}, {56, 2}, {72, 1}};
+// A block that is alone on its multiprocessor leaves it idle at each barrier.
+inline constexpr Parameters kParameters[kSizes] = {{24, 5, 0}, {40, 3, 0}, {56, 2, 0}, {72, 2, 4}};
 
 // A block works on four numbers at once. Thread 4 * i + n owns residue i of number n; number n
 // belongs to half n % 2 (p or q) of the block's operation n / 2.
@@ -28,6 +30,7 @@ struct Shape {
   static constexpr int kResidues = kParameters[kSize].residues;
   static constexpr int kThreads = kNumbers * kResidues;
   static constexpr int kSteps = (kResidues + 15) / 16;  // An mma takes 16 residues, the last 8.
+  static constexpr int kParked = kParameters[kSize].parked;
   static constexpr int kPrimeLimbs = PrimeLimbs(kSize);
   static constexpr int kModulusLimbs = 2 * kPrimeLimbs;
   static constexpr int kResultLimbs = kModulusLimbs + 1;  // Leaves room above n.

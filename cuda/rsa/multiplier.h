@@ -43,26 +43,43 @@ struct alignas(128) ExchangeBuffer {
   uint16_t halves[(S::kResidues / 8 + 3) / 4 * 4][8][8];
 };
 
+// The first S::kParked fragments of an extension, by thread. Only that thread touches them.
+template <typename S, int kCount = S::kParked>
+struct ParkedFragments {
+  simt::LeftFragment fragments[kCount][S::kThreads];
+};
+template <typename S>
+struct ParkedFragments<S, 0> {};
+
+template <typename S>
+struct MultiplierMemory {
+  ExchangeBuffer<S> exchange[2];
+  ParkedFragments<S> parked[2];  // Of the extensions to B and to A.
+};
+
 template <typename S, typename Group>
 class Multiplier {
  public:
-  // `key` is KeyConstants::montgomery of this thread's number. `buffers` points to two.
+  // `key` is KeyConstants::montgomery of this thread's number.
   GPUSSL_DEVICE Multiplier(Group& group, const Tables& tables, Residue key,
-                           ExchangeBuffer<S>* buffers)
+                           MultiplierMemory<S>& memory)
       : group_(group),
         constants_(tables.by_residue[group.thread() / kNumbers]),
         key_(key),
-        buffers_(simt::AddressInShared(buffers)),
+        memory_(memory),
+        buffers_(simt::AddressInShared(memory.exchange)),
         store_(lane(),
                [&](int row) { return buffers_ + 16 * (group.thread() / simt::kWarp * 8 + row); }) {
     GPUSSL_UNROLL
     for (int tile = 0; tile < 2; ++tile) {
       GPUSSL_UNROLL
       for (int step = 0; step < S::kSteps; ++step) {
-        to_b_[tile][step] = tables.to_b[tile][step][group.thread()];
-        to_a_[tile][step] = tables.to_a[tile][step][group.thread()];
+        matrices_[kToB][tile][step] = tables.to_b[tile][step][group.thread()];
+        matrices_[kToA][tile][step] = tables.to_a[tile][step][group.thread()];
       }
     }
+    Park(kToB);
+    Park(kToA);
   }
 
   // Returns x * y / A modulo the number's prime p.
@@ -75,19 +92,20 @@ class Multiplier {
     const uint32_t product_a = Reduce(Mad(x.a, y.a), constants_.a);
     const uint64_t product_b = Mad(Reduce(Mad(x.b, y.b), constants_.b), constants_.product_scale);
     Residue result;
+    Matrix matrix;
     Columns all;
 
     // The quotient's extension may overshoot: that only adds multiples of p.
     const uint32_t digit = Reduce(Mad(product_a, key_.a), constants_.a);
     GPUSSL_ASSERT_BELOW(Mad(digit, 10), Mad(constants_.a.value, 12));
-    Exchange(0, digit, all);
-    const uint32_t quotient = Reduce(Extend(to_b_, all), constants_.b);
+    Exchange(kToB, digit, matrix, all);
+    const uint32_t quotient = Reduce(Extend(matrix, all), constants_.b);
     result.b = Reduce(Mad(quotient, key_.b, product_b), constants_.b);
     GPUSSL_ASSERT_BELOW(Mad(result.b, 100), Mad(constants_.b.value, 136));
 
-    Exchange(1, result.b, all);
+    Exchange(kToA, result.b, matrix, all);
     const uint32_t excess = Excess(all);
-    result.a = Reduce(Mad(excess, constants_.minus_b, Extend(to_a_, all)), constants_.a);
+    result.a = Reduce(Mad(excess, constants_.minus_b, Extend(matrix, all)), constants_.a);
     return result;
   }
 
@@ -96,14 +114,40 @@ class Multiplier {
   using Matrix = simt::LeftFragment[2][S::kSteps];
   using Columns = simt::RightFragment[S::kSteps];
 
+  static constexpr int kToB = 0, kToA = 1;  // The extensions.
   static constexpr uint32_t kTopByte = 43;
 
   GPUSSL_DEVICE int lane() const { return group_.thread() % simt::kWarp; }
 
-  // Exchange publishes this thread's word and gathers its share of everyone's. Successive calls
-  // alternate between the two buffers, so one barrier each is enough.
-  GPUSSL_DEVICE void Exchange(int buffer, uint32_t word, Columns& all) const {
-    const int offset = buffer * static_cast<int>(sizeof(ExchangeBuffer<S>));
+  GPUSSL_DEVICE void Park(int extension) const {
+    if constexpr (S::kParked != 0) {
+      GPUSSL_UNROLL
+      for (int i = 0; i < S::kParked; ++i) {
+        memory_.parked[extension].fragments[i][group_.thread()] =
+            matrices_[extension][i % 2][i / 2];
+      }
+    }
+  }
+
+  GPUSSL_DEVICE void Fetch(int extension, Matrix& matrix) const {
+    GPUSSL_UNROLL
+    for (int i = S::kParked; i < 2 * S::kSteps; ++i) {
+      matrix[i % 2][i / 2] = matrices_[extension][i % 2][i / 2];
+    }
+    if constexpr (S::kParked != 0) {
+      GPUSSL_UNROLL
+      for (int i = 0; i < S::kParked; ++i) {
+        matrix[i % 2][i / 2] = memory_.parked[extension].fragments[i][group_.thread()];
+      }
+    }
+  }
+
+  // Exchange publishes this thread's word, and gathers both operands of an extension. The matrix
+  // comes before the barrier, whose wait hides that. Each extension has a buffer of its own, and
+  // they alternate, so one barrier each is enough.
+  GPUSSL_DEVICE void Exchange(int extension, uint32_t word, Matrix& matrix, Columns& all) const {
+    const int offset = extension * static_cast<int>(sizeof(ExchangeBuffer<S>));
+    Fetch(extension, matrix);
     store_(offset, {word});
     group_.Barrier();
     simt::LoadColumns<kWords>(all, buffers_ + offset, lane());
@@ -151,9 +195,10 @@ class Multiplier {
   }
 
   Group& group_;
-  Matrix to_b_, to_a_;
+  Matrix matrices_[2];
   ResidueConstants constants_;
   Residue key_;
+  MultiplierMemory<S>& memory_;
   const simt::SharedAddress buffers_;
   const simt::TransposingStore<1> store_;
 };

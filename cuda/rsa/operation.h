@@ -23,8 +23,8 @@ namespace gpussl::rsa {
 
 // A block's shared memory. Arrays of two are by operation.
 template <typename S>
-struct BlockMemory {
-  ExchangeBuffer<S> exchange[2];
+struct ThroughputMemory {
+  MultiplierMemory<S> multiplier;
   uint32_t given[2][S::kModulusLimbs];   // The input, which only the check reads.
   uint32_t number[2][S::kModulusLimbs];  // The input again, and later the output.
   uint32_t blinding[2][S::kPrimeLimbs];
@@ -32,10 +32,6 @@ struct BlockMemory {
   alignas(16) uint32_t digits[2][2 * S::kResidues];
   Column sums[2][S::kResultLimbs];
   uint32_t multiple[kNumbers];
-};
-
-template <typename S>
-struct ThroughputMemory : BlockMemory<S> {
   WindowTable<S> table;
 };
 
@@ -65,12 +61,12 @@ GPUSSL_DEVICE uint32_t ReadInput(const Task& task, int limb) {
   return simt::SwapBytes(simt::LoadAfresh(task.input[S::kModulusLimbs - 1 - limb]));
 }
 
-// Operation is one thread's part in its block's tasks. Memory is a BlockMemory<S>, or has one as
-// its base. Every thread of the block must make each public call.
-template <typename S, typename Memory, typename Group>
+// Operation is one thread's part in its block's tasks. Every thread of the block must make each
+// public call.
+template <typename S, typename Group>
 class Operation {
  public:
-  GPUSSL_DEVICE Operation(Group& group, const Arguments& arguments, Memory& memory,
+  GPUSSL_DEVICE Operation(Group& group, const Arguments& arguments, ThroughputMemory<S>& memory,
                           BlockTasks tasks)
       : group_(group),
         memory_(memory),
@@ -81,7 +77,7 @@ class Operation {
   GPUSSL_DEVICE void Run() {
     if (fault_ == Fault::kTrap) return group_.Trap();
     LoadSecrets();
-    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.multiplier);
     const auto [one, t, base] = Blind(multiply);
     const uint32_t first = simt::LoadPublic(key(0).exponent_limbs);
     const uint32_t second = simt::LoadPublic(key(1).exponent_limbs);
@@ -236,7 +232,7 @@ class Operation {
   // constants again. It keeps m clear of the key's A^2, so that a damaged one cannot cancel out.
   GPUSSL_DEVICE uint32_t OutputIsWrong() {
     const uint32_t too_large = warp() < 2 ? ReachesModulus(warp()) << warp() : 0;
-    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.exchange);
+    const Multiply multiply(group_, tables_, key_constants().montgomery, memory_.multiplier);
     const Residue unit = constants().unit;
     const Residue m = FromLimbs(memory_.given[place()]);
     const Residue s = MontgomeryForm(multiply, FromLimbs(memory_.number[place()]));
@@ -296,7 +292,7 @@ class Operation {
   }
 
   Group& group_;
-  Memory& memory_;
+  ThroughputMemory<S>& memory_;
   const Tables& tables_;
   const Fault fault_;
   const BlockTasks tasks_;

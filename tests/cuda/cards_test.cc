@@ -62,6 +62,15 @@ TEST_P(CardTest, OffersThePlansThatFit) {
   }
 }
 
+TEST(ThroughputPlanTest, SeveralBlocksOfEachSizeFitAnH100) {
+  const Limits& h100 = std::ranges::find(kCards, std::string_view("H100"), &Card::name)->limits;
+  for (int size = 0; size < rsa::kSizes; ++size) {
+    const Kernel kernel = KernelFor(h100, size, Plan::kThroughput).value_or(Kernel());
+    ASSERT_GE(kernel.resident_blocks, 2) << size;
+    EXPECT_EQ(ResidentBlocks(h100, kernel), kernel.resident_blocks) << size;
+  }
+}
+
 DeviceInfo InfoOf(const Card& card) {
   DeviceInfo info = {.width = card.limits.multiprocessors};
   for (auto& plans : info.latency) std::ranges::fill(plans, 1ms);
