@@ -143,13 +143,13 @@ def test_soak(daemon, folder):
             "The daemon, reloads", SECONDS / 2, reload_with_a_new_key, [daemon.process.pid]
         )
         status = daemon.status()
-        on_device = ("rsa", "aes", "hmac", "held_keys")
-        print("Until then:", {name: status[name] for name in (*on_device, "ecdsa")})
+        on_device = ("rsa", "ecdsa", "aes", "hmac", "held_keys")
+        print("Until then:", {name: status[name] for name in on_device})
         assert all(status[name]["device"] > 0 for name in on_device)
-        assert status["ecdsa"]["cpu"] > 0 and status["held_keys"]["refused"] == 0
-        # Each proxy has an RSA key in a file, and a held one.
-        assert status["devices"][0]["keys"] <= 2 * len(proxies)
-        assert "failed_check" not in status["rsa"]["cpu_reasons"]
+        assert status["held_keys"]["refused"] == 0
+        # Each proxy has a key in a file, and the held ones. Those that they replaced have gone.
+        assert status["devices"][0]["keys"] <= (1 + len(HELD)) * len(proxies)
+        assert status["rsa"]["failed_checks"] == status["ecdsa"]["failed_checks"] == 0
         steady = workers()
         expect_level("The workers, daemon restarts", SECONDS / 2, restart_daemon, steady)
         assert set(workers()) == set(steady)
