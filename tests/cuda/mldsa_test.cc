@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "batching/common/system/private_context.h"
 #include "batching/schemes/private_key.h"
@@ -296,7 +297,8 @@ TEST_P(MldsaTest, ALaunchLeavesItsWorkspaceAsZerosAndNothingBetweenOutputs) {
   ForEachKernel([](Rig& rig) {
     const size_t size = rig.device.plan(rig.plan).workspace_bytes;
     SigningArguments& arguments = rig.device.arguments();
-    arguments.workspace = rig.device.processor().Pin(size);
+    void* const watched = rig.device.processor().Pin(size);
+    void* const other = std::exchange(arguments.workspace, watched);
     std::memset(arguments.outputs, 0xff, arguments.output_stride);
     rig.Run(std::vector<Case>(on_emulator() && rig.plan == kLatency ? 1 : 6, {Numbered(1)}));
     ASSERT_TRUE(rig.device.Passed(0));
@@ -305,8 +307,11 @@ TEST_P(MldsaTest, ALaunchLeavesItsWorkspaceAsZerosAndNothingBetweenOutputs) {
     const size_t length = rig.scheme.longest_output;
     EXPECT_EQ(
         std::memcmp(arguments.outputs + length, zeros.data(), arguments.output_stride - length), 0);
-    EXPECT_TRUE(
-        Eventually([&] { return std::memcmp(arguments.workspace, zeros.data(), size) == 0; }));
+
+    // A kernel may go on clearing after its verdicts. It has ended once the next one gives any.
+    arguments.workspace = other;
+    rig.Run({{Numbered(1)}});
+    EXPECT_EQ(std::memcmp(watched, zeros.data(), size), 0);
   });
 }
 
