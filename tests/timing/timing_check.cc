@@ -296,6 +296,9 @@ TEST(Timing, HeldSignaturesFixedAgainstRandomKeys) {
 TEST(Timing, Pkcs1DecoderValidAgainstInvalid) {
   const RawKey& raw = RawKey::OfSize(2048);
   const ImplicitRejection rejection(raw.Get("d"), raw.bytes());
+  const PkeyPtr key = raw.Import(nullptr);
+  const OsslPtr<RSA, RSA_free> legacy(EVP_PKEY_get1_RSA(key.get()));
+  Pkcs1Decoder::Learn(legacy.get(), rejection, RSA_PKCS1_PADDING);
   const Pkcs1Decoder decoder =
       Pkcs1Decoder::For(rejection, RSA_PKCS1_PADDING, raw.RandomInput()).value();
   Inputs<Bytes> inputs([&](bool invalid) { return Pkcs1Block(raw, invalid); });
