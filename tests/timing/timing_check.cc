@@ -17,6 +17,7 @@
 #include "tests/support/each_device.h"
 #include "tests/support/evp.h"
 #include "tests/support/key_holder.h"
+#include "tests/support/waiting.h"
 #include "tests/timing/welch.h"
 
 namespace gpussl::test {
@@ -238,8 +239,11 @@ void CompareHeldDecryptions(const std::string& device, const std::string& where)
   const std::string reference = daemon.Add("rsa", raw);
   daemon.Start();
   const Context context = Context::With({{"socket", daemon.socket()}, {"offload", "always"}});
+  const Party party = {context, LoadKeyFile(context, reference)};
+  // The daemon's CPU serves until its GPU has started and has the key.
+  ASSERT_TRUE(Eventually([&] { return SignsCorrectly(party, raw) && daemon.Held(where) != 0; }));
   ComparePkcs1Decryptions("PKCS#1 decryption with a held key, on the " + where, context, raw,
-                          LoadKeyFile(context, reference).get(), 64);
+                          party.key.get(), 64);
   EXPECT_GT(daemon.Held(where), 25000U);
 }
 
