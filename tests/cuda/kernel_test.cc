@@ -375,7 +375,8 @@ TEST_P(KernelTest, WipedKeyIsGone) {
 
 GPUSSL_ON_EACH_DEVICE(KernelTest);
 
-// Words that are congruent to the right ones, but too large, still give the right result.
+// A word that is congruent to the right one, but too large, still gives the right result. This one
+// enters the matrix as it is, so it breaks the bound whatever the key.
 TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer takes long to start a second process";
   testing::GTEST_FLAG(death_test_style) = "threadsafe";
@@ -384,7 +385,7 @@ TEST(BoundsDeathTest, EmulatorEndsALaunchThatBreaksOne) {
     rsa::KeyImage image;
     const int size = ImageOf(key, image);
     const rsa::LatencyTables& tables = rsa::BasisFor(size).tables->latency;
-    for (int j = 0; j < 16; ++j) image.latency[0].own[j] += 3 * tables.by_slot[j].prime.value;
+    image.latency[0].diagonal[0] += 2 * tables.by_slot[0].prime.value;
     const auto device = OpenRsaDevice(kEmulator, DeviceUse::kCalls);
     device->StoreKey(0, image);
     FillTask(device->tasks(0)[0], 0, size, key.RandomInput());
