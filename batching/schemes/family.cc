@@ -20,12 +20,14 @@ constexpr size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) 
 
 struct TimedPlan : Family::Plan {
   // TimeFor is how long that many tasks take on the idle device.
-  [[nodiscard]] Duration TimeFor(size_t tasks) const {
-    return one_task * static_cast<int64_t>((tasks + wave - 1) / wave);
+  [[nodiscard]] Duration TimeFor(size_t tasks) const { return one_task * WavesOf(tasks); }
+  [[nodiscard]] int64_t WavesOf(size_t tasks) const {
+    return static_cast<int64_t>((tasks + wave - 1) / wave);
   }
   [[nodiscard]] bool is_offered() const { return one_task != Duration(); }
 
-  Duration one_task = {};
+  Duration one_task = {};  // Lately.
+  Duration quickest = {};  // Ever.
 };
 
 struct Size {
@@ -144,6 +146,7 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
   void Learn(int stream, Duration took, bool alone) override {
     const Stream& own = streams_[stream];
     own.plan->one_task = FollowLatency(own.plan->one_task, took, alone && own.count == 1);
+    own.plan->quickest = std::min(own.plan->quickest, took);
   }
 
  private:
@@ -215,6 +218,7 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
       for (const Kernel& kernel : plan.kernels) processor_->Load(kernel, 0);
       plan.one_task = TimeOneTask(size, plan, key);
       if (!info_.is_emulator) plan.one_task = std::min(plan.one_task, TimeOneTask(size, plan, key));
+      plan.quickest = plan.one_task;
     }
     size.keys.value().Wipe(key);
     if (!size.plans.back().is_offered())
@@ -245,10 +249,16 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
   }
 
   // Soonest returns the plan that can take `count` tasks and would end `in_flight` first.
+  //
+  // A plan is timed only while it is used, so one that a busy host had made seem slow would never
+  // be chosen again. Hence the quickest times, and no choice at all for the first plan's one wave.
   [[nodiscard]] static int Soonest(const Size& size, int count, size_t in_flight) {
+    const auto can_take = [count](const TimedPlan& plan) {
+      return plan.is_offered() && count <= plan.most_tasks;
+    };
+    if (can_take(size.plans[0]) && size.plans[0].WavesOf(in_flight) == 1) return 0;
     const auto best = std::ranges::min_element(size.plans, {}, [=](const TimedPlan& plan) {
-      return plan.is_offered() && count <= plan.most_tasks ? plan.TimeFor(in_flight)
-                                                           : Duration::max();
+      return can_take(plan) ? plan.quickest * plan.WavesOf(in_flight) : Duration::max();
     });
     return static_cast<int>(best - size.plans.begin());
   }

@@ -277,6 +277,27 @@ void ChooseNonces(Rig& rig) {
       WithDigestsAsNonces(rig.curve.bytes() == 32 ? 0 : 1, rig.plan);
 }
 
+// A busy host makes launches seem slow, and a plan that was given up for that is never timed again.
+TEST(EcdsaPlans, ALoneCallKeepsToTheLatencyPlanHoweverSlowItHasSeemed) {
+  const Scheme& scheme = *SchemeNamed("p384");
+  const auto kernel = OpenKernel(scheme.kernel_family, ProcessorsOf(kEmulator), DeviceUse::kCalls);
+  const SigningKernel::KeyIndex key = kernel->StoreKey(PlainEcdsa(scheme).RandomScalar()).key;
+  const SigningKernel::Task task = {0, 0, scheme};
+  BlindingSource randomness;
+  const auto sign = [&] {
+    std::ranges::fill(kernel->Stage(task, {key, 48}, randomness), 1);
+    const Duration expected = kernel->Start(0, scheme, 1, {1}).last;
+    EXPECT_TRUE(
+        Eventually([&] { return kernel->VerdictOf(task) == SigningKernel::Verdict::kPassed; }));
+    return expected;
+  };
+  sign();
+  for (int i = 0; i < 1000; ++i) kernel->Learn(0, 1h, /*alone=*/true);
+  EXPECT_GT(sign(), 50min);
+  kernel->Learn(0, 1us, /*alone=*/true);
+  EXPECT_EQ(kernel->LatencyOf(scheme), 1us);
+}
+
 TEST(EcdsaEdges, ChosenNonces) {
   ForEachKernel(kEmulator, [](Rig& rig) {
     ChooseNonces(rig);
