@@ -211,9 +211,13 @@ void Endpoint::AddBulk(Pending& request) const {
   request.bulk = {op, aes_bytes};
 }
 
+// The threads that close alarms lower their user's count. So that this one seldom contends with
+// them for it, a run of alarms is charged for in growing groups.
 bool Endpoint::ReadAlarms() {
+  constexpr int kLargestGroup = 16;
   const std::shared_ptr<UserShare>& share = session_->share();
-  for (;;) {
+  std::shared_ptr<Charge> charge;
+  for (int taken = 0, paid_for = 0;; ++taken) {
     AlarmMessage message;
     Packet packet = ScreenMessage(session_->alarms().get(), message, Alarm::IsAlarm);
     if (packet.kind == Packet::Kind::kNoneYet) return true;
@@ -228,9 +232,14 @@ bool Endpoint::ReadAlarms() {
     }
     // An alarm that is not kept still rings by itself, a little later.
     AlarmCopy& copy = alarms_[message.slot];
-    if (share->descriptors.load(std::memory_order_relaxed) < share->most_descriptors) {
-      copy = {Charge(share, &UserShare::descriptors), std::move(packet.files[0])};
+    if (paid_for == 0) {
+      const int room = share->most_descriptors - share->descriptors.load(std::memory_order_relaxed);
+      if (room <= 0) continue;
+      paid_for = std::min({taken / 4 + 1, kLargestGroup, room});
+      charge = std::make_shared<Charge>(share, &UserShare::descriptors, paid_for);
     }
+    --paid_for;
+    copy = {charge, std::move(packet.files[0])};
   }
 }
 

@@ -23,7 +23,7 @@ struct GrantedKey {
 
 // The scheduler's copy of another process's alarm.
 struct AlarmCopy {
-  Charge charge;
+  std::shared_ptr<Charge> charge;
   Descriptor timer;
 };
 

@@ -140,7 +140,8 @@ bool Callers::Hear(const std::shared_ptr<Line>& line, Time now, bool& has_blocke
     Errand errand = Begin(line, slot, 1ms * message.wait_ms, now);
     // An alarm that is not kept still rings by itself, a little later.
     if (!packet.files.empty() && share->descriptors < share->most_descriptors) {
-      errand.alarm = {Charge(share, &UserShare::descriptors), std::move(packet.files[0])};
+      errand.alarm = {std::make_shared<Charge>(share, &UserShare::descriptors),
+                      std::move(packet.files[0])};
     }
     Read(errand);
   }
