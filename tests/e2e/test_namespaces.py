@@ -117,7 +117,9 @@ def test_a_stopped_daemon_is_noticed_by_a_client_whose_clock_is_behind(contained
 
 
 @pytest.mark.parametrize("proc", [["--mount-proc"], []], ids=["own /proc", "the host's /proc"])
-def test_a_daemon_in_a_container_tells_apart_clients_in_others(contained, proc):
+def test_a_daemon_in_a_container_tells_apart_clients_in_others(contained, device, proc):
+    if device != "emulator" and not proc:
+        pytest.skip("NVIDIA's driver does not start with the /proc of another PID namespace")
     daemon = contained("--pid", "--net", "--time", "--monotonic=5000", *proc)
     container = [*UNSHARE, "--pid", "--mount-proc", "--net", "--time", "--monotonic=90000"]
 
