@@ -75,7 +75,7 @@ class RsaPayload {
   }
   // MedianSeconds takes more rounds of a short payload, which the host's noise affects more.
   double MedianSeconds(size_t count) {
-    std::vector<double> times(count < 1000 ? 11 : 3);
+    std::vector<double> times(count < 1000 ? 31 : 5);
     for (double& seconds : times) seconds = Seconds(count);
     return Median(times);
   }

@@ -68,7 +68,6 @@ void RivalSection(const Bench& bench) {
   if (bench.device == "emulator") return;
   DaemonProcess daemon(bench.device);
   daemon.Start();
-  daemon.process().ReadUntil("using");
   const Context remote = Context::With({{"socket", daemon.socket()}});
   const Subject ours(remote, {&RawKey::OfSize(2048), 1});
   const Subject stock(bench.stock, {&RawKey::OfSize(2048), 1});
