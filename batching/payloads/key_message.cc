@@ -49,26 +49,32 @@ Codec::Wish WishOf(const gpussl_message& message) {
 KeyMessage::KeyMessage(Progress& message)
     : message_(message), codec_(message.key().codec()), wish_(WishOf(message.message())) {}
 
-bool KeyMessage::Encode(std::span<uint8_t> encoded) const {
+bool KeyMessage::Encode(std::span<uint8_t> encoded, MdCtxPtr* spare_hash) const {
   const Submission& submission = message_.submission();
+  Codec::Wish wish = wish_;
+  wish.spare_hash = spare_hash;
   if (submission.places.input != bulk::Memory::kDevice) {
-    return codec_.Encode(wish_, {message_.input(), wish_.input_bytes}, encoded);
+    return codec_.Encode(wish, {message_.input(), wish_.input_bytes}, encoded);
   }
   WipedBytes input(wish_.input_bytes);
   submission.buffers.Copy(input.data(), message_.input(), input.size());
-  return codec_.Encode(wish_, input, encoded);
+  return codec_.Encode(wish, input, encoded);
 }
 
 void KeyMessage::Finish(std::span<uint8_t> answer, std::span<uint8_t> spare) const {
   const Submission& submission = message_.submission();
-  const std::span<uint8_t> output = spare.first(codec_.OutputBytes(wish_));
-  std::ranges::fill(output, 0);
-  const auto [length, valid] = codec_.Decode(wish_, answer, output);
+  std::span<uint8_t> output = answer;
+  Codec::Decoded decoded = {answer.size()};
+  if (!codec_.traits().keeps_answers) {
+    output = spare.first(codec_.OutputBytes(wish_));
+    std::ranges::fill(output, 0);
+    decoded = codec_.Decode(wish_, answer, output);
+  }
   message_.Fail(GPUSSL_DEVICE_ERROR);  // A copy that fails may have spoilt an input in place.
   submission.Copy(message_.output(), output.data(), output.size(), submission.places.output);
   // Whether padding was good is secret until the caller looks.
-  const uint32_t status = simt::SelectIfEqual(valid, 0, GPUSSL_BAD_PADDING, GPUSSL_OK);
-  message_.Finish({.length = length, .status = static_cast<gpussl_status>(status)});
+  const uint32_t status = simt::SelectIfEqual(decoded.valid, 0, GPUSSL_BAD_PADDING, GPUSSL_OK);
+  message_.Finish({.length = decoded.length, .status = static_cast<gpussl_status>(status)});
 }
 
 const char* WhyNotWithKey(const gpussl_message& message, const EngineKey* key) {

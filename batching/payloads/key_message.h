@@ -24,7 +24,7 @@ class KeyMessage {
   }
 
   // Encode returns false if the input cannot be used.
-  [[nodiscard]] bool Encode(std::span<uint8_t> encoded) const;
+  [[nodiscard]] bool Encode(std::span<uint8_t> encoded, MdCtxPtr* spare_hash = nullptr) const;
   // Finish writes the output and the result. It leaves secrets in `answer` and `spare`.
   void Finish(std::span<uint8_t> answer, std::span<uint8_t> spare) const;
 

@@ -12,6 +12,15 @@ constexpr Duration kHealthCheckEvery = 5ms;
 
 using KeyIndex = SigningKernel::KeyIndex;
 
+// A short answer takes so little work that few are not worth waking a thread for. Long ones often
+// go to fresh huge pages, and each thread that touches such a page at the same time clears a copy
+// of its own. So a part of those covers two.
+size_t AnswersInAPart(const Scheme& scheme) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (scheme.longest_output > 1024) return 2 * kHugePage / scheme.longest_output;
+  return scheme.longest_output < 128 ? 4096 : 256;
+}
+
 class SigningBackend final : public Backend {
  public:
   SigningBackend(std::function<PayloadKernel()> open, Family family, size_t position)
@@ -64,6 +73,9 @@ class SigningBackend final : public Backend {
   std::atomic<bool> has_keys_to_wipe_ = false;
   std::atomic<size_t> tasks_in_flight_ = 0;
   std::atomic<int64_t> ns_in_flight_ = 0;
+  // For each stream, when it began to fill a launch that has not started, in turns; or else 0.
+  std::vector<std::atomic<uint64_t>> filling_since_;
+  std::atomic<uint64_t> turns_ = 0;
   std::mutex mutex_;  // Guards the kernel's calls that are for one thread at a time.
   PayloadKernel opened_;
 };
@@ -88,8 +100,11 @@ class SigningStream final : public Stream {
     const Cost& all = from.costs[backend_.family_];
     last_payload_ = &from;
     done_ = place.done / kKeyWeight;
-    const size_t tasks = kernel_.LaunchSize(*all.first_scheme, all.messages, done_);
-    return kKeyWeight * std::min(tasks, capacity() - added_);
+    const size_t tasks =
+        std::min(kernel_.LaunchSize(*all.first_scheme, all.messages, done_), capacity() - added_);
+    ends_a_payload_ = done_ != 0 && done_ + tasks >= all.messages;
+    if (backend_.filling_since_[index_] == 0) backend_.filling_since_[index_] = ++backend_.turns_;
+    return kKeyWeight * tasks;
   }
 
   [[nodiscard]] bool Add(Progress& /*message*/) override {
@@ -100,7 +115,9 @@ class SigningStream final : public Stream {
   Started Start(std::span<Progress> messages) override {
     const size_t largest_payload = Choose(messages);
     Stage();
+    if (ends_a_payload_) AwaitEarlierLaunches();
     const std::lock_guard lock(backend_.mutex_);
+    EndTurn();
     if (count_ == 0) {
       kernel_.CheckHealth(index_);
       return {};
@@ -136,27 +153,25 @@ class SigningStream final : public Stream {
   // Some paddings take longer to remove than the device took, so the CPU's threads help.
   void Collect(std::span<Progress> /*messages*/) override {
     if (count_ == 0) return;
-    // A short answer takes so little work that few are not worth waking a thread for.
-    const size_t in_a_part = scheme_->longest_output < 128 ? 4096 : 256;
-    const auto collect = [&](size_t part) {
+    InParts(AnswersInAPart(*scheme_), [&](size_t first, size_t end) {
       Wiped<OutputRoom> answer;
       Wiped<OutputRoom> spare;
-      const size_t end = std::min((part + 1) * in_a_part, count_);
-      for (size_t i = part * in_a_part; i < end; ++i) {
+      for (size_t i = first; i < end; ++i) {
         if (entries_[i].message->fate() == Fate::kOpen) Finish(i, answer, spare);
       }
-    };
-    loops_.ParallelFor((count_ + in_a_part - 1) / in_a_part, std::cref(collect));
+    });
   }
 
   void Clear() noexcept override {
+    EndTurn();
     if (in_flight_for_) {
       backend_.tasks_in_flight_ -= count_;
       backend_.ns_in_flight_ -= in_flight_for_->count();
     }
     in_flight_for_.reset();
-    for (size_t i = 0; i < entries_.size(); ++i) kernel_.Wipe(TaskAt(i));
+    WipeTasks();
     entries_.clear();
+    ends_a_payload_ = false;
     added_ = 0;
     last_payload_ = nullptr;
     done_ = 0;
@@ -200,17 +215,64 @@ class SigningStream final : public Stream {
     return largest_payload;
   }
 
-  // Stage moves the entries that become tasks to the front.
+  void InParts(size_t each, const auto& work) {
+    const auto part = [&](size_t i) { work(i * each, std::min((i + 1) * each, entries_.size())); };
+    loops_.ParallelFor((entries_.size() + each - 1) / each, std::cref(part));
+  }
+
+  // Stage makes a task of each entry. If it has to leave any to the CPU, it starts again without.
   void Stage() {
-    for (const Entry& entry : entries_) {
-      const KeyMessage coded(*entry.message);
-      if (coded.Encode(
-              kernel_.Stage(TaskAt(count_), {entry.key, coded.encoded_bytes()}, blinding_))) {
-        entries_[count_++] = entry;
+    constexpr size_t kHashesInAPart = 1024;
+    while (count_ != entries_.size()) {
+      std::atomic<bool> has_left_some = false;
+      const size_t in_a_part = scheme_->input == InputKind::kMu ? kHashesInAPart : capacity();
+      InParts(in_a_part, [&](size_t first, size_t end) {
+        std::optional<BlindingSource> own;
+        BlindingSource& blinding = first == 0 ? blinding_ : own.emplace();
+        MdCtxPtr hash;
+        for (size_t i = first; i < end; ++i) {
+          if (!StageTask(i, blinding, hash)) has_left_some = true;
+        }
+      });
+      if (has_left_some) {
+        WipeTasks();
+        std::erase_if(entries_,
+                      [](const Entry& each) { return each.message->fate() != Fate::kOpen; });
       } else {
-        entry.message->SendToCpu(CpuReason::kBadInput);
+        count_ = entries_.size();
       }
     }
+  }
+
+  bool StageTask(size_t i, BlindingSource& blinding, MdCtxPtr& hash) const noexcept {
+    Progress& message = *entries_[i].message;
+    try {
+      const KeyMessage coded(message);
+      const SigningKernel::Staged staged = {entries_[i].key, coded.encoded_bytes()};
+      if (coded.Encode(kernel_.Stage(TaskAt(i), staged, blinding), &hash)) return true;
+      message.SendToCpu(CpuReason::kBadInput);
+    } catch (const std::exception&) {
+      message.SendToCpu(CpuReason::kDeviceError);
+    }
+    return false;
+  }
+
+  void WipeTasks() noexcept {
+    for (size_t i = 0; i < entries_.size(); ++i) kernel_.Wipe(TaskAt(i));
+  }
+
+  // A payload's last launch is its smallest, and so is ready first. If it started first too, it
+  // would hold multiprocessors that the longer blocks of the others need at once.
+  void AwaitEarlierLaunches() const {
+    const uint64_t own = backend_.filling_since_[index_];
+    for (const std::atomic<uint64_t>& other : backend_.filling_since_) {
+      if (const uint64_t turn = other; turn != 0 && turn < own) other.wait(turn);
+    }
+  }
+
+  void EndTurn() noexcept {
+    std::atomic<uint64_t>& turn = backend_.filling_since_[index_];
+    if (turn.exchange(0) != 0) turn.notify_all();
   }
 
   void Finish(size_t i, OutputRoom& room, OutputRoom& spare) const noexcept {
@@ -249,8 +311,9 @@ class SigningStream final : public Stream {
   size_t added_ = 0;
   const Submission* last_payload_ = nullptr;  // That the launch has taken from.
   size_t done_ = 0;                           // Of its operations, by earlier launches.
-  std::vector<Entry> entries_;                // The first count_ are the launch's tasks.
-  size_t count_ = 0;
+  bool ends_a_payload_ = false;
+  std::vector<Entry> entries_;
+  size_t count_ = 0;  // Of the launch's tasks, once each entry has one.
   const Scheme* scheme_ = nullptr;
   size_t answered_ = 0;
   std::optional<Duration> in_flight_for_;  // The launch's estimate, once it has started.
@@ -260,7 +323,9 @@ class SigningStream final : public Stream {
 std::unique_ptr<Stream> SigningBackend::OpenStream(size_t index, LoopRunner& loops) {
   const std::lock_guard lock(mutex_);
   if (!opened_.kernel) opened_ = open_();
-  streams_ = opened_.kernel->shape().streams;
+  const auto streams = static_cast<size_t>(opened_.kernel->shape().streams);
+  if (filling_since_.empty()) filling_since_ = std::vector<std::atomic<uint64_t>>(streams);
+  streams_ = streams;
   return std::make_unique<SigningStream>(*this, static_cast<int>(index), loops);
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "batching/common/system/ossl_ptr.h"
 #include "batching/schemes/hashes.h"
 #include "batching/schemes/request.h"
 #include "batching/schemes/scheme.h"
@@ -31,6 +32,9 @@ class Codec {
     size_t input_bytes = 0;
     const Hash* mask_hash = nullptr;  // Of PSS or OAEP, unless it is the usual one.
     std::span<const uint8_t> label;   // Of OAEP.
+    // A caller with many inputs keeps a context here for their hashes. Threads that made one for
+    // each would contend for OpenSSL's counts of references.
+    MdCtxPtr* spare_hash = nullptr;
   };
 
   // What the key offers.
@@ -38,6 +42,7 @@ class Codec {
     size_t signature_bytes;  // The most.
     size_t raw_bytes = 0;    // Of a signature that has a raw form beside its DER.
     size_t longest_message = SIZE_MAX;
+    bool keeps_answers = false;  // Decode would only copy them.
     bool signs_digests = false;
     bool pads = false;  // It then decrypts too.
     bool is_pss_only = false;

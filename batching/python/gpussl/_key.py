@@ -57,8 +57,8 @@ class Key:
         self.is_held = bool(facts.traits & _IS_HELD)
         self._engine = engine
         self._facts = facts
-        # A GPU signs so many with ECDSA that smaller jobs would leave most of it idle.
-        self._pace = Pace(floor, 131072 if facts.kind == "ecdsa" else 32768)
+        # A GPU signs so many with ECDSA or ML-DSA that smaller jobs would leave much of it idle.
+        self._pace = Pace(floor, {"ecdsa": 131072, "mldsa": 65536}.get(facts.kind, 32768))
         engine.add_key(facts.handle)
         self._forget = weakref.finalize(self, engine.forget_key, facts.handle)
         self._forget.atexit = False

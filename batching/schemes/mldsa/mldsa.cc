@@ -55,17 +55,19 @@ class MldsaKey final : public EvpKey {
 class MldsaCodec final : public Codec {
  public:
   MldsaCodec(const Scheme& scheme, std::span<const uint8_t> public_key)
-      : Codec({.signature_bytes = scheme.longest_output}), start_(public_key) {
+      : Codec({.signature_bytes = scheme.longest_output, .keeps_answers = true}),
+        start_(public_key) {
     start_.AddContext({});
   }
 
   [[nodiscard]] size_t EncodedBytes(const Wish& /*wish*/) const override { return kMuBytes; }
 
-  [[nodiscard]] bool Encode(const Wish& /*wish*/, std::span<const uint8_t> message,
+  [[nodiscard]] bool Encode(const Wish& wish, std::span<const uint8_t> message,
                             std::span<uint8_t> mu) const override {
-    MuHasher hasher(start_);
+    MuHasher hasher(start_, wish.spare_hash != nullptr ? std::move(*wish.spare_hash) : nullptr);
     hasher.Add(message);
     std::ranges::copy(hasher.Finish(), mu.begin());
+    if (wish.spare_hash != nullptr) *wish.spare_hash = std::move(hasher).Release();
     return true;
   }
 
@@ -92,7 +94,8 @@ MuHasher::MuHasher(std::span<const uint8_t> public_key) {
   Add(key_digest);
 }
 
-MuHasher::MuHasher(const MuHasher& other) {
+MuHasher::MuHasher(const MuHasher& other, MdCtxPtr spare)
+    : hash_(spare ? std::move(spare) : MdCtxPtr(EVP_MD_CTX_new())) {
   if (!hash_ || EVP_MD_CTX_copy_ex(hash_.get(), other.hash_.get()) != 1) throw std::bad_alloc();
 }
 

@@ -44,7 +44,8 @@ class MuHasher {
   // `public_key` is raw, as in a SubjectPublicKeyInfo's BIT STRING. What follows is taken as it is,
   // as FIPS 204's internal function would take it.
   explicit MuHasher(std::span<const uint8_t> public_key);
-  MuHasher(const MuHasher& other);
+  // `spare` is what another released, which saves making a context.
+  MuHasher(const MuHasher& other, MdCtxPtr spare = nullptr);
   MuHasher& operator=(const MuHasher&) = delete;
 
   // AddContext comes first for an ordinary signature, even with no context. It takes up to 255
@@ -52,11 +53,12 @@ class MuHasher {
   void AddContext(std::span<const uint8_t> context);
   void Add(std::span<const uint8_t> bytes);
   [[nodiscard]] Mu Finish();
+  [[nodiscard]] MdCtxPtr Release() && { return std::move(hash_); }
 
  private:
   void Start();
 
-  const MdCtxPtr hash_{EVP_MD_CTX_new()};
+  MdCtxPtr hash_{EVP_MD_CTX_new()};
 };
 
 }  // namespace gpussl

@@ -113,6 +113,26 @@ TEST_P(BatchSharingTest, KeysThatTakeTurnsStillFillWideBlocks) {
   EXPECT_GE(in_wide_blocks, kOfEachKey * keys.size() * 3 / 4);
 }
 
+TEST_P(BatchSharingTest, PayloadsLastLaunchStartsLast) {
+  Open(1);
+  const std::vector<Item> items = Signatures(on_emulator() ? 67 : 13'000, {Import(small_)});
+  const Bytes& last = items.back().input;
+  std::atomic<bool> had_the_last = false;
+  std::atomic<int> launches = 0;
+  devices_[0].watch = [&](const rsa::Launch& launch, std::span<const rsa::Task> tasks) {
+    const auto* const input = reinterpret_cast<const uint8_t*>(tasks.back().input);
+    had_the_last = std::ranges::equal(
+        std::span(input, rsa::ModulusBytes(launch.size)).last(last.size()), last);
+    ++launches;
+  };
+  for (int round = 0; round < 3; ++round) {
+    Run(items);
+    EXPECT_TRUE(had_the_last);
+  }
+  EXPECT_EQ(Stat("rsa", "device"), 3 * items.size());
+  EXPECT_GT(launches, 3);
+}
+
 TEST_P(BatchSharingTest, OnlyAesAndHmacTakeThePools) {
   Open(1);
   devices_[0].bulk.refuses_pools = true;
