@@ -81,12 +81,14 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   if (measured.device.load(kRelaxed) == 0ns) measured.device.store(best, kRelaxed);
   OtherWork& other_work = CostsOf(call.scheme).other_work;
   // Callers that queue lose their cores either way.
-  const Duration latency =
-      measured.device.load(kRelaxed) + (call.crowd.queues() ? 0ns : other_work.Penalty());
+  const Duration penalty = call.crowd.queues() ? 0ns : other_work.Penalty();
+  const Duration latency = measured.device.load(kRelaxed) + penalty;
   if (const auto reason = gpussl::WhyCpu(cpu, latency, call.crowd)) {
     if (Bump(measured.passed_over) >= kRetryAfterCalls &&
         now - measured.last_reset.load(kRelaxed) >= kRetryAfter) {
-      measured.device.store(0ns, kRelaxed);
+      // It starts only just ahead, so that a few calls show it if another program still has it.
+      const Duration ahead = call.crowd.queues() ? 0ns : CpuWait(cpu, call.crowd) * 9 / 10;
+      measured.device.store(std::max(best, ahead - penalty), kRelaxed);
       measured.passed_over.store(0, kRelaxed);
       measured.last_reset.store(now, kRelaxed);
       if (Bump(measured.retries) % kRetriesForOtherWork == 0) other_work.ForgetDevice();

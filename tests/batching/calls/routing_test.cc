@@ -158,6 +158,7 @@ TEST_F(RouterTest, FollowsTheCrowd) {
 
 TEST_F(RouterTest, LeavesASlowDeviceAndComesBack) {
   EXPECT_LT(DeviceShare(10'000, 0, 520us, 3ms), 0.02);
+  EXPECT_LT(DeviceShare(10'000, 0, 520us, 3ms), 0.008) << "each further try is brief";
   EXPECT_GT(DeviceShare(10'000, 0, 520us, 400us), 0.9);
 }
 
