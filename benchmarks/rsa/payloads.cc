@@ -75,9 +75,17 @@ class RsaPayload {
   }
   // MedianSeconds takes more rounds of a short payload, which the host's noise affects more.
   double MedianSeconds(size_t count) {
-    std::vector<double> times(count < 1000 ? 31 : 5);
+    std::vector<double> times(count < 1000 ? 11 : 3);
     for (double& seconds : times) seconds = Seconds(count);
     return Median(times);
+  }
+  double MedianRatio(size_t count, size_t other) {
+    std::vector<double> ratios(count < 1000 ? 41 : 7);
+    for (double& ratio : ratios) {
+      const double seconds = Seconds(count);
+      ratio = seconds / Seconds(other);
+    }
+    return Median(ratios);
   }
   double Rate() { return static_cast<double>(messages_.size()) / Seconds(messages_.size()); }
 
@@ -243,7 +251,7 @@ void StepsSection(const Bench& bench) {
   const EnginePtr gpu = EngineWith(bench, "always");
   const double most = std::ceil(32768 * bench.scale);
   Heading("The worst time of a payload, against the best of any larger one",
-          {"Bits", "From", "To", "Worst ratio", "At", "ms", "Against"});
+          {"Bits", "From", "To", "Worst ratio", "At", "ms", "Against", "Itself / itself"});
   for (const int bits : {2048, 3072, 4096}) {
     RsaPayload payload(bench, gpu.get(), bits, Operation::kSign, static_cast<size_t>(most));
     payload.Rate();
@@ -254,12 +262,15 @@ void StepsSection(const Bench& bench) {
       const auto next = static_cast<size_t>(std::ceil(most * std::exp2(-step / 8.0)));
       if (std::exchange(count, next) == next) continue;
       const double seconds = payload.MedianSeconds(count);
-      worst = std::max(worst, {seconds / best.first, count, seconds, best.second});
+      double ratio = seconds / best.first;
+      // The host's speed drifts, so a payload that seems slower is timed again in turns.
+      if (ratio > 1) ratio = payload.MedianRatio(count, best.second);
+      worst = std::max(worst, {ratio, count, seconds, best.second});
       best = std::min(best, {seconds, count});
     }
     const auto [ratio, at, seconds, against] = worst;
-    std::printf("| %d | %zu | %.0f | %.2f | %zu | %.2f | %zu |\n", bits, count, most, ratio, at,
-                1e3 * seconds, against);
+    std::printf("| %d | %zu | %.0f | %.2f | %zu | %.2f | %zu | %.2f |\n", bits, count, most, ratio,
+                at, 1e3 * seconds, against, payload.MedianRatio(at, at));
   }
   Require(SplitOf(StatsOf(gpu.get())).cpu == 0, "keeping to the device");
 }

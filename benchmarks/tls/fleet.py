@@ -48,7 +48,7 @@ class Benchmark:
         self.centre = host.centre(options.device)
         self.gateway = host.gateway(self.centre)
         self.relay = host.relay(self.gateway)
-        self.everywhere = host.server_cores + host.client_cores
+        self.everywhere = sorted(os.sched_getaffinity(0))
 
     def words(self, mode: str, seconds: float = 0) -> list[str]:
         return [mode, str(seconds or self.options.seconds), f"{self.host.scratch}/RSA-2048.ref"]
@@ -160,14 +160,14 @@ class Benchmark:
             subprocess.check_output([*tool, *words], env=os.environ | variables)
         server = [root / "libexec/p11-kit/p11-kit-server", "-f", "-n", folder / "socket"]
         server += ["--provider", module, "pkcs11:token=key"]
-        self.host.spawn(self.host.client_cores, *server, **variables)
+        self.host.spawn(self.host.central_cores, *server, **variables)
         self.host.wait_until((folder / "socket").exists)
         return ["token", str(self.options.seconds), str(client)], variables
 
     def peers(self) -> None:
-        many = 4 * len(self.host.client_cores)
+        many = 4 * len(self.host.central_cores)
         heading(
-            f"Key servers on {len(self.host.client_cores)} cores, for blocking RSA-2048 calls",
+            f"Key servers on {len(self.host.central_cores)} cores, for blocking RSA-2048 calls",
             *("Key server", "µs for a lone caller", f"Signatures a second for {many} callers"),
         )
         without = self.host.relay(self.host.gateway(self.host.centre(NO_GPU)))
@@ -254,12 +254,15 @@ def main() -> None:
     keys = ["RSA-4096", "P-384", "RSA-2048"]
     parser.add_argument("--keys", nargs="+", choices=KEYS, default=keys, help="for stock")
     parser.add_argument("--peer-root", type=Path, default=Path("/"), help="where they are unpacked")
+    parser.add_argument("--central-cores", type=int, help="for the GPU's host, and no client")
     options = parser.parse_args()
     keys = sorted({"RSA-2048", *(options.keys if "stock" in options.sections else [])})
     with (
         tempfile.TemporaryDirectory() as scratch,
         FleetHost(options.build.resolve(), Path(scratch), options.server_cores, keys) as host,
     ):
+        if options.central_cores:
+            host.set_apart(options.central_cores)
         benchmark = Benchmark(host, options)
         for section in options.sections:
             getattr(benchmark, section)()

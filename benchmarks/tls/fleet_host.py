@@ -1,4 +1,4 @@
-"""A fleet on loopback. Relays share the server's cores, and the rest has the clients'."""
+"""A fleet on loopback. Relays share the server's cores, and the GPU's host has the clients'."""
 
 import json
 import os
@@ -40,12 +40,19 @@ class FleetHost(Host):
         self.relay_of: dict[Server, Path] = {}
         self.relays: dict[Path, Process] = {}
         self.hosts = 0
+        self.central_cores = self.client_cores
         self.gpussl("fleet", "init", scratch / "fleet", "--name", "127.0.0.1")
         me = scratch.owner()
         users = [word for who in (me, f"{me}@*", "nobody@*") for word in ("--allow", who)]
         for key in keys:
             files = ["--in", f"{scratch / key}.pem", "--out", f"{scratch / key}.ref"]
             self.gpussl("key", "add", key, "--keys", scratch / "keys", *files, *users)
+
+    def set_apart(self, count: int) -> None:
+        """Keeps that many of the clients' cores for the GPU's host alone."""
+        if count >= len(self.client_cores):
+            raise SystemExit("that leaves no core for clients; lower --central-cores")
+        self.central_cores, self.client_cores = self.client_cores[:count], self.client_cores[count:]
 
     def gpussl(self, *words: str | Path) -> str:
         command = [self.build / "gpussl", *words]
@@ -81,7 +88,7 @@ class FleetHost(Host):
             return socket
         words: list[str | Path] = ["--socket", socket, "--gateway-socket", f"{socket}.gateway"]
         words += ["--device", device, "--keys", self.scratch / "keys"]
-        self.spawn(self.client_cores, self.build / "gpussl", "serve", *words)
+        self.spawn(self.central_cores, self.build / "gpussl", "serve", *words)
         self.wait_until(
             lambda: all(each["state"] != "starting" for each in self.status_of(socket)["devices"])
         )
@@ -91,13 +98,13 @@ class FleetHost(Host):
         (port,) = free_ports(1)
         words = ["gateway", "--listen", f"127.0.0.1:{port}", "--socket", f"{centre}.gateway"]
         words += ["--identity", f"{self.scratch}/fleet/gateway.pem"]
-        return Door(self.spawn(self.client_cores, self.build / "gpussl", *words), port)
+        return Door(self.spawn(self.central_cores, self.build / "gpussl", *words), port)
 
     def cable(self, gateway: Door, microseconds: int) -> Door:
         (port,) = free_ports(1)
         words = ["delay", str(microseconds), str(port), str(gateway.port)]
         program = self.build / "benchmarks/fleet_load"
-        return Door(self.spawn(self.client_cores, program, *words), port)
+        return Door(self.spawn(self.central_cores, program, *words), port)
 
     def invite(self) -> Path:
         self.hosts += 1
