@@ -94,14 +94,13 @@ class SigningStream final : public Stream {
   [[nodiscard]] size_t capacity() const override { return capacity_; }
 
   [[nodiscard]] uint64_t WantedWeight(const Submission& from, Place place) override {
-    if (added_ >= kernel_.LeastLaunch(place.waiting / kKeyWeight) || &from == last_payload_) {
-      return 0;
-    }
+    const size_t waiting = place.waiting / kKeyWeight;
+    if (added_ >= kernel_.LeastLaunch(waiting) || &from == last_payload_) return 0;
     const Cost& all = from.costs[backend_.family_];
     last_payload_ = &from;
     done_ = place.done / kKeyWeight;
-    const size_t tasks =
-        std::min(kernel_.LaunchSize(*all.first_scheme, all.messages, done_), capacity() - added_);
+    const size_t tasks = std::min(
+        kernel_.LaunchSize(*all.first_scheme, all.messages, done_, waiting), capacity() - added_);
     ends_a_payload_ = done_ != 0 && done_ + tasks >= all.messages;
     if (backend_.filling_since_[index_] == 0) backend_.filling_since_[index_] = ++backend_.turns_;
     return kKeyWeight * tasks;

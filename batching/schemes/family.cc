@@ -76,11 +76,13 @@ class FamilyKernel final : public SigningKernel, KeyStore::Shelf {
   }
   [[nodiscard]] uint32_t LowestBatch(const Scheme& /*scheme*/) const override { return 0; }
   [[nodiscard]] uint32_t SaturatingBatch() const override { return 0; }
-  // The host's share of each task is the larger, so every stream's thread gets a part.
-  [[nodiscard]] size_t LaunchSize(const Scheme& /*scheme*/, size_t payload,
-                                  size_t /*done*/) const override {
+  // The host's share of each task is the larger, so every stream's thread gets a part. Among many
+  // payloads a launch takes whole ones, so that their callers can go on before the last has ended.
+  [[nodiscard]] size_t LaunchSize(const Scheme& /*scheme*/, size_t payload, size_t /*done*/,
+                                  size_t waiting) const override {
     constexpr size_t kWorthALaunch = 256;
-    return std::min<size_t>(std::max(payload / info_.streams + 1, kWorthALaunch), max_batch_);
+    const size_t part = std::max(payload, waiting) / info_.streams + 1;
+    return std::min<size_t>(std::max(part, kWorthALaunch), max_batch_);
   }
   // Small launches leave most of the device idle, even if every stream has one.
   [[nodiscard]] size_t LeastLaunch(size_t waiting) const override {

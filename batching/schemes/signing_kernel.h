@@ -64,9 +64,9 @@ class SigningKernel {
   [[nodiscard]] virtual uint32_t LowestBatch(const Scheme& scheme) const = 0;
   [[nodiscard]] virtual uint32_t SaturatingBatch() const = 0;
   // LaunchSize is how many of a payload's operations a launch should take, if earlier ones took
-  // `done`.
-  [[nodiscard]] virtual size_t LaunchSize(const Scheme& scheme, size_t payload,
-                                          size_t done) const = 0;
+  // `done`. With those of other payloads, `waiting` operations wait.
+  [[nodiscard]] virtual size_t LaunchSize(const Scheme& scheme, size_t payload, size_t done,
+                                          size_t waiting) const = 0;
   // A launch takes from further payloads until it has LeastLaunch, if so many operations wait. That
   // is at most max_batch.
   [[nodiscard]] virtual size_t LeastLaunch(size_t waiting) const = 0;

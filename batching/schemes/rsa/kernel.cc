@@ -42,8 +42,8 @@ class RsaKernel final : public SigningKernel, KeyStore::Shelf {
   [[nodiscard]] uint32_t SaturatingBatch() const override {
     return std::ranges::max(tuning_.rsa, {}, &RsaTuning::saturating_batch).saturating_batch;
   }
-  [[nodiscard]] size_t LaunchSize(const Scheme& scheme, size_t payload,
-                                  size_t done) const override {
+  [[nodiscard]] size_t LaunchSize(const Scheme& scheme, size_t payload, size_t done,
+                                  size_t /*waiting*/) const override {
     const int size = scheme.kernel_size;
     return PortionAfter(info_, tuning_.rsa[size], size, payload, done).tasks;
   }
