@@ -78,7 +78,11 @@ void RivalSection(const Bench& bench) {
 
   Subprocess rival({"python3", "-c", kRival});
   rival.ReadUntil("busy");
-  const auto end = std::async(std::launch::async, [&] { rival.ReadUntil("done"); });
+  auto end = std::async(std::launch::async, [&] {
+    rival.ReadUntil("done");
+    return Clock::now();
+  });
+  const Split counts = remote.counts();
   std::vector<double> beside;
   std::vector<double> control;
   while (end.wait_for(0s) != std::future_status::ready) {
@@ -86,13 +90,15 @@ void RivalSection(const Bench& bench) {
     control.push_back(rate(stock) / without);
     beside.push_back(rate(ours) / without);
   }
-  const Time ended = Clock::now();
+  const Time ended = end.get();
+  const double share = DeviceShare(remote.counts() - counts);
   while (rate(ours) < 0.9 * before && SecondsSince(ended) < 16) continue;
   std::printf(
       "Four threads of RSA-2048 through the daemon, offload=auto: %.0f a second. Beside a PyTorch "
-      "job that fills the GPU, %.2f of the default provider's rate (control %.2f). Back above 90%% "
+      "job that fills the GPU, %.2f of the default provider's rate (control %.2f), with %.1f%% on "
+      "the device. Back above 90%% "
       "of the first rate %.1f s after it.\n",
-      before, Median(beside), Median(control), SecondsSince(ended));
+      before, Median(beside), Median(control), 100 * share, SecondsSince(ended));
 }
 
 }  // namespace gpussl::test

@@ -15,6 +15,10 @@ constexpr uint32_t kCpuRecheckEvery = 256;
 // A device that was measured to lose gets another chance after both of these.
 constexpr uint32_t kRetryAfterCalls = 256;
 constexpr Duration kRetryAfter = 250ms;
+// Another program's kernels can make a try take very long. Tries are then this many times as far
+// apart as the last took, as long as the device is soon found again once it is free.
+constexpr int kTriesApart = 64;
+constexpr Duration kLongestBetweenTries = 1200ms;
 // Measuring what the device does to a caller's other work takes longer, so that is redone less
 // often.
 constexpr uint32_t kRetriesForOtherWork = 8;
@@ -70,11 +74,14 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   CrowdCosts& measured = CrowdCostsOf(call);
   const CpuCosts cpu = {CpuCost(call.scheme), measured.cpu.load(kRelaxed)};
   const Duration best = BestLatency(idle_latency, width, call.crowd.callers);
+  const Duration between_tries =
+      std::min(kTriesApart * measured.last_device.load(kRelaxed), kLongestBetweenTries);
   const bool too_few = static_cast<uint32_t>(call.crowd.callers) < lowest_batch;
   if (const auto reason =
           too_few ? CpuReason::kCpuQuicker : gpussl::WhyCpu(cpu, best, call.crowd)) {
     const bool tries =
-        ShouldTryPausing(call, cpu.work, best) || (!too_few && ShouldProbe(call, cpu.work, best));
+        ShouldTryPausing(call, cpu.work, best) ||
+        (!too_few && ShouldProbe(call, cpu.work, std::max(128 * best, between_tries)));
     return tries ? std::nullopt : reason;
   }
 
@@ -85,7 +92,7 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
   const Duration latency = measured.device.load(kRelaxed) + penalty;
   if (const auto reason = gpussl::WhyCpu(cpu, latency, call.crowd)) {
     if (Bump(measured.passed_over) >= kRetryAfterCalls &&
-        now - measured.last_reset.load(kRelaxed) >= kRetryAfter) {
+        now - measured.last_reset.load(kRelaxed) >= std::max(kRetryAfter, between_tries)) {
       // It starts only just ahead, so that a few calls show it if another program still has it.
       const Duration ahead = call.crowd.queues() ? 0ns : CpuWait(cpu, call.crowd) * 9 / 10;
       measured.device.store(std::max(best, ahead - penalty), kRelaxed);
@@ -106,14 +113,13 @@ std::optional<CpuReason> Router::WhyCpu(const CallFacts& call, Duration idle_lat
 }
 
 // Only a real launch can show that the device's latency was measured at a bad moment. One call in
-// several hundred finds out, at a cost of under 1% of the time.
-bool Router::ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration latency) {
+// several hundred finds out, after `between` of CPU time.
+bool Router::ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration between) {
   constexpr int64_t kLeastCalls = 512;
   constexpr Duration kLongestWait = 10s;  // Of CPU time.
   if (cpu_cost < kLeastWorthOffloading) return false;
   std::atomic<uint32_t>& calls = CostsOf(call.scheme).calls_since_probe;
-  if (Bump(calls) < std::max(kLeastCalls, std::min(128 * latency, kLongestWait) / cpu_cost))
-    return false;
+  if (Bump(calls) < std::max(kLeastCalls, std::min(between, kLongestWait) / cpu_cost)) return false;
   calls.store(0, kRelaxed);
   return true;
 }
@@ -152,7 +158,9 @@ void Router::RecordCpu(const CallFacts& call, Duration cost, Duration latency) {
 }
 
 void Router::RecordDevice(const CallFacts& call, Duration until_answered, Duration until_resumed) {
-  std::atomic<Duration>& latency = CrowdCostsOf(call).device;
+  CrowdCosts& measured = CrowdCostsOf(call);
+  measured.last_device.store(until_answered, kRelaxed);
+  std::atomic<Duration>& latency = measured.device;
   if (latency.load(kRelaxed) == 0ns) return;
   // Where callers queue for cores, that wait would be longer still on the CPU, and it delays the
   // scheduler too. So there the estimate follows the quicker answers.

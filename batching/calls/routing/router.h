@@ -54,6 +54,7 @@ class Router {
   // Latencies for one scheme and one size of crowd. Zero stands for the best case.
   struct CrowdCosts {
     std::atomic<Duration> cpu, device;
+    std::atomic<Duration> last_device;  // One call's, and no estimate.
     std::atomic<uint32_t> passed_over, retries;
     std::atomic<Time> last_reset;
   };
@@ -78,7 +79,7 @@ class Router {
 
   [[nodiscard]] Costs& CostsOf(size_t scheme) { return costs_.at(scheme); }
   [[nodiscard]] CrowdCosts& CrowdCostsOf(const CallFacts& call);
-  [[nodiscard]] bool ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration latency);
+  [[nodiscard]] bool ShouldProbe(const CallFacts& call, Duration cpu_cost, Duration between);
   [[nodiscard]] bool ShouldTryPausing(const CallFacts& call, Duration cpu_cost, Duration latency);
 
   std::atomic<int> cores_;

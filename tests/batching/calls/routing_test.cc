@@ -162,6 +162,15 @@ TEST_F(RouterTest, LeavesASlowDeviceAndComesBack) {
   EXPECT_GT(DeviceShare(10'000, 0, 520us, 400us), 0.9);
 }
 
+TEST_F(RouterTest, TriesLessOftenWhileEachTryIsVerySlow) {
+  for (const Duration cpu : {520us, 300us}) {  // The device seems able to win, and then unable.
+    DeviceShare(10'000, 0, cpu, 20ms);
+    EXPECT_LT(DeviceShare(30'000, 0, cpu, 20ms) * 20ms / cpu, 0.05);
+  }
+  DeviceShare(4000, 0, 520us, 400us);
+  EXPECT_GT(DeviceShare(1000, 0, 520us, 400us), 0.9);
+}
+
 TEST_F(RouterTest, CountsWhatOffloadingCostsTheCallersOtherWork) {
   other_work_ = [](bool after_device) { return after_device ? 520us : 270us; };
   DeviceShare(10'000, 0, 520us, 400us);
