@@ -158,9 +158,11 @@ void Endpoint::ReadRequest(uint32_t index, Time now, Pending& request) {
   if (request.alarm < 0 || !session_->socket()) return;
 
   if (!alarms_.contains(index)) ReadAlarms();
-  request.alarm_copy = alarms_.extract(index);
-  if (!request.alarm_copy) throw ProtocolError("it sent no alarm for a paused job");
-  request.alarm = request.alarm_copy.mapped().timer.get();
+  // The node is freed here, since the allocator is slow to get one back from another thread.
+  const Alarms::node_type node = alarms_.extract(index);
+  if (!node) throw ProtocolError("it sent no alarm for a paused job");
+  request.alarm_copy = std::move(node.mapped());
+  request.alarm = request.alarm_copy.timer.get();
 }
 
 bool Endpoint::AddKey(Pending& request, const SigningKernels& kernels) {

@@ -35,7 +35,7 @@ struct Caller {
   uint16_t slot = 0;
   bool is_waiting = true;  // If not, handing the slot back most likely wakes nobody.
   int alarm = -1;
-  Alarms::node_type alarm_copy;  // Owns `alarm` if the client is another process.
+  AlarmCopy alarm_copy;  // Owns `alarm` if the client is another process.
 };
 
 // A request that has been read from a channel and validated.
