@@ -21,10 +21,11 @@ constexpr int kBusyBlocksEach = 5;
 template <typename S>
 class FamilyOf final : public Family {
  public:
-  // The host copies each payload's signatures with a thread for each stream, and that takes about
-  // as long as making them.
+  // The host takes longer to hash a payload and copy its signatures than the device to make them,
+  // so only some of its streams have a launch at any time.
   [[nodiscard]] Streams StreamsFor(DeviceUse use) const override {
-    return {.count = 8, .max_batch = use == DeviceUse::kCalls ? 128 : 8192};
+    return use == DeviceUse::kCalls ? Streams{.count = 8, .max_batch = 128}
+                                    : Streams{.count = 12, .max_batch = 8192};
   }
 
   [[nodiscard]] std::vector<Plan> PlansFor(int /*size*/, const Limits& limits,
