@@ -110,12 +110,14 @@ class Benchmark:
         ]
         own, other = map(list, zip(*results, strict=True))
         rates = (f"{median(rounds, 'rate'):.0f}" for rounds in (own, other))
-        row(ours, key, *rates, ratio(own, other), f"{median(own, 'on_device'):.0%}")
+        clients = median(own, "rate") / median(own, "client_rate") / len(self.host.client_cores)
+        shares = (f"{share:.0%}" for share in (median(own, "on_device"), clients))
+        row(ours, key, *rates, ratio(own, other), *shares)
 
     def stock(self) -> None:
         heading(
             "TLS 1.3 handshakes a second, with the relay on the server's cores",
-            *("Server", "Key", "Behind a relay", "default", "Ratio", "On device"),
+            *("Server", "Key", "Behind a relay", "default", "Ratio", "On device", "Clients busy"),
         )
         default = Server("nginx", len(self.host.server_cores))
         ours = replace(default, gpussl=True, held=tuple(self.host.keys))
@@ -126,7 +128,7 @@ class Benchmark:
     def delay(self) -> None:
         heading(
             "The same with 1 ms of delay each way",
-            *("Server", "Key", "With the delay", "Without", "Ratio", "On device"),
+            *("Server", "Key", "With the delay", "Without", "Ratio", "On device", "Clients busy"),
         )
         relay = self.host.relay(self.host.cable(self.gateway, 1000))
         cores, held = len(self.host.server_cores), tuple(self.host.keys)
