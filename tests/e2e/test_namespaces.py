@@ -88,6 +88,8 @@ def contained(folder, device):
     ids=" ".join,
 )
 def test_a_client_in_another_namespace_is_served_and_shown(daemon, options):
+    if "=-" in options[-1] and subprocess.run([*UNSHARE, *options, "true"]).returncode:
+        pytest.skip("this unshare takes no negative offset")
     daemon.start()
     with signing([*UNSHARE, *options], daemon) as client:
         (row,) = served(daemon)
