@@ -19,6 +19,7 @@ KINDS = ("nginx", "haproxy", "haproxy-async")
 HELD = {
     "rsa": (["rsa:2048"], ["tls13", "rsa"]),
     "p256": (["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], ["tls13"]),
+    "ed25519": (["ed25519"], ["tls13"]),  # It has no kernel, so the daemon's CPU signs.
 }
 ALLOWED_GROWTH = {"KiB": 1.05, "descriptors": 1.25, "GPU MiB": 1.0}
 
@@ -146,9 +147,9 @@ def test_soak(daemon, folder):
         on_device = ("rsa", "ecdsa", "aes", "hmac", "held_keys")
         print("Until then:", {name: status[name] for name in on_device})
         assert all(status[name]["device"] > 0 for name in on_device)
-        assert status["held_keys"]["refused"] == 0
-        # Each proxy has a key in a file, and the held ones. Those that they replaced have gone.
-        assert status["devices"][0]["keys"] <= (1 + len(HELD)) * len(proxies)
+        assert status["eddsa"]["cpu"] > 0 and status["held_keys"]["refused"] == 0
+        # It has each proxy's key file and two held keys. Those that they replaced have gone.
+        assert status["devices"][0]["keys"] <= 3 * len(proxies)
         assert status["rsa"]["failed_checks"] == status["ecdsa"]["failed_checks"] == 0
         steady = workers()
         expect_level("The workers, daemon restarts", SECONDS / 2, restart_daemon, steady)
